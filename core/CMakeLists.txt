@@ -1,0 +1,1 @@
+shardcheck_library(core fmt::fmt Threads::Threads)

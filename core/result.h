@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/finding.h"
+
+namespace shardcheck {
+
+enum class Verdict : std::uint8_t { kClean, kFindings, kInconclusive };
+constexpr auto names_of(Verdict /*unused*/) {
+  return std::array{"clean", "findings", "inconclusive"};
+}
+
+struct ValuePair {
+  std::optional<double> oracle;
+  std::optional<double> actual;  // none if the run never got there
+};
+
+struct StepSummary {
+  int step = 0;
+  ValuePair loss;
+  ValuePair grad_norm;
+  std::optional<double> loss_scale;
+  bool skipped = false;  // for overflow
+};
+
+// How much one pass compared, so that "clean" can be weighed.
+struct PassSummary {
+  std::string name;  // "logic" or "precision"
+  std::int64_t tensors = 0;
+  std::int64_t calls = 0;
+  double worst_error = 0;  // the largest error that passed, as a share of its tolerance
+};
+
+struct Result {
+  std::string name;
+  std::string backend;
+  int world_size = 0;
+  Verdict verdict = Verdict::kClean;
+  bool as_expected = true;
+  std::vector<std::string> surprises;  // how the outcome differs from the scenario's `expect`
+  std::vector<Finding> findings;       // the root cause first
+  std::vector<StepSummary> steps;      // of the pass with the finding, or else the last pass
+  std::vector<PassSummary> passes;
+  std::vector<std::string> notes;  // such as why the verdict is inconclusive
+};
+
+}  // namespace shardcheck

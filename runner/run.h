@@ -1,0 +1,23 @@
+// Runs a scenario on a backend and checks it.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "core/result.h"
+#include "core/scenario.h"
+
+namespace shardcheck {
+
+struct RunOptions {
+  int workers = 0;          // threads that run the simulated ranks; 0: one for each core
+  bool os_threads = false;  // give each rank an OS thread
+  // Where to write step-N.safetensors, of the last pass that runs.
+  std::optional<std::filesystem::path> dump_dir;
+};
+
+// Safe to call from several threads at once. Throws InputError, whose message starts with the
+// scenario's key ("faults[0]: ..."), if a fault never fires, and CannotRun if a dump fails.
+Result run_scenario(const Scenario& scenario, const RunOptions& options = {});
+
+}  // namespace shardcheck
