@@ -1,0 +1,104 @@
+#pragma once
+
+#include <limits>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "oracle/layers.h"
+#include "oracle/routing.h"
+
+namespace shardcheck::oracle {
+
+// Each token's output is the sum, over its chosen experts, of router probability times expert.
+class Mixture final : public Branch {
+ public:
+  Mixture(const Pass& pass, const std::string& name, int layer)
+      : router_(pass, name + ".router", Biased::kNo), layer_(layer) {
+    for (int id = 0; id < pass.job().model.experts; ++id) {
+      experts_.push_back({id, Mlp(pass, name + ".experts." + std::to_string(id), Biased::kNo)});
+    }
+  }
+
+  Matrix forward(Pass& pass, const Matrix& input) override {
+    gates_ = pass.stored(softmax_rows(router_.forward(pass, input)));
+    const std::vector<int> choices = choose(pass);
+    for (Expert& expert : experts_) expert.tokens.clear();
+    for (Index i = 0; i < std::ssize(choices); ++i) {
+      experts_[choices[i]].tokens.push_back(i / pass.job().model.top_k);
+    }
+    Matrix output = Matrix::Zero(input.rows(), input.cols());
+    for (Expert& expert : experts_) {
+      if (expert.tokens.empty()) continue;
+      expert.output = expert.mlp.forward(pass, expert.gather(input));
+      expert.scatter_add(pass.stored(gated(expert, expert.output)), output);
+    }
+    return pass.stored(std::move(output));
+  }
+
+  Matrix backward(Pass& pass, const Matrix& gradient) const override {
+    Matrix d_input = Matrix::Zero(gradient.rows(), gradient.cols());
+    Matrix d_gates = Matrix::Zero(gates_.rows(), gates_.cols());
+    for (const Expert& expert : experts_) {
+      if (expert.tokens.empty()) continue;
+      const Matrix share = expert.gather(gradient);
+      for (Index i = 0; i < share.rows(); ++i) {
+        d_gates(expert.tokens[i], expert.id) = pass.stored(share.row(i).dot(expert.output.row(i)));
+      }
+      expert.scatter_add(expert.mlp.backward(pass, pass.stored(gated(expert, share))), d_input);
+    }
+    const Matrix d_logits = pass.stored(softmax_rows_backward(gates_, std::move(d_gates)));
+    const Matrix through_router = router_.backward(pass, d_logits);
+    return pass.stored(pass.stored(std::move(d_input)) + through_router);
+  }
+
+ private:
+  struct Expert {
+    int id;
+    Mlp mlp;
+    std::vector<Index> tokens;
+    Matrix output;  // one row for each of `tokens`
+
+    Matrix gather(const Matrix& whole) const {
+      Matrix rows(std::ssize(tokens), whole.cols());
+      for (Index i = 0; i < rows.rows(); ++i) rows.row(i) = whole.row(tokens[i]);
+      return rows;
+    }
+    void scatter_add(const Matrix& rows, Matrix& whole) const {
+      for (Index i = 0; i < rows.rows(); ++i) whole.row(tokens[i]) += rows.row(i);
+    }
+  };
+
+  Matrix gated(const Expert& expert, Matrix rows) const {
+    for (Index i = 0; i < rows.rows(); ++i) rows.row(i) *= gates_(expert.tokens[i], expert.id);
+    return rows;
+  }
+
+  const std::vector<int>* replayed_choices(const Pass& pass) const {
+    const Routing* routing = pass.query().routing;
+    if (routing == nullptr) return nullptr;
+    const auto entry = routing->find({pass.id().index, layer_});
+    return entry == routing->end() ? nullptr : &entry->second;
+  }
+
+  std::vector<int> choose(Pass& pass) {
+    const Model& model = pass.job().model;
+    const RoutingProblem problem{elements_of(gates_), model.experts, model.top_k,
+                                 allowed_experts(pass.job(), pass.id(), layer_)};
+    if (const std::vector<int>* replayed = replayed_choices(pass)) {
+      if (can_follow(problem, *replayed)) {
+        pass.note_regret(regret_of(problem, *replayed));
+        return *replayed;
+      }
+      pass.note_regret(std::numeric_limits<double>::infinity());
+    }
+    return best_choices(problem);
+  }
+
+  Linear router_;
+  int layer_;
+  std::vector<Expert> experts_;
+  Matrix gates_;  // tokens x experts
+};
+
+}  // namespace shardcheck::oracle
