@@ -1,0 +1,97 @@
+#include "core/atomic_file.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <system_error>
+
+#include "core/errors.h"
+
+namespace shardcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Holds back Ctrl-C and its kin on this thread, so that no temporary file is left behind.
+class DeferredSignals {
+ public:
+  DeferredSignals() {
+    sigset_t deferred;
+    sigemptyset(&deferred);
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGXFSZ}) sigaddset(&deferred, signal);
+    pthread_sigmask(SIG_BLOCK, &deferred, &previous_);
+  }
+  ~DeferredSignals() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+
+ private:
+  sigset_t previous_{};
+};
+
+// This and the next two return 0, or the errno of what failed.
+int write_and_close(int descriptor, std::string_view bytes) {
+  int error = 0;
+  while (error == 0 && !bytes.empty()) {
+    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    if (written >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(written));
+    } else if (errno != EINTR) {
+      error = errno;
+    }
+  }
+  return close(descriptor) != 0 && error == 0 ? errno : error;
+}
+
+int write_in_place(const fs::path& path, std::string_view bytes) {
+  const int descriptor = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  return descriptor < 0 ? errno : write_and_close(descriptor, bytes);
+}
+
+int write_and_rename(const fs::path& path, std::string_view bytes) {
+  const DeferredSignals deferred;
+  for (int attempt = 0;; ++attempt) {
+    const fs::path temporary =
+        path.parent_path() / fmt::format(".shardcheck-{}-{}.tmp", getpid(), attempt);
+    const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (descriptor < 0 && errno == EEXIST) continue;
+    if (descriptor < 0) return errno;
+    struct stat replaced {};
+    if (stat(path.c_str(), &replaced) == 0) fchmod(descriptor, replaced.st_mode & 0777);
+    int error = write_and_close(descriptor, bytes);
+    if (error == 0 && std::rename(temporary.c_str(), path.c_str()) != 0) error = errno;
+    if (error != 0) unlink(temporary.c_str());
+    return error;
+  }
+}
+
+// The first two may lead to a regular file, which the shell that opened it must keep.
+bool is_stream(const fs::path& path) {
+  std::error_code ignored;
+  return path.native().starts_with("/dev/std") || path.native().starts_with("/dev/fd/") ||
+         fs::is_other(path, ignored);
+}
+
+// The file that a symbolic link points to is replaced, not the link.
+fs::path link_target(const fs::path& path) {
+  std::error_code error;
+  const fs::path target = fs::canonical(path, error);
+  return error ? path : target;
+}
+
+}  // namespace
+
+void write_file_atomically(const fs::path& path, std::string_view bytes) {
+  const int error =
+      is_stream(path) ? write_in_place(path, bytes) : write_and_rename(link_target(path), bytes);
+  if (error == 0) return;
+  throw CannotRun(
+      fmt::format("cannot write {}: {}", path.string(), std::generic_category().message(error)));
+}
+
+}  // namespace shardcheck
