@@ -27,6 +27,12 @@ constexpr auto names_of(Op /*unused*/) {
                     "all_to_all", "barrier", "send",      "recv",       "new_group"};
 }
 
+constexpr bool is_transfer(Op op) { return op == Op::kSend || op == Op::kRecv; }
+constexpr bool has_root(Op op) { return op == Op::kReduce || op == Op::kBroadcast; }
+constexpr bool reduces(Op op) {
+  return op == Op::kAllReduce || op == Op::kReduce || op == Op::kReduceScatter;
+}
+
 enum class ReduceOp : std::uint8_t { kSum, kAvg, kMax, kMin, kProd };
 constexpr auto names_of(ReduceOp /*unused*/) {
   return std::array{"sum", "avg", "max", "min", "prod"};
@@ -56,6 +62,7 @@ struct Call {
   std::vector<std::int64_t> send_counts;
   std::vector<std::int64_t> recv_counts;
   Label label;
+  bool batched = false;  // makes a send or recv that is started alone a batch of one
 };
 
 }  // namespace shardcheck

@@ -25,13 +25,13 @@ class Comm {
 
   // Starts one collective, or a batch of sends and receives, and returns at once.
   virtual Work start(std::span<const Call> calls) = 0;
-  // Blocks until the work, and all started before it on its group, is complete.
+  // Blocks until the work, and all that it runs behind, is complete. Collectives and batches run
+  // in order within a group; a lone send or recv runs in order only with others to its peer.
   virtual void wait(Work work) = 0;
   // Starts and waits.
   virtual void run(std::span<const Call> calls) = 0;
 
-  // Says where the rank now is, for the report of a race or a failure. The label's text is
-  // valid until the next call of this method.
+  // Says where the rank now is, for the report of a race or a failure.
   virtual void mark(const Label& label) = 0;
   // States a fact that may explain the rank's behaviour, such as "has no trainable parameters".
   virtual void note(std::string_view fact) = 0;

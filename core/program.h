@@ -41,7 +41,7 @@ struct ProgramLine {
 
 struct Program {
   int world_size = 1;
-  // A group that no `new_group` line names is created by every rank before the first line.
+  // Every rank creates all of these, in order, before the first line.
   std::vector<Group> groups;
   std::vector<ProgramLine> lines;
 };

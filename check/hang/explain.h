@@ -1,0 +1,17 @@
+// Turns the histories of a run into findings. See docs/simulator.md for how blame is decided.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/finding.h"
+#include "core/history.h"
+#include "core/mesh.h"
+
+namespace shardcheck {
+
+// `histories` has one entry for each rank, in order. `mesh` may be null. The root cause comes first
+// and only once; a healthy run has no findings.
+std::vector<Finding> explain_histories(std::span<const History> histories, const Mesh* mesh);
+
+}  // namespace shardcheck

@@ -1,0 +1,1 @@
+shardcheck_library(sim shardcheck_core Boost::context)

@@ -1,0 +1,88 @@
+#include "sim/exchange.h"
+
+#include <algorithm>
+
+namespace shardcheck {
+
+std::span<const std::byte> Receipt::result() const { return exchange->result(place); }
+
+Contribution::Contribution(const Request& request)
+    : bytes_(request.source.address(), request.source.address() + request.source.byte_size()),
+      even_piece_(request.pieces().even_piece),
+      counts_(request.counts) {}
+
+void Contribution::read_through(const Tensor& source, const Tensor& earlier_target,
+                                const std::shared_ptr<const Receipt>& earlier) {
+  const auto own = reinterpret_cast<std::uintptr_t>(source.address());
+  const auto other = reinterpret_cast<std::uintptr_t>(earlier_target.address());
+  const std::uintptr_t begin = std::max(own, other);
+  const std::uintptr_t end = std::min(own + source.byte_size(), other + earlier_target.byte_size());
+  if (begin >= end) return;
+  const Patch patch{earlier, begin - other, begin - own, end - begin};
+  if (patch.size == bytes_.size()) patches_.clear();
+  patches_.push_back(patch);
+}
+
+Bytes& Contribution::bytes() {
+  for (const Patch& patch : patches_) {
+    std::copy_n(patch.receipt->result().data() + patch.from, patch.size, bytes_.data() + patch.to);
+  }
+  patches_.clear();
+  return bytes_;
+}
+
+std::span<const std::byte> Exchange::result(std::size_t place) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (!contributions_.empty()) compute();
+  }
+  if (bounds_.empty()) return results_;
+  return std::span(results_).subspan(bounds_[place], bounds_[place + 1] - bounds_[place]);
+}
+
+void Exchange::compute() {
+  const std::size_t size = contributions_.size();
+  if (reduces(signature_.op)) {
+    std::vector<const Bytes*> inputs;
+    inputs.reserve(size);
+    for (Contribution& contribution : contributions_) inputs.push_back(&contribution.bytes());
+    results_ = reduce_buffers(inputs, signature_.dtype, signature_.reduce_op);
+  } else if (signature_.op == Op::kAllToAll) {
+    transpose_pieces();
+  } else {
+    // An all_gather. In a broadcast or a transfer only one participant brings anything.
+    for (Contribution& contribution : contributions_) {
+      Bytes& bytes = contribution.bytes();
+      if (results_.empty()) {
+        results_ = std::move(bytes);
+      } else {
+        results_.insert(results_.end(), bytes.begin(), bytes.end());
+      }
+    }
+  }
+  if (signature_.op == Op::kReduceScatter) {
+    for (std::size_t place = 0; place <= size; ++place) {
+      bounds_.push_back(results_.size() / size * place);
+    }
+  }
+  contributions_ = std::vector<Contribution>();
+}
+
+void Exchange::transpose_pieces() {
+  const std::size_t size = contributions_.size();
+  const std::size_t element = size_of(signature_.dtype);
+  std::vector<std::size_t> taken(size);
+  bounds_.push_back(0);
+  for (std::size_t receiver = 0; receiver < size; ++receiver) {
+    for (std::size_t sender = 0; sender < size; ++sender) {
+      Contribution& from = contributions_[sender];
+      const std::size_t length = static_cast<std::size_t>(from.pieces().to(receiver)) * element;
+      const std::byte* piece = from.bytes().data() + taken[sender];
+      results_.insert(results_.end(), piece, piece + length);
+      taken[sender] += length;
+    }
+    bounds_.push_back(results_.size());
+  }
+}
+
+}  // namespace shardcheck

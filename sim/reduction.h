@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "core/call.h"
+
+namespace shardcheck {
+
+using Bytes = std::vector<std::byte>;
+
+// Combines equally long buffers element by element, in their order, with NCCL's arithmetic: every
+// operation rounds to `dtype`, and an average of floats scales each input before it adds.
+Bytes reduce_buffers(std::span<const Bytes* const> inputs, DType dtype, ReduceOp op);
+
+}  // namespace shardcheck

@@ -1,0 +1,129 @@
+#include "sim/scheduler.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <system_error>
+#include <thread>
+
+#include "core/errors.h"
+
+namespace shardcheck {
+namespace {
+
+// ThreadSanitizer cannot follow a switch of stacks.
+#ifdef __SANITIZE_THREAD__
+constexpr bool kFibersWork = false;
+#else
+constexpr bool kFibersWork = true;
+#endif
+
+int count_workers(int ranks, int wanted) {
+  if (wanted <= 0) wanted = static_cast<int>(std::thread::hardware_concurrency());
+  return std::clamp(wanted, 1, ranks);
+}
+
+// Neighbours talk most, so they share a worker; blocks stay small so that every worker has a part
+// of each pipeline stage.
+int block_size(int ranks, std::size_t workers) {
+  return std::clamp(ranks / static_cast<int>(workers) / 2, 1, 8);
+}
+
+}  // namespace
+
+Scheduler::Scheduler(int ranks, const SimOptions& options)
+    : os_threads_(options.os_threads || !kFibersWork),
+      workers_(os_threads_ ? ranks : count_workers(ranks, options.workers)),
+      block_(block_size(ranks, workers_.size())),
+      fibers_(os_threads_ ? 0 : ranks),
+      runnable_(ranks) {
+  if (!os_threads_) stacks_.emplace(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    worker_of(rank).ranks.push_back(rank);
+    worker_of(rank).ready.push_back(rank);
+  }
+}
+
+void Scheduler::run(const std::function<void(int)>& body) {
+  const auto work = [&](Worker& worker) {
+    os_threads_ ? run_thread(worker, body) : run_fibers(worker, body);
+  };
+  std::vector<std::jthread> threads;
+  threads.reserve(workers_.size());
+  {
+    // No rank starts until every thread exists, so a failure here leaves nothing to unwind.
+    const std::lock_guard lock(mutex_);
+    try {
+      for (std::size_t i = 1; i < workers_.size(); ++i) {
+        threads.emplace_back(work, std::ref(workers_[i]));
+      }
+    } catch (const std::system_error& error) {
+      halt();
+      throw CannotRun(fmt::format("could start only {} of {} threads ({}); use fewer",
+                                  threads.size() + 1, workers_.size(), error.what()));
+    }
+  }
+  work(workers_.front());
+}
+
+void Scheduler::run_fibers(Worker& worker, const std::function<void(int)>& body) {
+  std::vector<bool> live(fibers_.size());
+  while (const std::optional<int> next = next_ready(worker)) {
+    const int rank = *next;
+    std::optional<Fiber>& fiber = fibers_[rank];
+    if (!fiber) {
+      live[rank] = true;
+      fiber.emplace(stacks_->stack(rank), [&body, &live, rank] {
+        body(rank);
+        live[rank] = false;
+      });
+    }
+    fiber->resume();
+    end_turn();
+  }
+  for (const int rank : worker.ranks) {
+    while (live[rank]) fibers_[rank]->resume();
+  }
+}
+
+void Scheduler::run_thread(Worker& worker, const std::function<void(int)>& body) {
+  if (!next_ready(worker)) return;
+  body(worker.ranks.front());
+  end_turn();
+}
+
+void Scheduler::park(int rank) {
+  if (!os_threads_) return fibers_[rank]->suspend();
+  end_turn();
+  next_ready(worker_of(rank));
+}
+
+void Scheduler::wake(int rank) {
+  Worker& worker = worker_of(rank);
+  const std::lock_guard lock(mutex_);
+  ++runnable_;
+  worker.ready.push_back(rank);
+  if (worker.ready.size() == 1) worker.changed.notify_one();
+}
+
+std::optional<int> Scheduler::next_ready(Worker& worker) {
+  std::unique_lock lock(mutex_);
+  worker.changed.wait(lock, [&] { return halted_ || !worker.ready.empty(); });
+  if (halted_) return std::nullopt;
+  const int rank = worker.ready.front();
+  worker.ready.pop_front();
+  return rank;
+}
+
+void Scheduler::end_turn() {
+  const std::lock_guard lock(mutex_);
+  if (--runnable_ == 0) halt();
+}
+
+// The caller holds the mutex.
+void Scheduler::halt() {
+  halted_ = true;
+  for (Worker& worker : workers_) worker.changed.notify_one();
+}
+
+}  // namespace shardcheck

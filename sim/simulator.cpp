@@ -1,0 +1,162 @@
+#include "sim/simulator.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "core/errors.h"
+#include "core/recording_comm.h"
+#include "sim/exchange.h"
+#include "sim/matcher.h"
+#include "sim/scheduler.h"
+
+namespace shardcheck {
+namespace {
+
+// A submission with its data: one contribution and one receipt for each request.
+struct Operation : Submission {
+  Operation(GlobalRank caller, std::span<const Request> calls) : Submission(caller, calls) {
+    for (const Request& request : calls) {
+      contributions.emplace_back(request);
+      receipts.push_back(std::make_shared<Receipt>());
+    }
+  }
+
+  std::vector<Contribution> contributions;
+  std::vector<std::shared_ptr<Receipt>> receipts;
+  bool wakes_rank = false;
+};
+
+// All that the ranks share.
+class Network final : MatchListener {
+ public:
+  Network(int world_size, Scheduler& scheduler)
+      : scheduler_(scheduler), matcher_(world_size, *this) {}
+
+  void post(Operation& operation) {
+    const std::lock_guard lock(mutex_);
+    matcher_.post(operation);
+  }
+
+  bool is_complete(const Operation& operation) {
+    const std::lock_guard lock(mutex_);
+    return operation.complete();
+  }
+
+  // False if it never will be complete.
+  bool await(Operation& operation) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (operation.complete()) return true;
+      operation.wakes_rank = true;
+    }
+    scheduler_.park(operation.rank().value);
+    return is_complete(operation);
+  }
+
+ private:
+  void matched(std::span<const Participant> participants) override {
+    std::vector<Contribution> contributions;
+    contributions.reserve(participants.size());
+    for (const auto& [submission, index] : participants) {
+      contributions.push_back(std::move(static_cast<Operation*>(submission)->contributions[index]));
+    }
+    const auto exchange = std::make_shared<Exchange>(participants.front().request().signature,
+                                                     std::move(contributions));
+    std::size_t place = 0;
+    for (const auto& [submission, index] : participants) {
+      *static_cast<Operation*>(submission)->receipts[index] = {exchange, place++};
+    }
+  }
+
+  void completed(Submission& submission) override {
+    if (static_cast<Operation&>(submission).wakes_rank) scheduler_.wake(submission.rank().value);
+  }
+
+  Scheduler& scheduler_;
+  std::mutex mutex_;
+  Matcher matcher_;
+};
+
+class SimComm final : public RecordingComm {
+ public:
+  SimComm(GlobalRank own, const Group& everyone, Network& network)
+      : RecordingComm(own, everyone), network_(network) {}
+
+ private:
+  bool connect(const GroupSplit& split) override {
+    constexpr Work kCreation{-1};  // a rank creates one split at a time
+    const Request request{
+        .signature = {.count = static_cast<std::int64_t>(split.id()), .op = Op::kCreateGroup},
+        .group = world()};
+    launch(kCreation, {&request, 1});
+    return finish(kCreation);
+  }
+
+  void launch(Work work, std::span<const Request> requests) override {
+    Operation& operation = operations_.try_emplace(work.id, rank(), requests).first->second;
+    for (const auto& [id, earlier] : operations_) {
+      if (id < work.id && share_a_lane(earlier.lanes(), operation.lanes())) {
+        read_through(earlier, operation);
+      }
+    }
+    network_.post(operation);
+  }
+
+  // A call that runs behind another sees its results, although the rank cannot yet.
+  static void read_through(const Operation& earlier, Operation& later) {
+    for (std::size_t from = 0; from < earlier.receipts.size(); ++from) {
+      for (std::size_t to = 0; to < later.contributions.size(); ++to) {
+        later.contributions[to].read_through(
+            later.requests()[to].source, earlier.requests()[from].target, earlier.receipts[from]);
+      }
+    }
+  }
+
+  bool finish(Work work) override {
+    Operation& operation = operations_.at(work.id);
+    if (!network_.await(operation)) return false;
+    for (std::size_t index = 0; index < operation.receipts.size(); ++index) {
+      const Tensor& target = operation.requests()[index].target;
+      if (target.size() == 0) continue;
+      std::memcpy(target.address(), operation.receipts[index]->result().data(), target.byte_size());
+    }
+    operations_.erase(work.id);
+    return true;
+  }
+
+  bool has_completed(Work work) override { return network_.is_complete(operations_.at(work.id)); }
+
+  void copy(const Tensor& source, const Tensor& target) override {
+    std::memmove(target.address(), source.address(), source.byte_size());
+  }
+
+  Network& network_;
+  std::map<std::int64_t, Operation> operations_;
+};
+
+}  // namespace
+
+std::vector<History> simulate(int world_size, const std::function<void(Comm&)>& rank_main,
+                              const SimOptions& options) {
+  if (world_size < 1) throw InputError(fmt::format("a world cannot have {} ranks", world_size));
+  Scheduler scheduler(world_size, options);
+  Network network(world_size, scheduler);
+  const Group world = Group::world(world_size);
+  // These outlive their ranks: work that a failed rank had started can still match.
+  std::deque<SimComm> comms;
+  for (const GlobalRank rank : world.members()) comms.emplace_back(rank, world, network);
+
+  scheduler.run([&](int rank) { comms[rank].execute(rank_main); });
+
+  std::vector<History> histories;
+  histories.reserve(comms.size());
+  for (SimComm& comm : comms) histories.push_back(comm.take_history());
+  return histories;
+}
+
+}  // namespace shardcheck
