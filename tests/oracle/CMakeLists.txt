@@ -1,0 +1,1 @@
+shardcheck_test(oracle shardcheck_oracle nlohmann_json::nlohmann_json)
