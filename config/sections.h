@@ -1,0 +1,56 @@
+// The readers of a conformed scenario's sections. Each resolves its defaults, checks the rules
+// that span several keys, and throws InputError.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "config/node.h"
+#include "config/presets.h"
+#include "core/scenario.h"
+
+namespace shardcheck {
+
+// The mesh of one launch, and the section that gave it: `parallel` or `checkpoint.parallel`.
+struct MeshSection {
+  Node node;
+  Parallel parallel;
+};
+
+Job read_job(const Node& root);
+Program read_program(const Node& root);
+std::vector<Fault> read_faults(const Node& faults, const Job& job);
+
+// The parts of read_job.
+
+// One for each launch.
+std::vector<MeshSection> read_meshes(const Node& root, const Preset& preset);
+// Without the keys that pick microbatches or parameters, which need the rest of the job.
+Model read_model(const Node& root, const std::vector<MeshSection>& meshes);
+Optimizer read_optimizer(const Node& node, DType master);
+// Without the injected infinities.
+Train read_train(const Node& node, const Preset& preset);
+std::vector<Launch> read_launches(const Node& root, const std::vector<MeshSection>& meshes,
+                                  const Model& model);
+
+// What selectors may name: the largest extent of any launch.
+struct Extents {
+  explicit Extents(const Job& job);
+
+  int steps = 0;
+  int ranks = 0;
+  int dp = 0;
+  int tp = 0;
+  int pp = 0;
+  int ep = 0;
+  int microbatches = 0;
+};
+
+BatchSelector read_batch_selector(const Node& node, const Extents& extents);
+Words parameter_names(const Job& job);
+
+constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+}  // namespace shardcheck
