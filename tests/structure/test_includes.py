@@ -1,0 +1,111 @@
+"""Holds every #include to the architecture: who may use whom, and what the checker cannot see."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
+INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
+
+LIBRARIES = {"core", "config", "engine", "kernels", "sim", "real", "oracle", "check", "traces"}
+MAY_USE = {folder: {"core"} for folder in LIBRARIES} | {
+    "real": {"core", "kernels"},
+    "runner": LIBRARIES,
+    "tools": LIBRARIES | {"runner"},
+    "tests": LIBRARIES | {"runner", "tools"},
+}
+
+FAULTS = {"core/fault.h", "core/scenario.h"}
+PARTITIONING = {"core/layout.h", "core/placement.h", "core/mesh.h"}
+
+
+def folder_of(name):
+    return name.split("/")[0]
+
+
+def include_graph(root):
+    """Each C++ file, with what it includes in quotes or from a folder of the project."""
+    folders = [f for f in root.iterdir() if f.is_dir() and not f.name.startswith((".", "build"))]
+    graph = {}
+    for file in (f for folder in folders for f in folder.rglob("*") if f.suffix in SUFFIXES):
+        graph[file.relative_to(root).as_posix()] = {
+            name
+            for bracket, name in INCLUDE.findall(file.read_text())
+            if bracket == '"' or (root / name).is_file()
+        }
+    return graph
+
+
+def forbidden_includes(graph):
+    """Names must start at the root, since a relative one could lead anywhere."""
+    return sorted(
+        (file, name)
+        for file, names in graph.items()
+        for name in names
+        if name not in graph
+        or folder_of(name) not in {folder_of(file), *MAY_USE.get(folder_of(file), ())}
+    )
+
+
+def routes(graph, folder, targets):
+    """A chain of files from `folder` to each target that it reaches, by include or by linking."""
+    chains = {file: [file] for file in graph if folder_of(file) == folder}
+    pending = sorted(chains)
+    while pending:
+        file = pending.pop(0)
+        implementation = {file.removesuffix(".h") + ".cpp"} & graph.keys()
+        for name in sorted((graph.get(file, set()) | implementation) - chains.keys()):
+            chains[name] = [*chains[file], name]
+            pending.append(name)
+    return [chains[target] for target in sorted(targets & chains.keys())]
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return include_graph(ROOT)
+
+
+def test_every_folder_with_cpp_is_in_the_table(graph):
+    assert {folder_of(file) for file in graph} <= MAY_USE.keys()
+
+
+def test_folders_use_only_what_the_table_allows(graph):
+    assert forbidden_includes(graph) == []
+
+
+@pytest.mark.parametrize(
+    ("folder", "hidden"), [("check", FAULTS), ("oracle", FAULTS | PARTITIONING)]
+)
+def test_the_checker_is_blind(graph, folder, hidden):
+    assert hidden <= graph.keys(), "a guarded header was renamed"
+    assert folder in map(folder_of, graph)
+    assert routes(graph, folder, hidden) == []
+
+
+def test_the_oracle_does_its_own_rounding(graph):
+    engine_rounding = re.compile(r"core/half\.h|\b(round_to|with_element_type|B?Float16)\b")
+    files = [file for file in graph if folder_of(file) == "oracle"]
+    assert [file for file in files if engine_rounding.search((ROOT / file).read_text())] == []
+
+
+def test_violations_are_found(tmp_path):
+    tree = {
+        "core/fault.h": "#include <vector>",
+        "core/job.h": "",
+        "core/job.cpp": '#include "core/fault.h"',
+        "engine/rank.h": '#include "../core/job.h"',
+        "check/compare.cpp": '#include "core/job.h"\n# include <engine/rank.h>',
+    }
+    for name, text in tree.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    planted = include_graph(tmp_path)
+    assert forbidden_includes(planted) == [
+        ("check/compare.cpp", "engine/rank.h"),
+        ("engine/rank.h", "../core/job.h"),
+    ]
+    assert routes(planted, "check", FAULTS) == [
+        ["check/compare.cpp", "core/job.h", "core/job.cpp", "core/fault.h"]
+    ]
