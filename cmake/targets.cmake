@@ -11,28 +11,24 @@ if(SHARDCHECK_SANITIZE)
   add_link_options(-fsanitize=${SHARDCHECK_SANITIZE})
 endif()
 
-# Only sanitizer builds precompile headers: the ordinary build must notice a missing #include, and
-# its commands must suit clang-tidy and ccache. A unity build would merge anonymous namespaces.
-function(shardcheck_share_headers target kind)
-  if(NOT SHARDCHECK_SANITIZE)
+# Off by default, since it hides a missing #include and makes small rebuilds slow.
+option(SHARDCHECK_UNITY "Compile the sources of a folder together where their names allow it" OFF)
+
+function(shardcheck_combine_sources target)
+  if(NOT SHARDCHECK_UNITY)
     return()
   endif()
-  set(owner shardcheck_${kind}_headers)
-  if(NOT TARGET ${owner})
-    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/${owner}.cpp CONTENT "")
-    add_library(${owner} OBJECT ${PROJECT_BINARY_DIR}/${owner}.cpp)
-    target_link_libraries(${owner} PRIVATE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
-    target_precompile_headers(${owner} PRIVATE
-      <algorithm> <cmath> <filesystem> <fstream> <functional> <map> <memory> <mutex> <numeric>
-      <optional> <set> <span> <sstream> <string> <thread> <unordered_map> <variant> <vector>
-      <fmt/format.h> <nlohmann/json.hpp>)
-    if(kind STREQUAL test)
-      target_link_libraries(${owner} PRIVATE GTest::gmock)
-      target_precompile_headers(${owner} PRIVATE <gmock/gmock.h>)
-      target_compile_options(${owner} PRIVATE -O0)
-    endif()
-  endif()
-  target_precompile_headers(${target} REUSE_FROM ${owner})
+  find_package(Python3 3.10 REQUIRED QUIET)
+  execute_process(COMMAND ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/unity_groups.py ${ARGN}
+                  OUTPUT_VARIABLE groups OUTPUT_STRIP_TRAILING_WHITESPACE
+                  COMMAND_ERROR_IS_FATAL ANY)
+  foreach(source group IN ZIP_LISTS ARGN groups)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP group${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # Both would object to anonymous namespaces in what are now included files.
+  target_compile_options(${target} PRIVATE -Wno-shadow
+                         $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endfunction()
 
 # shardcheck_library(NAME DEPENDENCY...): the .cpp files of this folder as shardcheck_NAME.
@@ -41,7 +37,7 @@ function(shardcheck_library name)
   add_library(shardcheck_${name} STATIC ${sources})
   target_include_directories(shardcheck_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(shardcheck_${name} PUBLIC ${ARGN})
-  shardcheck_share_headers(shardcheck_${name} library)
+  shardcheck_combine_sources(shardcheck_${name} ${sources})
 endfunction()
 
 # shardcheck_test(NAME DEPENDENCY...): the .cpp files of this folder as the program NAME_test.
@@ -52,6 +48,10 @@ function(shardcheck_test name)
   target_compile_definitions(${name}_test PRIVATE SHARDCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Tests are quick to run and slow to compile.
   target_compile_options(${name}_test PRIVATE -O0)
-  shardcheck_share_headers(${name}_test test)
+  if(SHARDCHECK_SANITIZE)
+    # Pointer checks inside GoogleTest's templates take long to compile and find nothing of ours.
+    target_compile_options(${name}_test PRIVATE -fno-sanitize=null,alignment,vptr,pointer-overflow)
+  endif()
+  shardcheck_combine_sources(${name}_test ${sources})
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()
