@@ -202,6 +202,7 @@ Keys line_keys() {
   };
   const Keys transfer{{"op", choice({"send", "recv"}), "The call.", kRequired}};
   Words ops = all_names<Op>();
+  std::erase(ops, name_of(Op::kCreateGroup));  // groups are made before the first line
   ops.insert(ops.end(), {"batch", "wait", "read", "write", "fail"});
   const Keys line{
       {"op", choice(ops), "What the line does.", kRequired},

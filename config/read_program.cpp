@@ -22,7 +22,6 @@ std::string_view keys_of(std::string_view op) {
   if (op == "all_to_all") return "group count dtype send_counts recv_counts async";
   if (op == "send" || op == "recv") return "group count dtype peer async";
   if (op == "batch") return "calls group count dtype async";
-  if (op == "new_group") return "group";
   return op == "fail" ? "message" : "handle";
 }
 
@@ -93,10 +92,8 @@ class ProgramReader {
     key("count").read(call.count);
     key("dtype").read(call.dtype);
     node["reduce_op"].read(call.reduce_op);
-    if (call.op == Op::kBroadcast || call.op == Op::kReduce) required(node, "root").read(call.peer);
-    if (call.op == Op::kSend || call.op == Op::kRecv) required(node, "peer").read(call.peer);
-    if (call.op == Op::kCreateGroup && call.group == kWorld)
-      node.fail("new_group needs a group from groups");
+    if (has_root(call.op)) required(node, "root").read(call.peer);
+    if (is_transfer(call.op)) required(node, "peer").read(call.peer);
     const int members = (call.group == kWorld ? world_ : program_.groups[call.group]).size();
     if (node["send_counts"] || node["recv_counts"]) {
       call.send_counts = read_counts(required(node, "send_counts"), members);

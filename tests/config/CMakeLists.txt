@@ -1,0 +1,1 @@
+shardcheck_test(config shardcheck_config)
