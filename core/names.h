@@ -1,7 +1,9 @@
 // The spelling of enumerators in files and messages.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string_view>
 

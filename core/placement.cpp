@@ -14,6 +14,12 @@ Block slice_of(const Parameter& parameter, std::optional<int> split_dim, int ind
   return block;
 }
 
+Block state_block(StateForm form, const Block& block) {
+  if (form == StateForm::kPerRow) return {block.first_row, block.rows};
+  if (form == StateForm::kPerCol) return {block.first_col, block.cols};
+  return block;
+}
+
 Placement::Placement(const Job& job, const Launch& launch)
     : launch_(launch), mesh_(launch.parallel), parameters_(list_parameters(job)) {
   for (int chunk = 0; chunk < chunk_count(); ++chunk) {

@@ -27,6 +27,9 @@ struct Block {
 // Slice `index` of `count`, along `split_dim`.
 Block slice_of(const Parameter& parameter, std::optional<int> split_dim, int index, int count);
 
+// The part of a state that goes with `block` of its parameter. Row and column states are vectors.
+Block state_block(StateForm form, const Block& block);
+
 // The same for all ranks of one stage and ep coordinate.
 struct Holdings {
   std::vector<int> parameters;         // ascending, frozen ones too

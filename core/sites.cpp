@@ -16,9 +16,8 @@ constexpr std::string_view kUpdate = "optimizer update";
 constexpr std::string_view kWeights = "weight synchronisation";
 constexpr std::string_view kCheckpoint = "checkpoint";
 
-constexpr std::string_view kSum = "skip repeat rescale regroup cast";
-constexpr std::string_view kSumPhase = "skip repeat move rescale regroup cast";
-constexpr std::string_view kCopy = "skip repeat rescale regroup cast";
+constexpr std::string_view kCollective = "skip repeat rescale regroup cast";
+constexpr std::string_view kMovableCollective = "skip repeat move rescale regroup cast";
 
 constexpr auto kSites = std::to_array<SiteInfo>({
     {"init.create_group", kSetUp, "create the mesh's groups, then each tied pair", "skip repeat"},
@@ -30,7 +29,8 @@ constexpr auto kSites = std::to_array<SiteInfo>({
      "skip repeat move reindex regroup", Sequence::kSetUp},
     {"init.master", kSetUp, "take the master copy of the rank's shard", "skip move cast",
      Sequence::kSetUp},
-    {"load.weights", kCheckpoint, "read weights from the checkpoint", "skip cast"},
+    {"load.weights", kCheckpoint, "read working weights from the checkpoint", "skip cast"},
+    {"load.master", kCheckpoint, "read master weights from the checkpoint", "skip cast"},
     {"load.state", kCheckpoint, "read optimizer states from the checkpoint", "skip cast"},
 
     {"grad.zero", kReduction, "clear the last step's gradients", "skip move", Sequence::kStep},
@@ -41,36 +41,37 @@ constexpr auto kSites = std::to_array<SiteInfo>({
     {"pp.recv", kTransfer, "receive an activation or its gradient",
      "skip repeat move reindex regroup", Sequence::kTransfer},
     {"param.wait_gather", kWeights, "wait for overlapped weights before using them", "skip"},
-    {"sp.gather_input", kPasses, "gather the sequence before a tensor-parallel block", kCopy},
-    {"tp.reduce_output", kPasses, "sum a block's partial outputs over tp", kSum},
+    {"sp.gather_input", kPasses, "gather the sequence before a tensor-parallel block", kCollective},
+    {"tp.reduce_output", kPasses, "sum a block's partial outputs over tp", kCollective},
     {"moe.exchange_counts", kPasses, "tell each expert's rank how many tokens come",
      "skip repeat regroup"},
-    {"moe.dispatch", kPasses, "send tokens, or their gradients, to the experts", kCopy},
-    {"moe.combine", kPasses, "send the experts' results back", kCopy},
+    {"moe.dispatch", kPasses, "send tokens, or their gradients, to the experts", kCollective},
+    {"moe.combine", kPasses, "send the experts' results back", kCollective},
     {"loss.reduce_max", kLoss, "find each token's largest logit over tp", "skip repeat regroup"},
-    {"loss.reduce_sum", kLoss, "sum the softmax's denominator over tp", kSum},
-    {"loss.reduce_target", kLoss, "sum the label's logit over tp", kSum},
+    {"loss.reduce_sum", kLoss, "sum the softmax's denominator over tp", kCollective},
+    {"loss.reduce_target", kLoss, "sum the label's logit over tp", kCollective},
     {"loss.divisor", kLoss, "divide the loss by the token count", "skip repeat rescale"},
     {"loss.scale", kScaling, "multiply the loss by the loss scale", "skip repeat rescale"},
-    {"sp.gather_output_grad", kPasses, "gather the sequence of a block's output gradient", kCopy},
-    {"tp.reduce_input_grad", kPasses, "sum a block's partial input gradients over tp", kSum},
+    {"sp.gather_output_grad", kPasses, "gather the sequence of a block's output gradient",
+     kCollective},
+    {"tp.reduce_input_grad", kPasses, "sum a block's partial input gradients over tp", kCollective},
     {"grad.accumulate", kReduction, "add a microbatch's gradient to the rank's total",
      "skip repeat rescale cast"},
-    {"loss.reduce_dp", kLoss, "sum the reported loss over dp", kSum},
+    {"loss.reduce_dp", kLoss, "sum the reported loss over dp", kCollective},
 
-    {"grad.tied_sync", kReduction, "sum the gradients of the two tied copies", kSumPhase,
+    {"grad.tied_sync", kReduction, "sum the gradients of the two tied copies", kMovableCollective,
      Sequence::kStep},
-    {"grad.reduce_dp", kReduction, "sum gradients over dp, or over edp for experts", kSumPhase,
-     Sequence::kStep},
+    {"grad.divisor", kReduction, "divide gradients by dp, those of experts too",
+     "skip repeat move rescale", Sequence::kStep},
+    {"grad.reduce_dp", kReduction, "sum gradients over dp, or over edp for experts",
+     kMovableCollective, Sequence::kStep},
     {"bucket.swap_buffer", kReduction, "turn to the other staging buffer when overlapping", "skip"},
     {"grad.wait", kReduction, "wait for an overlapped reduction", "skip"},
     {"grad.shard_offset", kReduction, "find the rank's shard in the reduced buffer", "reindex"},
     {"grad.placement", kReduction, "decide whether a replica's gradient is partial over tp",
      "retag", Sequence::kNone, "whole partial"},
     {"grad.reduce_tp", kReduction, "sum partial gradients of replicated parameters over tp",
-     kSumPhase, Sequence::kStep},
-    {"grad.divisor", kReduction, "divide gradients by dp, those of experts too",
-     "skip repeat move rescale", Sequence::kStep},
+     kMovableCollective, Sequence::kStep},
     {"overflow.check", kScaling, "look for infinities in the rank's shard", "skip move",
      Sequence::kStep},
     {"overflow.reduce", kScaling, "agree on overflow across the world",
@@ -82,11 +83,13 @@ constexpr auto kSites = std::to_array<SiteInfo>({
 
     {"norm.owner", kNorm, "decide who counts a gradient: each holder, or tp rank 0 alone", "retag",
      Sequence::kNone, "shard replica"},
-    {"norm.reduce_dp", kNorm, "sum the dense squares over dp", kSumPhase, Sequence::kStep},
-    {"norm.reduce_tp", kNorm, "sum the dense squares over tp", kSumPhase, Sequence::kStep},
-    {"norm.reduce_edp", kNorm, "sum the experts' squares over edp", kSumPhase, Sequence::kStep},
-    {"norm.reduce_ep", kNorm, "sum the experts' squares over ep", kSumPhase, Sequence::kStep},
-    {"norm.reduce_pp", kNorm, "sum all squares over pp", kSumPhase, Sequence::kStep},
+    {"norm.reduce_dp", kNorm, "sum the dense squares over dp", kMovableCollective, Sequence::kStep},
+    {"norm.reduce_tp", kNorm, "sum the dense squares over tp", kMovableCollective, Sequence::kStep},
+    {"norm.reduce_edp", kNorm, "sum the experts' squares over edp", kMovableCollective,
+     Sequence::kStep},
+    {"norm.reduce_ep", kNorm, "sum the experts' squares over ep", kMovableCollective,
+     Sequence::kStep},
+    {"norm.reduce_pp", kNorm, "sum all squares over pp", kMovableCollective, Sequence::kStep},
     {"clip.apply", "clipping", "scale gradients down to the clipping norm",
      "skip repeat move rescale", Sequence::kStep},
 
@@ -94,10 +97,12 @@ constexpr auto kSites = std::to_array<SiteInfo>({
      "decay no_decay"},
     {"optim.logical_tensor", kUpdate, "decide what row, column and norm statistics span", "retag",
      Sequence::kNone, "local_shard"},
-    {"optim.reduce_dp", kUpdate, "sum a statistic over a parameter's ZeRO shards", kSum},
-    {"optim.reduce_tp", kUpdate, "sum a statistic over a parameter's tp slices", kSum},
-    {"optim.gather_matrix_dp", kUpdate, "assemble a matrix from its ZeRO shards for Muon", kSum},
-    {"optim.gather_matrix_tp", kUpdate, "assemble a matrix from its tp slices for Muon", kSum},
+    {"optim.reduce_dp", kUpdate, "sum a statistic over a parameter's ZeRO shards", kCollective},
+    {"optim.reduce_tp", kUpdate, "sum a statistic over a parameter's tp slices", kCollective},
+    {"optim.gather_matrix_dp", kUpdate, "assemble a matrix from its ZeRO shards for Muon",
+     kCollective},
+    {"optim.gather_matrix_tp", kUpdate, "assemble a matrix from its tp slices for Muon",
+     kCollective},
     {"optim.update", kUpdate, "update states and master weights", "skip repeat move rescale cast",
      Sequence::kStep},
     {"param.refresh", kWeights, "copy master weights to working weights", "skip move cast",
@@ -108,7 +113,7 @@ constexpr auto kSites = std::to_array<SiteInfo>({
      "skip repeat move reindex rescale regroup cast", Sequence::kStep},
 
     {"save.offset", kCheckpoint, "place the rank's shard in the saved tensor", "reindex"},
-    {"save.gather", kCheckpoint, "assemble whole tensors to save", kSum},
+    {"save.gather", kCheckpoint, "assemble whole tensors to save", kCollective},
 });
 
 std::vector<std::string_view> words(std::string_view text) {

@@ -9,15 +9,20 @@
 
 namespace shardcheck {
 
+class Backend;
+
 struct RunOptions {
   int workers = 0;          // threads that run the simulated ranks; 0: one for each core
   bool os_threads = false;  // give each rank an OS thread
-  // Where to write step-N.safetensors, of the last pass that runs.
+  // Where to write step-N.safetensors, of the run in the declared types.
   std::optional<std::filesystem::path> dump_dir;
 };
 
 // Safe to call from several threads at once. Throws InputError, whose message starts with the
 // scenario's key ("faults[0]: ..."), if a fault never fires, and CannotRun if a dump fails.
 Result run_scenario(const Scenario& scenario, const RunOptions& options = {});
+
+// The same on a backend of the caller's making. Of `options`, only `dump_dir` applies.
+Result run_scenario(const Scenario& scenario, Backend& backend, const RunOptions& options = {});
 
 }  // namespace shardcheck

@@ -1,0 +1,157 @@
+#include "check/compare/judge.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace shardcheck {
+namespace {
+
+std::string element_name(const HeldTensor& tensor, std::int64_t index) {
+  if (tensor.shape.empty()) return tensor.name;
+  if (tensor.shape.size() == 1) return fmt::format("element [{}]", index);
+  return fmt::format("element [{}, {}]", index / tensor.shape[1], index % tensor.shape[1]);
+}
+
+// With enough digits to show where they differ.
+std::string contrast(double actual, double expected) {
+  const double share = std::abs(actual - expected) / std::max(std::abs(expected), 1e-300);
+  const int digits =
+      share > 0 ? 4 + static_cast<int>(std::clamp(-std::log10(share), 0.0, 13.0)) : 4;
+  return fmt::format("{:.{}g} where the oracle has {:.{}g}", actual, digits, expected, digits);
+}
+
+bool is_wrong_at(const Departure& departure, GlobalRank rank, std::int64_t index) {
+  bool wrong = false;
+  for (const WrongPiece& entry : departure.agreement.wrong) {
+    if (entry.piece->rank != rank) continue;
+    departure.tensor.for_each(*entry.piece, [&](std::int64_t at, double value) {
+      wrong |= at == index && !(std::abs(value - departure.expected[at]) <= departure.tolerance);
+    });
+  }
+  return wrong;
+}
+
+}  // namespace
+
+std::string Judge::place(const Ranks& ranks) const {
+  const std::string shared = coverage_.placement().mesh().shared_coordinates(ranks);
+  return name_ranks(ranks) + (shared.empty() ? "" : " (" + shared + ")");
+}
+
+void Judge::assign_blame(const Expected& expected, const Departure& departure,
+                         Finding& finding) const {
+  if (expected.blame == Blame::kHolder) {
+    finding.culprits = departure.agreement.wrong_ranks();
+  } else if (expected.blame == Blame::kOwner) {
+    for (const WrongPiece& wrong : departure.agreement.wrong) {
+      const auto owner = coverage_.owner(expected.id.parameter, wrong.piece->rank, wrong.index);
+      const bool passed_on = owner && is_wrong_at(departure, *owner, wrong.index);
+      finding.culprits.push_back(passed_on ? *owner : wrong.piece->rank);
+    }
+    finding.culprits = sorted_set(std::move(finding.culprits));
+  } else if (finding.suspects.empty()) {
+    const Placement& placement = coverage_.placement();
+    for (const GlobalRank rank : placement.mesh().group(GroupKind::kWorld, {}).members()) {
+      const std::vector<int>& held = placement.holdings(rank).parameters;
+      const int parameter = expected.id.parameter;
+      if (parameter < 0 || std::binary_search(held.begin(), held.end(), parameter)) {
+        finding.suspects.push_back(rank);
+      }
+    }
+  }
+}
+
+Finding Judge::describe(const Expected& expected, const Departure& departure) const {
+  const HeldTensor& tensor = departure.tensor;
+  const Agreement& agreement = departure.agreement;
+  const WrongPiece& worst = agreement.worst();
+  const std::string pattern = find_pattern(departure);
+  const bool wants_cause = expected.explain && (pattern.empty() || tensor.shape.empty());
+  const Cause cause = wants_cause ? expected.explain(departure) : Cause{};
+  Finding finding{
+      .kind = agreement.has_right_copy ? FindingKind::kReplicaDrift : FindingKind::kDivergence,
+      .site = cause.site.empty() ? std::string(expected.site) : cause.site,
+      .tensor = tensor.name,
+      .suspects = cause.suspects};
+  assign_blame(expected, departure, finding);
+
+  const Ranks wrong = agreement.wrong_ranks();
+  const std::string values = contrast(worst.value, departure.expected[worst.index]);
+  const std::string& summary = !cause.text.empty() ? cause.text
+                               : !pattern.empty()  ? pattern
+                                                   : values;
+  finding.message = fmt::format("{} is wrong on {}: {}", tensor.name, name_ranks(wrong), summary);
+  std::string extent = fmt::format("wrong {}", tensor.name);
+  if (!tensor.shape.empty()) {
+    extent += fmt::format(", in {} of {} elements", agreement.wrong_elements, tensor.size());
+  }
+  if (agreement.has_right_copy) extent += "; other ranks hold a right copy";
+  finding.details = {{place(wrong), extent},
+                     {"worst", fmt::format("{} on rank {} is {} (rounding allows {:.1e})",
+                                           element_name(tensor, worst.index),
+                                           worst.piece->rank.value, values, departure.tolerance)}};
+  if (!pattern.empty()) finding.details.push_back({"pattern", pattern});
+  if (!cause.text.empty()) finding.details.push_back({"cause", cause.text});
+  return finding;
+}
+
+Assembled Judge::check(const Expected& expected) {
+  const HeldTensor& tensor = record_[expected.id];
+  ++tally_.tensors;
+  if (std::optional<Finding> gap = coverage_.check(expected.id, tensor)) {
+    report(std::move(*gap));
+    return {};
+  }
+  const Agreement agreement = compare(tensor, expected.values, expected.tolerance);
+  if (agreement.wrong.empty()) {
+    if (agreement.largest_error > 0) {
+      tally_.worst_error =
+          std::max(tally_.worst_error, agreement.largest_error / expected.tolerance);
+    }
+    return assemble(tensor);
+  }
+  const Departure departure{tensor, expected.values, expected.tolerance, agreement,
+                            expected.previous};
+  report(first_ ? Finding{.tensor = tensor.name} : describe(expected, departure));
+  return {};
+}
+
+void Judge::check_identical_replicas(const TensorId& id, std::string_view site) {
+  if (first_) return;
+  const HeldTensor& tensor = record_[id];
+  std::map<GlobalRank, const Piece*> first_of_group;
+  for (const Piece& piece : tensor.pieces) {
+    const Group& group = coverage_.placement().replica_group(id.parameter, piece.rank);
+    const Piece& first = *first_of_group.try_emplace(group.members().front(), &piece).first->second;
+    if (first.begin != piece.begin || first.values == piece.values) continue;
+    const std::string message = fmt::format(
+        "{} differs by {:.1e} between ranks {} and {}, which got it from one collective",
+        tensor.name, largest_gap(first.values, piece.values), first.rank.value, piece.rank.value);
+    return report({.kind = FindingKind::kReplicaDrift,
+                   .site = std::string(site),
+                   .tensor = tensor.name,
+                   .suspects = group.members(),
+                   .message = message,
+                   .details = {{place(group.members()), message}}});
+  }
+}
+
+void Judge::report(Finding finding) {
+  if (first_) return others_.push_back(finding.tensor);
+  finding.step = record_.step();
+  first_ = std::move(finding);
+}
+
+std::optional<Finding> Judge::finding() const {
+  std::optional<Finding> finding = first_;
+  if (finding && !others_.empty()) {
+    const std::size_t more = others_.size() - 1;
+    finding->details.push_back(
+        {"also wrong", others_.front() + (more > 0 ? fmt::format(" and {} more", more) : "")});
+  }
+  return finding;
+}
+
+}  // namespace shardcheck

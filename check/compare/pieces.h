@@ -1,0 +1,76 @@
+// One tensor as the ranks hold it, and its comparison with what it should be.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/snapshot.h"
+
+namespace shardcheck {
+
+// Consecutive elements of a block, on one rank.
+struct Piece {
+  GlobalRank rank;
+  Block block;
+  std::int64_t begin = 0;
+  Values values;
+};
+
+struct HeldTensor {
+  std::string name;  // as in a finding
+  Shape shape;
+  std::vector<Piece> pieces;  // by rank
+
+  std::int64_t size() const { return element_count(shape); }
+  std::int64_t index_of(const Piece& piece, std::int64_t element) const {
+    return piece.block.whole_index(piece.begin + element, columns);
+  }
+  // Calls visit(index in the whole tensor, value).
+  template <class Visit>
+  void for_each(const Piece& piece, Visit visit) const {
+    std::int64_t index = index_of(piece, 0);
+    std::int64_t col = piece.begin % piece.block.cols;
+    for (const double value : piece.values) {
+      visit(index++, value);
+      if (++col < piece.block.cols) continue;
+      col = 0;
+      index += columns - piece.block.cols;
+    }
+  }
+  Ranks holders() const;
+
+  std::int64_t columns = 1;  // of the matrix that blocks refer to
+};
+
+struct Assembled {
+  Values values;      // each element from its lowest holder; NaN where there is none
+  double spread = 0;  // the most by which another holder differs
+};
+
+Assembled assemble(const HeldTensor& tensor);
+
+struct WrongPiece {
+  const Piece* piece = nullptr;
+  std::int64_t index = 0;  // in the whole tensor, of its worst element
+  double value = 0;
+  double error = 0;  // infinite for a NaN
+};
+
+struct Agreement {
+  std::vector<WrongPiece> wrong;
+  std::int64_t wrong_elements = 0;
+  bool has_right_copy = false;  // some other rank holds each wrong element right
+  double largest_error = 0;
+
+  const WrongPiece& worst() const;
+  Ranks wrong_ranks() const;
+};
+
+// Every piece is held against `expected`, replicas too.
+Agreement compare(const HeldTensor& tensor, const Values& expected, double tolerance);
+
+double largest_magnitude(const Values& values);
+double largest_gap(const Values& a, const Values& b);
+
+}  // namespace shardcheck

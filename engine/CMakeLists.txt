@@ -1,0 +1,1 @@
+shardcheck_library(engine shardcheck_core)

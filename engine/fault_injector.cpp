@@ -1,0 +1,211 @@
+#include "engine/fault_injector.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "core/glob.h"
+
+namespace shardcheck {
+namespace {
+
+bool allows(const std::vector<int>& list, int value) {
+  return list.empty() || std::find(list.begin(), list.end(), value) != list.end();
+}
+
+std::int64_t checked_index(std::int64_t index, std::int64_t count) {
+  if (index >= 0 && index < count) return index;
+  throw std::out_of_range(fmt::format("index {} is not in 0 to {}", index, count - 1));
+}
+
+}  // namespace
+
+FaultInjector::FaultInjector(FaultSet& set, const Placement& placement, GlobalRank rank,
+                             DType working)
+    : set_(set), placement_(placement), rank_(rank), working_(working) {}
+
+void FaultInjector::begin_step(int step) {
+  step_ = step;
+  local_overflow_ = false;
+}
+
+bool FaultInjector::holds(Condition condition, const Visit& visit) const {
+  switch (condition) {
+    case Condition::kNoTrainableParams:
+      return placement_.holdings(rank_).trains_nothing();
+    case Condition::kNoLocalGrad:
+      return visit.no_local_grad || placement_.holdings(rank_).trains_nothing();
+    case Condition::kLocalOverflow:
+      return local_overflow_;
+    case Condition::kNotMember:
+      return visit.not_member;
+  }
+  return false;
+}
+
+bool FaultInjector::selects(const Where& where, const Visit& visit) const {
+  const Coordinates& at = placement_.mesh().coordinates(rank_);
+  const auto is_named = [&](int parameter) {
+    return matches_any(where.params, placement_.parameters()[parameter].name);
+  };
+  return allows(where.rank, rank_.value) && allows(where.dp, at.dp) && allows(where.tp, at.tp) &&
+         allows(where.pp, at.pp) && allows(where.ep, at.ep) && allows(where.step, step_) &&
+         allows(where.microbatch, visit.microbatch) && (!where.when || holds(*where.when, visit)) &&
+         (where.group.empty() || matches_any(where.group, std::string(visit.group))) &&
+         (where.params.empty() ||
+          std::any_of(visit.parameters.begin(), visit.parameters.end(), is_named));
+}
+
+template <class Use>
+void FaultInjector::for_each_firing(FaultOp op, const Visit& visit, Use use) {
+  for (std::size_t index = 0; index < set_.faults().size(); ++index) {
+    const Fault& fault = set_.faults()[index];
+    if (fault.op != op || fault.site != visit.site || !selects(fault.where, visit)) continue;
+    if (use(fault)) set_.set_fired(index);
+  }
+}
+
+const Fault* FaultInjector::fire(FaultOp op, const Visit& visit) {
+  const Fault* last = nullptr;
+  for_each_firing(op, visit, [&last](const Fault& fault) {
+    last = &fault;
+    return true;
+  });
+  return last;
+}
+
+int FaultInjector::times(const Visit& visit) {
+  int count = 1;
+  for_each_firing(FaultOp::kRepeat, visit, [&count](const Fault&) {
+    ++count;
+    return true;
+  });
+  return fire(FaultOp::kSkip, visit) != nullptr ? 0 : count;
+}
+
+double FaultInjector::value_of(Quantity quantity, const Visit& visit) const {
+  const Parallel& parallel = placement_.launch().parallel;
+  switch (quantity) {
+    case Quantity::kDp:
+      return parallel.dp;
+    case Quantity::kTp:
+      return parallel.tp;
+    case Quantity::kPp:
+      return parallel.pp;
+    case Quantity::kEp:
+      return parallel.ep;
+    case Quantity::kEdp:
+      return placement_.mesh().edp();
+    case Quantity::kMicrobatches:
+      return placement_.launch().microbatches;
+    case Quantity::kWorld:
+      return parallel.world_size();
+    case Quantity::kTokenRatio:
+      return visit.token_ratio;
+  }
+  return 1;
+}
+
+double FaultInjector::factor(const Visit& visit) {
+  double product = 1;
+  for_each_firing(FaultOp::kRescale, visit, [&](const Fault& fault) {
+    if (fault.reduce_op) return false;
+    const Factor& wrong = fault.factor;
+    const double named = wrong.quantity ? value_of(*wrong.quantity, visit) : 1;
+    product *= wrong.inverse ? wrong.number / named : wrong.number * named;
+    return true;
+  });
+  return product;
+}
+
+ReduceOp FaultInjector::reduce_op(const Visit& visit, ReduceOp right) {
+  for_each_firing(FaultOp::kRescale, visit, [&right](const Fault& fault) {
+    right = fault.reduce_op.value_or(right);
+    return fault.reduce_op.has_value();
+  });
+  return right;
+}
+
+double FaultInjector::multiplier(const Visit& visit, double right) {
+  double product = factor(visit);
+  for (int left = times(visit); left > 0; --left) product *= right;
+  return product;
+}
+
+const Group& FaultInjector::group(const Visit& visit, const Group& right) {
+  const Fault* fault = fire(FaultOp::kRegroup, visit);
+  return fault != nullptr ? placement_.mesh().group(fault->group, rank_) : right;
+}
+
+GlobalRank FaultInjector::peer(const Visit& visit, const Group& group, GlobalRank right) {
+  const Fault* fault = fire(FaultOp::kReindex, visit);
+  if (fault == nullptr) return right;
+  if (!fault->index_rule) return {fault->index};
+  const int place = group.rank_of(right).value().value;
+  switch (*fault->index_rule) {
+    case IndexRule::kGroupRank:
+      return {place};
+    case IndexRule::kGlobalRank:
+      return group.member({static_cast<int>(checked_index(right.value, group.size()))});
+    case IndexRule::kNext:
+      return group.member({(place + 1) % group.size()});
+    case IndexRule::kPrevious:
+      return group.member({(place + group.size() - 1) % group.size()});
+  }
+  return right;
+}
+
+std::int64_t FaultInjector::index(const Visit& visit, std::int64_t right, std::int64_t count) {
+  const Fault* fault = fire(FaultOp::kReindex, visit);
+  if (fault == nullptr) return right;
+  if (!fault->index_rule) return checked_index(fault->index, count);
+  switch (*fault->index_rule) {
+    case IndexRule::kGroupRank:
+      return checked_index(placement_.mesh().coordinates(rank_).dp, count);
+    case IndexRule::kGlobalRank:
+      return checked_index(rank_.value, count);
+    case IndexRule::kNext:
+      return (right + 1) % count;
+    case IndexRule::kPrevious:
+      return (right + count - 1) % count;
+  }
+  return right;
+}
+
+std::string_view FaultInjector::tag(const Visit& visit, std::string_view right) {
+  const Fault* fault = fire(FaultOp::kRetag, visit);
+  return fault != nullptr ? fault->tag : right;
+}
+
+DType FaultInjector::dtype(const Visit& visit, DType right) {
+  const Fault* fault = fire(FaultOp::kCast, visit);
+  return fault != nullptr ? fault->dtype.value_or(working_) : right;
+}
+
+std::vector<Phase> FaultInjector::arrange(std::vector<Phase>& phases) {
+  std::vector<Phase> in_loop;
+  const auto position = [&phases](std::string_view site) {
+    return std::find_if(phases.begin(), phases.end(),
+                        [site](const Phase& phase) { return phase.site == site; });
+  };
+  for (std::size_t index = 0; index < set_.faults().size(); ++index) {
+    const Fault& fault = set_.faults()[index];
+    if (fault.op != FaultOp::kMove || position(fault.site) == phases.end()) continue;
+    const bool into_loop = fault.destination == Destination::kMicrobatchLoop;
+    if (!into_loop && position(fault.anchor) == phases.end()) continue;
+    if (!selects(fault.where, {fault.site})) continue;
+    set_.set_fired(index);
+    const Phase phase = *position(fault.site);
+    phases.erase(position(fault.site));
+    if (into_loop) {
+      in_loop.push_back(phase);
+    } else {
+      const int shift = fault.destination == Destination::kAfter ? 1 : 0;
+      phases.insert(position(fault.anchor) + shift, phase);
+    }
+  }
+  return in_loop;
+}
+
+}  // namespace shardcheck

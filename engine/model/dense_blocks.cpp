@@ -1,0 +1,99 @@
+#include <array>
+#include <cmath>
+
+#include "engine/model/blocks.h"
+#include "engine/model/primitives.h"
+
+namespace shardcheck {
+namespace {
+
+// Places among a block's parameters, after its norm's two.
+constexpr std::size_t kQuery = 2;
+constexpr std::size_t kAttentionOut = 8;
+constexpr std::size_t kMlpUp = 2;
+constexpr std::size_t kMlpDownBias = 5;
+
+// The rank's heads, as batches of matrices by (sequence, head).
+class Heads {
+ public:
+  explicit Heads(const LayerContext& layer)
+      : maths_(layer.maths()),
+        sequences_(layer.batch.sequences),
+        heads_(layer.model().heads / layer.rank.parallel.tp),
+        length_(layer.batch.length),
+        width_(layer.model().hidden / layer.model().heads) {}
+
+  std::int64_t length() const { return length_; }
+  double score_scale() const { return 1 / std::sqrt(static_cast<double>(width_)); }
+
+  // alpha a b^T, from two tensors of token features
+  Tensor compare(const Tensor& a, const Tensor& b, double alpha) const {
+    Tensor out = maths_.zeros(sequences_ * heads_ * length_ * length_, a.dtype());
+    maths_.device().multiply({length_, length_, width_, sequences_, heads_}, alpha, features(a),
+                             flipped(features(b)), pairs(out));
+    return out;
+  }
+  // alpha w v, or alpha w^T v, from token-pair weights and token features
+  Tensor mix(const Tensor& w, bool transpose, const Tensor& v, double alpha) const {
+    Tensor out = maths_.zeros_like(v);
+    maths_.device().multiply({length_, width_, length_, sequences_, heads_}, alpha,
+                             transpose ? flipped(pairs(w)) : pairs(w), features(v), features(out));
+    return out;
+  }
+
+ private:
+  Matrices features(const Tensor& x) const {
+    return {by_rows(x, heads_ * width_), length_ * heads_ * width_, width_};
+  }
+  Matrices pairs(const Tensor& x) const {
+    return {by_rows(x, length_), heads_ * length_ * length_, length_ * length_};
+  }
+  static Matrices flipped(const Matrices& batch) {
+    return {transposed(batch.matrix), batch.outer_stride, batch.inner_stride};
+  }
+
+  const Maths& maths_;
+  std::int64_t sequences_;
+  std::int64_t heads_;
+  std::int64_t length_;
+  std::int64_t width_;
+};
+
+Tensor self_attention(const LayerContext& layer, Tape& tape, const Tensor& x) {
+  const Maths& maths = layer.maths();
+  const Heads heads(layer);
+  std::array<Tape, 3> projections;
+  const Tensor q = affine(layer, projections[0], x, kQuery);
+  const Tensor k = affine(layer, projections[1], x, kQuery + 2);
+  const Tensor v = affine(layer, projections[2], x, kQuery + 4);
+  const Tensor weights =
+      maths.mapped_rows(layer.model().causal ? RowFormula::kCausalSoftmax : RowFormula::kSoftmax,
+                        heads.length(), heads.compare(q, k, heads.score_scale()), {}, x.dtype());
+  tape.record(
+      [&maths, heads, q, k, v, weights, projections = std::move(projections)](const Tensor& dy) {
+        const Tensor d_scores = maths.mapped_rows(RowFormula::kSoftmaxBackward, heads.length(),
+                                                  weights, heads.compare(dy, v, 1), dy.dtype());
+        Tensor dx = projections[0](heads.mix(d_scores, false, k, heads.score_scale()));
+        maths.add_to(dx, projections[1](heads.mix(d_scores, true, q, heads.score_scale())));
+        maths.add_to(dx, projections[2](heads.mix(weights, true, dy, 1)));
+        return dx;
+      });
+  return heads.mix(weights, false, v, 1);
+}
+
+}  // namespace
+
+Tensor attend(const LayerContext& layer, Tape& tape, const Tensor& x) {
+  const Tensor mixed =
+      self_attention(layer, tape, enter_tp(layer, tape, layer_norm(layer, tape, x)));
+  const Tensor partial = linear(layer, tape, mixed, layer.parameter(kAttentionOut));
+  return add_bias(layer, tape, leave_tp(layer, tape, partial), layer.parameter(kAttentionOut + 1));
+}
+
+Tensor dense_mlp(const LayerContext& layer, Tape& tape, const Tensor& x) {
+  const Tensor partial =
+      feed_forward(layer, tape, enter_tp(layer, tape, layer_norm(layer, tape, x)), kMlpUp);
+  return add_bias(layer, tape, leave_tp(layer, tape, partial), layer.parameter(kMlpDownBias));
+}
+
+}  // namespace shardcheck

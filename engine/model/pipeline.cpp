@@ -1,0 +1,144 @@
+// One stage's part in a step's forward and backward passes.
+#include <algorithm>
+#include <map>
+
+#include "engine/model/chunk.h"
+
+namespace shardcheck {
+namespace {
+
+class Stage {
+ public:
+  Stage(const ModelState& state, double loss_scale) : context_(state.context) {
+    for (int local = 0; local < context_.parallel.chunks; ++local) {
+      const Chunk& chunk =
+          chunks_.emplace_back(state, local * context_.parallel.pp + context_.at.pp);
+      state.gradients.expect_in_step(chunk.parameters());
+    }
+    if (context_.is_last_stage()) {
+      loss_ = {count_step_tokens(), loss_scale, context_.maths.zeros(1, context_.precision.master)};
+    }
+  }
+
+  void take_turn(const Turn& turn) {
+    Tensor output;
+    if (turn.work) output = compute(*turn.work);
+    if (turn.work && context_.parallel.pp == 1) inputs_[turn.work->consumer()] = output;
+    if (turn.sends || !turn.arrivals.empty()) hand_over(turn, output);
+  }
+
+  void report_loss() {
+    if (!context_.is_last_stage()) return;
+    context_.network.all_reduce({"loss.reduce_dp"}, context_.group(GroupKind::kDp), loss_.total);
+    context_.observe(Observed::kLoss, context_.maths.to_host(loss_.total));
+  }
+
+ private:
+  Microbatch load(int microbatch) const {
+    return make_microbatch(context_.job, context_.microbatch_id(microbatch));
+  }
+
+  double count_step_tokens() const {
+    const Launch& launch = context_.placement.launch();
+    double tokens = 0;
+    for (int microbatch = 0; microbatch < launch.microbatches; ++microbatch) {
+      for (const int label : load(microbatch).labels) tokens += label == kNoLabel ? 0 : 1;
+    }
+    if (!context_.job.train.uneven_tokens) return tokens * launch.parallel.dp;
+    const Tensor count = context_.maths.from_host({tokens}, DType::kInt64);
+    context_.network.all_reduce({"loss.count_tokens"}, context_.group(GroupKind::kDp), count);
+    return context_.maths.to_host(count);
+  }
+
+  Tensor compute(const ChunkPass& pass) {
+    const Chunk& chunk = chunks_[pass.chunk / context_.parallel.pp];
+    const Tensor input = inputs_[pass];
+    inputs_.erase(pass);
+    const std::pair key{pass.chunk, pass.microbatch};
+    Chunk::Trace& trace = traces_[key];
+    if (pass.forward) {
+      trace.batch = load(pass.microbatch);
+      return chunk.forward(trace, pass.microbatch, input, loss_);
+    }
+    Tensor gradient = chunk.backward(trace, input);
+    traces_.erase(key);
+    return gradient;
+  }
+
+  // A send or a receive of the input of `consumer`.
+  Transfer transfer(std::string_view site, Op op, const ChunkPass& consumer,
+                    const Tensor& tensor) const {
+    const int chunk = op == Op::kSend ? consumer.chunk : consumer.producer().chunk;
+    Call call{.op = op,
+              .group = context_.group(GroupKind::kPp),
+              .peer = context_.placement.mesh().rank_at(context_.at.dp, context_.at.tp,
+                                                        chunk % context_.parallel.pp)};
+    (op == Op::kSend ? call.input : call.output) = tensor;
+    const std::string_view subject = consumer.forward ? "activation" : "activation gradient";
+    return {{site, {}, subject, consumer.microbatch, consumer.chunk}, std::move(call)};
+  }
+
+  // Rows of each arrival: what its sender says, or else what the data says.
+  std::vector<std::int64_t> arriving_rows(const Turn& turn, const Tensor& output) const {
+    const Maths& maths = context_.maths;
+    std::vector<std::int64_t> rows;
+    if (!context_.parallel.exchange_shapes) {
+      const int shares = context_.parallel.sequence_parallel ? context_.parallel.tp : 1;
+      for (const ChunkPass& pass : turn.arrivals) {
+        rows.push_back(std::ssize(load(pass.microbatch).tokens) / shares);
+      }
+      return rows;
+    }
+    std::vector<Transfer> shapes;
+    for (const ChunkPass& pass : turn.arrivals) {
+      shapes.push_back(
+          transfer("pp.exchange_shape", Op::kRecv, pass, maths.zeros(2, DType::kInt64)));
+    }
+    if (turn.sends) {
+      const double hidden = context_.job.model.hidden;
+      const Values shape{static_cast<double>(output.size()) / hidden, hidden};
+      shapes.push_back(transfer("pp.exchange_shape", Op::kSend, turn.work->consumer(),
+                                maths.from_host(shape, DType::kInt64)));
+    }
+    context_.network.exchange(shapes);
+    for (std::size_t i = 0; i < turn.arrivals.size(); ++i) {
+      rows.push_back(static_cast<std::int64_t>(maths.to_host(shapes[i].call.output)));
+    }
+    return rows;
+  }
+
+  void hand_over(const Turn& turn, const Tensor& output) {
+    const std::vector<std::int64_t> rows = arriving_rows(turn, output);
+    std::vector<Transfer> transfers;
+    if (turn.sends) {
+      transfers.push_back(transfer("pp.send", Op::kSend, turn.work->consumer(), output));
+    }
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const Tensor& input = inputs_[turn.arrivals[i]] =
+          context_.maths.zeros(rows[i] * context_.job.model.hidden, context_.precision.working);
+      transfers.push_back(transfer("pp.recv", Op::kRecv, turn.arrivals[i], input));
+    }
+    context_.network.exchange(transfers);
+  }
+
+  RankContext& context_;
+  std::deque<Chunk> chunks_;
+  LossTerms loss_;
+  std::map<ChunkPass, Tensor> inputs_;
+  std::map<std::pair<int, int>, Chunk::Trace> traces_;  // by chunk and microbatch
+};
+
+}  // namespace
+
+void run_pipeline(const ModelState& state, double loss_scale,
+                  const std::function<void()>& after_microbatch) {
+  const int stage_index = state.context.at.pp;
+  Stage stage(state, loss_scale);
+  for (const Turn& turn : state.context.plan.timetable[stage_index]) {
+    stage.take_turn(turn);
+    if (turn.work && !turn.work->forward && turn.work->chunk == stage_index) after_microbatch();
+  }
+  stage.report_loss();
+}
+
+}  // namespace shardcheck

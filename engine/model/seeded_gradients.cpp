@@ -1,0 +1,28 @@
+#include "engine/model/workload.h"
+
+namespace shardcheck {
+
+void assign_seeded_gradients(const ModelState& state, double loss_scale,
+                             const std::function<void()>& after_microbatch) {
+  RankContext& context = state.context;
+  const std::vector<int>& held = context.placement.holdings(context.rank).parameters;
+  const int microbatches = context.placement.launch().microbatches;
+  state.gradients.expect_in_step(held);
+  for (int microbatch = 0; microbatch < microbatches; ++microbatch) {
+    const Visit all{"loss.scale", held, {}, microbatch};
+    const double factor = context.faults.multiplier(all, loss_scale) / microbatches;
+    state.gradients.expect_now(held);
+    for (const LocalParameter* parameter : state.shards.trainable()) {
+      Values values = values_of_block(
+          seeded_gradient(context.job, *parameter->whole, context.microbatch_id(microbatch)),
+          *parameter);
+      for (double& value : values) value *= factor;
+      state.gradients.accumulate(
+          *parameter, context.maths.from_host(values, context.precision.working), microbatch);
+    }
+    state.gradients.block_done(all);
+    after_microbatch();
+  }
+}
+
+}  // namespace shardcheck

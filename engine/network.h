@@ -1,0 +1,44 @@
+// The engine's communication calls. Each goes through its site, so every one can take faults.
+#pragma once
+
+#include "core/comm.h"
+#include "engine/fault_injector.h"
+#include "engine/maths.h"
+
+namespace shardcheck {
+
+struct Transfer {
+  Visit visit;
+  Call call;
+};
+
+class Network {
+ public:
+  Network(Comm& comm, const Maths& maths, FaultInjector& faults)
+      : comm_(comm), maths_(maths), faults_(faults) {}
+
+  Label label(const Visit& visit) const {
+    return {faults_.step(), visit.site, visit.subject, visit.microbatch, visit.instance};
+  }
+
+  void create_groups(Visit visit, const GroupSplit& split);
+
+  // One collective. With `async`, the result must be waited for.
+  Work issue(Visit visit, Call call, bool async = false);
+  // As `issue`, for a caller that has applied the site's `rescale` factor in its own way.
+  Work issue_prescaled(Visit visit, Call call, bool async);
+  void all_reduce(const Visit& visit, const Group& group, const Tensor& tensor,
+                  ReduceOp op = ReduceOp::kSum);
+
+  // Sends and receives, as one batch.
+  void exchange(const std::vector<Transfer>& transfers);
+
+ private:
+  void run_narrowed(Call call, DType dtype);
+
+  Comm& comm_;
+  const Maths& maths_;
+  FaultInjector& faults_;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,67 @@
+#include "engine/optim/clipping.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace shardcheck {
+
+Clipping::Clipping(RankContext& context, const Shards& shards, const GradientStore& gradients)
+    : context_(context),
+      shards_(shards),
+      gradients_(gradients),
+      dense_squares_(context.maths.zeros(1, context.precision.master)),
+      expert_squares_(context.maths.zeros(1, context.precision.master)) {}
+
+bool Clipping::counts(const LocalParameter& parameter) const {
+  const std::string_view right = parameter.is_tied_copy ? "copy"
+                                 : parameter.split_dim  ? "shard"
+                                                        : "replica";
+  const std::string_view tag = context_.faults.tag(parameter.visit("norm.owner"), right);
+  return tag == "shard" || (tag == "replica" && context_.at.tp == 0);
+}
+
+void Clipping::sum_local_squares() {
+  const Maths& maths = context_.maths;
+  const auto count = std::ssize(shards_.trainable());
+  const Tensor squares = maths.zeros(2 * count, context_.precision.master);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const LocalParameter& parameter = *shards_.trainable()[i];
+    if (!counts(parameter)) continue;
+    const Tensor gradient = gradients_.shard(parameter);
+    maths.device().reduce_rows(Reduction::kSumOfSquares, {1, gradient.size()}, {gradient},
+                               squares.slice(parameter.whole->expert ? count + i : i, 1));
+  }
+  dense_squares_ = maths.reduced(Reduction::kSum, squares.slice(0, count), squares.dtype());
+  expert_squares_ = maths.reduced(Reduction::kSum, squares.slice(count, count), squares.dtype());
+}
+
+// A rank with nothing to train adds zero, but still takes part.
+void Clipping::reduce(std::string_view site, GroupKind kind) {
+  const bool for_experts = kind == GroupKind::kEdp || kind == GroupKind::kEp;
+  const bool over_shards = kind == GroupKind::kDp || kind == GroupKind::kEdp;
+  if (for_experts && context_.job.model.experts == 0) return;
+  if (over_shards && context_.parallel.zero == 0) return;
+  if (kind == GroupKind::kPp) {
+    context_.maths.add_to(dense_squares_, expert_squares_);
+    context_.maths.fill(expert_squares_, 0);
+  }
+  context_.network.all_reduce({site}, context_.group(kind),
+                              for_experts ? expert_squares_ : dense_squares_);
+}
+
+double Clipping::norm() const {
+  return std::sqrt(context_.maths.to_host(dense_squares_) +
+                   context_.maths.to_host(expert_squares_));
+}
+
+void Clipping::clip() {
+  const double limit = context_.job.optimizer.clip_norm;
+  if (limit == 0) return;
+  const double factor = std::min(1.0, limit / (norm() + kClipEpsilon));
+  for (const LocalParameter* parameter : shards_.trainable()) {
+    context_.maths.scale(gradients_.shard(*parameter),
+                         context_.faults.multiplier(parameter->visit("clip.apply"), factor));
+  }
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,29 @@
+// The global gradient norm, in which every element counts once, and clipping to it.
+#pragma once
+
+#include "engine/zero/gradient_store.h"
+
+namespace shardcheck {
+
+class Clipping {
+ public:
+  Clipping(RankContext& context, const Shards& shards, const GradientStore& gradients);
+
+  // In this order, with reduce() for dp, tp, edp, ep and pp.
+  void sum_local_squares();
+  void reduce(std::string_view site, GroupKind kind);
+  double norm() const;
+  void clip();
+
+ private:
+  bool counts(const LocalParameter& parameter) const;
+
+  RankContext& context_;
+  const Shards& shards_;
+  const GradientStore& gradients_;
+  // Apart, since they are spread over the stage's ranks in different ways.
+  Tensor dense_squares_;
+  Tensor expert_squares_;
+};
+
+}  // namespace shardcheck

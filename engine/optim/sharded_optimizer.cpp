@@ -1,0 +1,123 @@
+#include "engine/optim/sharded_optimizer.h"
+
+#include "engine/optim/update_rules.h"
+
+namespace shardcheck {
+
+ShardedOptimizer::ShardedOptimizer(RankContext& context, const Shards& shards,
+                                   const Weights& weights, const GradientStore& gradients)
+    : context_(context), weights_(weights), gradients_(gradients) {
+  for (const LocalParameter* parameter : shards.trainable()) {
+    if (!WholeTensor::involves_rank(*parameter)) continue;
+    Entry& entry = entries_.emplace_back(Entry{parameter});
+    for (const StateSpec& spec : list_states(context.job.optimizer, *parameter->whole)) {
+      const std::int64_t size = spec.form == StateForm::kPerElement
+                                    ? parameter->owned.size
+                                    : state_block(spec.form, parameter->block).size();
+      entry.forms.push_back(spec.form);
+      entry.states.push_back(context.maths.zeros(size, context.precision.master));
+    }
+  }
+}
+
+void ShardedOptimizer::update() {
+  ++update_count_;
+  for (const Entry& entry : entries_) {
+    context_.at_site(entry.parameter->visit("optim.update"), [&] { update(entry); });
+  }
+}
+
+void ShardedOptimizer::update(const Entry& entry) {
+  const LocalParameter& parameter = *entry.parameter;
+  const Optimizer& options = context_.job.optimizer;
+  FaultInjector& faults = context_.faults;
+  const Visit visit = parameter.visit("optim.update");
+  const bool decays = faults.tag(visit.at("optim.decay_group"),
+                                 parameter.whole->decays ? "decay" : "no_decay") == "decay";
+  WholeTensor whole(context_, parameter,
+                    faults.tag(visit.at("optim.logical_tensor"), "whole") == "local_shard");
+  const Tensor master = weights_.master(parameter);
+  apply_update({.maths = context_.maths,
+                .options = options,
+                .whole = whole,
+                .weights = master,
+                .gradient = gradients_.shard(parameter),
+                .states = entry.states,
+                .is_matrix = parameter.whole->is_matrix(),
+                .lr = options.lr * faults.factor(visit),
+                .weight_decay = decays ? options.weight_decay : 0,
+                .count = update_count_});
+  context_.maths.round_through(master, faults.dtype(visit, master.dtype()));
+}
+
+void ShardedOptimizer::observe(int step) const {
+  for (const Entry& entry : entries_) {
+    const LocalParameter& parameter = *entry.parameter;
+    for (int state = 0; state < std::ssize(entry.states); ++state) {
+      Snapshot snapshot{Observed::kState, step, parameter.index, state};
+      if (entry.forms[state] == StateForm::kPerElement) {
+        observe_owned(context_, std::move(snapshot), parameter, entry.states[state]);
+        continue;
+      }
+      snapshot.block = state_block(entry.forms[state], parameter.block);
+      snapshot.values = context_.maths.device().download(entry.states[state]);
+      context_.sink.record(context_.rank, std::move(snapshot));
+    }
+  }
+}
+
+void ShardedOptimizer::save(Snapshot snapshot, const LocalParameter& parameter, WholeTensor& whole,
+                            const Tensor& held, StateForm form) const {
+  Tensor slice = held;
+  if (form == StateForm::kPerElement) {
+    const std::int64_t size = parameter.block.size();
+    const std::int64_t offset = context_.faults.index(
+        parameter.visit("save.offset"), parameter.owned.begin, size - held.size() + 1);
+    slice = whole.join_shards("save.gather", context_.maths.padded(held, offset, size));
+  }
+  const Tensor joined = whole.join_slices("save.gather", slice, form);
+
+  const bool first_slice = (parameter.whole->expert ? context_.at.etp : context_.at.tp) == 0;
+  const bool has_owner = context_.parallel.zero > 0 && parameter.bucket->layout->owner;
+  const bool first_replica = parameter.bucket->group->members().front() == context_.rank;
+  if (!first_slice || !(has_owner || first_replica) || parameter.is_tied_copy) return;
+  snapshot.block = state_block(form, slice_of(*parameter.whole, std::nullopt, 0, 1));
+  snapshot.values = context_.maths.device().download(joined);
+  context_.sink.record(context_.rank, std::move(snapshot));
+}
+
+void ShardedOptimizer::save() const {
+  const int step = context_.step();
+  for (const Entry& entry : entries_) {
+    const LocalParameter& parameter = *entry.parameter;
+    WholeTensor whole(context_, parameter, false);
+    save({Observed::kSavedMaster, step, parameter.index}, parameter, whole,
+         weights_.master(parameter), StateForm::kPerElement);
+    for (int state = 0; state < std::ssize(entry.states); ++state) {
+      save({Observed::kSavedState, step, parameter.index, state}, parameter, whole,
+           entry.states[state], entry.forms[state]);
+    }
+  }
+}
+
+void ShardedOptimizer::load(const OptimizerStates& saved, int update_count) {
+  update_count_ = update_count;
+  for (const Entry& entry : entries_) {
+    const LocalParameter& parameter = *entry.parameter;
+    const Visit visit = parameter.visit("load.state");
+    for (std::size_t state = 0; state < entry.states.size(); ++state) {
+      const Tensor& target = entry.states[state];
+      const bool per_element = entry.forms[state] == StateForm::kPerElement;
+      const Values values =
+          values_of_block(saved[parameter.index][state], per_element ? parameter.whole->cols() : 1,
+                          state_block(entry.forms[state], parameter.block),
+                          per_element ? parameter.owned.begin : 0, target.size());
+      context_.at_site(visit, [&] {
+        context_.maths.device().upload(values, target);
+        context_.maths.round_through(target, context_.faults.dtype(visit, target.dtype()));
+      });
+    }
+  }
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,65 @@
+// What every part of one rank's engine works with.
+#pragma once
+
+#include "core/inputs.h"
+#include "engine/engine.h"
+#include "engine/network.h"
+
+namespace shardcheck {
+
+struct RankContext {
+  RankContext(const LaunchPlan& launch_plan, FaultSet& fault_set, Comm& rank_comm, Device& device,
+              SnapshotSink& snapshot_sink)
+      : plan(launch_plan),
+        job(plan.job),
+        placement(plan.placement),
+        parallel(placement.launch().parallel),
+        precision(plan.precision),
+        comm(rank_comm),
+        sink(snapshot_sink),
+        rank(comm.rank()),
+        at(placement.mesh().coordinates(rank)),
+        maths(device),
+        faults(fault_set, placement, rank, precision.working),
+        network(comm, maths, faults) {}
+
+  int step() const { return faults.step(); }
+  const Group& group(GroupKind kind) const { return placement.mesh().group(kind, rank); }
+  bool is_last_stage() const { return at.pp == parallel.pp - 1; }
+  MicrobatchId microbatch_id(int microbatch) const {
+    return {step(), at.dp * placement.launch().microbatches + microbatch};
+  }
+  // Null unless the rank holds one of two tied copies.
+  const Group* tied_group() const {
+    for (const GroupSplit& split : plan.tied_pairs) {
+      if (const Group* pair = split.group_of(rank)) return pair;
+    }
+    return nullptr;
+  }
+
+  // Runs the local work of a site, as often as the faults say.
+  template <class Body>
+  void at_site(const Visit& visit, Body body) {
+    comm.mark(network.label(visit));
+    for (int left = faults.times(visit); left > 0; --left) body();
+  }
+
+  void observe(Observed what, double value) {
+    sink.record(rank, {.what = what, .step = step(), .values = {value}});
+  }
+
+  const LaunchPlan& plan;
+  const Job& job;
+  const Placement& placement;
+  const Parallel& parallel;
+  const Precision& precision;
+  Comm& comm;
+  SnapshotSink& sink;
+  GlobalRank rank;
+  const Coordinates& at;
+  Maths maths;
+  FaultInjector faults;
+  Network network;
+};
+
+}  // namespace shardcheck

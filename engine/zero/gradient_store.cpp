@@ -1,0 +1,204 @@
+#include "engine/zero/gradient_store.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace shardcheck {
+namespace {
+
+Visit during(Visit visit, int microbatch) {
+  visit.microbatch = microbatch;
+  return visit;
+}
+
+}  // namespace
+
+GradientStore::GradientStore(RankContext& context, const Shards& shards)
+    : context_(context), shards_(shards), has_gradient_(shards.parameters().size()) {
+  const Precision& precision = context.precision;
+  std::int64_t largest = 0;
+  for (const LocalBucket& bucket : shards.buckets()) {
+    buffers_.push_back(
+        {context.maths.zeros(bucket.layout->size, precision.gradient),
+         context.maths.zeros(bucket.layout->shard_size(bucket.shard), precision.master)});
+    largest = std::max(largest, bucket.layout->size);
+  }
+  lanes_[0].staging = context.maths.zeros(largest, precision.comm);
+  if (context.parallel.overlap) lanes_[1].staging = context.maths.zeros(largest, precision.comm);
+}
+
+void GradientStore::clear() {
+  for (const LocalParameter* parameter : shards_.trainable()) {
+    context_.at_site(parameter->visit("grad.zero"), [&] {
+      context_.maths.fill(parameter->within_bucket(buffers_[parameter->bucket->index].local), 0);
+      context_.maths.fill(shard(*parameter), 0);
+    });
+  }
+}
+
+void GradientStore::inject_infinity() {
+  const LocalParameter& first = *shards_.trainable().at(0);
+  context_.maths.fill(first.within_bucket(buffers_[first.bucket->index].local).slice(0, 1),
+                      std::numeric_limits<double>::infinity());
+}
+
+// The two copies lie at different places in their stages' buffers, so their shards do not line up:
+// they must be summed while they are whole.
+bool GradientStore::waits_for_tied_sync(const LocalBucket& bucket) const {
+  const LocalParameter* tied = shards_.tied();
+  return context_.parallel.pp > 1 && tied != nullptr && tied->bucket == &bucket;
+}
+
+void GradientStore::expect(std::span<const int> parameters, int passes) {
+  for (const int index : parameters) {
+    if (const auto* bucket = shards_[index].bucket) buffers_[bucket->index].awaited += passes;
+  }
+}
+
+void GradientStore::expect_in_step(std::span<const int> parameters) {
+  for (Buffers& buffers : buffers_) buffers.left_early = buffers.reduced = false;
+  if (!reduces_each_microbatch()) expect(parameters, context_.placement.launch().microbatches);
+}
+
+void GradientStore::expect_now(std::span<const int> parameters) {
+  if (reduces_each_microbatch()) expect(parameters, 1);
+}
+
+void GradientStore::accumulate(const LocalParameter& parameter, const Tensor& gradient,
+                               int microbatch) {
+  const Visit visit = during(parameter.visit("grad.accumulate"), microbatch);
+  const Tensor total = parameter.within_bucket(buffers_[parameter.bucket->index].local);
+  context_.at_site(visit, [&] {
+    context_.maths.blend(total, 1, gradient, context_.faults.factor(visit));
+    context_.maths.round_through(total, context_.faults.dtype(visit, total.dtype()));
+  });
+  has_gradient_[shards_.position(parameter.index)] = true;
+}
+
+void GradientStore::block_done(const Visit& block) {
+  for (const int index : block.parameters) {
+    const LocalBucket* bucket = shards_[index].bucket;
+    if (bucket == nullptr) continue;
+    Buffers& buffers = buffers_[bucket->index];
+    if (--buffers.awaited > 0 || waits_for_tied_sync(*bucket)) continue;
+    if (!reduces_each_microbatch() && !context_.parallel.overlap) continue;
+    divide(*bucket, block.microbatch);
+    send_off(*bucket, block.microbatch, block.instance);
+    context_.maths.fill(buffers.local, 0);
+    buffers.left_early = true;
+  }
+}
+
+void GradientStore::sync_tied() {
+  const Group* pair = context_.tied_group();
+  if (pair == nullptr || shards_.tied()->bucket == nullptr) return;
+  const LocalParameter& embedding = *shards_.tied();
+  context_.network.all_reduce(embedding.visit("grad.tied_sync"), *pair,
+                              embedding.within_bucket(buffers_[embedding.bucket->index].local));
+}
+
+// Experts too are divided by dp, not edp: the tokens of all dp replicas reach one of their copies.
+void GradientStore::divide(const LocalBucket& bucket, int microbatch) {
+  const Buffers& buffers = buffers_[bucket.index];
+  for (const int index : bucket.parameters) {
+    const LocalParameter& parameter = shards_[index];
+    const Visit visit = during(parameter.visit("grad.divisor"), microbatch);
+    context_.maths.scale(
+        buffers.reduced ? shard(parameter) : parameter.within_bucket(buffers.local),
+        context_.faults.multiplier(visit, 1.0 / context_.parallel.dp));
+  }
+}
+
+void GradientStore::divide() {
+  for (const LocalBucket& bucket : shards_.buckets()) {
+    if (!buffers_[bucket.index].left_early) divide(bucket, -1);
+  }
+}
+
+void GradientStore::send_off(const LocalBucket& bucket, int microbatch, int instance) {
+  Lane& lane = lanes_[lane_];
+  const Tensor staged = lane.staging.slice(0, bucket.layout->size);
+  Visit visit = during(bucket.visit("grad.reduce_dp"), microbatch);
+  visit.instance = instance;
+  context_.comm.mark(context_.network.label(visit));
+  context_.maths.copy(buffers_[bucket.index].local, staged);
+  for (const int index : bucket.parameters) {
+    const LocalParameter& parameter = shards_[index];
+    Visit own = during(parameter.visit(visit.site), microbatch);
+    own.group = bucket.group->name();
+    own.no_local_grad = !has_gradient_[shards_.position(index)];
+    has_gradient_[shards_.position(index)] = false;
+    visit.no_local_grad |= own.no_local_grad;
+    context_.maths.scale(parameter.within_bucket(staged), context_.faults.factor(own));
+  }
+
+  Call call{.op = Op::kAllReduce, .group = *bucket.group, .output = staged};
+  if (reduces_each_microbatch() && bucket.layout->owner) {
+    call.op = Op::kReduce;
+    call.peer = bucket.group->member(*bucket.layout->owner);
+  } else if (reduces_each_microbatch()) {
+    const std::int64_t size = bucket.layout->shard_size(bucket.shard);
+    call.op = Op::kReduceScatter;
+    call.input = staged;
+    call.output = staged.slice(bucket.group->rank_of(context_.rank)->value * size, size);
+  }
+  const bool overlap = context_.parallel.overlap;
+  const Work work = context_.network.issue_prescaled(visit, std::move(call), overlap);
+  lane = {lane.staging, &bucket, work, microbatch};
+  if (!overlap) return collect(lane);
+  context_.at_site(visit.at("bucket.swap_buffer"), [this] {
+    lane_ = 1 - lane_;
+    collect(lanes_[lane_]);
+  });
+}
+
+void GradientStore::collect(Lane& lane) {
+  if (lane.bucket == nullptr) return;
+  const LocalBucket& bucket = *lane.bucket;
+  lane.bucket = nullptr;
+  if (context_.parallel.overlap) {
+    context_.at_site(during(bucket.visit("grad.wait"), lane.microbatch),
+                     [&] { context_.comm.wait(lane.work); });
+  }
+  const Tensor& total = buffers_[bucket.index].shard;
+  int source = bucket.shard;
+  if (context_.parallel.zero > 0 && !bucket.layout->owner) {
+    const Visit visit = during(bucket.visit("grad.shard_offset"), lane.microbatch);
+    source = static_cast<int>(context_.faults.index(visit, source, bucket.layout->shards));
+  }
+  context_.maths.add_to(total,
+                        lane.staging.slice(bucket.layout->shard_begin(source), total.size()));
+}
+
+void GradientStore::reduce_over_dp() {
+  for (const LocalBucket& bucket : shards_.buckets()) {
+    Buffers& buffers = buffers_[bucket.index];
+    if (buffers.left_early) continue;
+    send_off(bucket, -1, 0);
+    buffers.reduced = true;
+  }
+  collect(lanes_[1 - lane_]);
+  collect(lanes_[lane_]);
+}
+
+void GradientStore::reduce_over_tp() {
+  for (const LocalParameter* parameter : shards_.trainable()) {
+    if (parameter->split_dim) continue;
+    // Such a replica has seen only its own tp rank's share of the tokens.
+    const bool partial =
+        !context_.job.model.optimizer_only() &&
+        (context_.parallel.sequence_parallel || parameter->whole->name.ends_with("router.weight"));
+    const Visit visit = parameter->visit("grad.placement");
+    if (context_.faults.tag(visit, partial ? "partial" : "whole") != "partial") continue;
+    context_.network.all_reduce(visit.at("grad.reduce_tp"), context_.group(GroupKind::kTp),
+                                shard(*parameter));
+  }
+}
+
+void GradientStore::observe(Observed what) const {
+  for (const LocalParameter* parameter : shards_.trainable()) {
+    observe_owned(context_, {what, context_.step()}, *parameter, shard(*parameter));
+  }
+}
+
+}  // namespace shardcheck

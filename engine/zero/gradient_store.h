@@ -1,0 +1,69 @@
+// A rank's gradients, from each microbatch's contribution to the reduced shard that it owns.
+//
+// ZeRO-0 and 1 accumulate locally and all_reduce once a step. ZeRO-2 and 3 reduce every microbatch,
+// to the owners alone. With `overlap`, a bucket leaves as soon as the backward pass has filled it.
+#pragma once
+
+#include <array>
+
+#include "engine/zero/shards.h"
+
+namespace shardcheck {
+
+class GradientStore {
+ public:
+  GradientStore(RankContext& context, const Shards& shards);
+
+  void clear();
+  void inject_infinity();
+
+  // Announces backward passes: all of the step's, and then each as it begins.
+  void expect_in_step(std::span<const int> parameters);
+  void expect_now(std::span<const int> parameters);
+  void accumulate(const LocalParameter& parameter, const Tensor& gradient, int microbatch);
+  // The block's backward pass is over, whether or not it gave gradients.
+  void block_done(const Visit& block);
+
+  // After the last backward pass, in this order.
+  void sync_tied();
+  void divide();
+  void reduce_over_dp();
+  void reduce_over_tp();
+
+  Tensor shard(const LocalParameter& parameter) const {
+    return parameter.within_shard(buffers_[parameter.bucket->index].shard);
+  }
+  void observe(Observed what) const;
+
+ private:
+  struct Buffers {
+    Tensor local;
+    Tensor shard;
+    int awaited = 0;  // backward passes over its parameters before it is full
+    bool left_early = false;
+    bool reduced = false;
+  };
+  // A staging buffer, and the reduction that is using it.
+  struct Lane {
+    Tensor staging;
+    const LocalBucket* bucket = nullptr;
+    Work work;
+    int microbatch = -1;
+  };
+
+  bool reduces_each_microbatch() const { return context_.parallel.zero >= 2; }
+  bool waits_for_tied_sync(const LocalBucket& bucket) const;
+  void expect(std::span<const int> parameters, int passes);
+  void divide(const LocalBucket& bucket, int microbatch);
+  void send_off(const LocalBucket& bucket, int microbatch, int instance);
+  void collect(Lane& lane);
+
+  RankContext& context_;
+  const Shards& shards_;
+  std::vector<Buffers> buffers_;
+  std::vector<bool> has_gradient_;  // by position, since its bucket last left
+  std::array<Lane, 2> lanes_;
+  int lane_ = 0;
+};
+
+}  // namespace shardcheck

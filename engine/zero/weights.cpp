@@ -1,0 +1,180 @@
+#include "engine/zero/weights.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace shardcheck {
+
+Weights::Weights(RankContext& context, const Shards& shards) : context_(context), shards_(shards) {
+  const Precision& precision = context.precision;
+  for (const LocalBucket& bucket : shards.buckets()) {
+    Buffers& buffers = buffers_.emplace_back();
+    buffers.whole = context.maths.zeros(bucket.layout->size, precision.working);
+    buffers.shard = bucket.shard_of(buffers.whole);
+    buffers.master = context.maths.zeros(buffers.shard.size(), precision.master);
+  }
+  for (const LocalParameter& parameter : shards.parameters()) {
+    frozen_.push_back(parameter.bucket != nullptr
+                          ? Tensor{}
+                          : context.maths.zeros(parameter.block.size(), precision.working));
+  }
+}
+
+Tensor Weights::working(const LocalParameter& parameter) const {
+  if (parameter.bucket == nullptr) return frozen_[shards_.position(parameter.index)];
+  return parameter.within_bucket(buffers_[parameter.bucket->index].whole);
+}
+
+void Weights::initialise() {
+  for (const LocalParameter& parameter : shards_.parameters()) {
+    SeededTensor seeded = initial_weights(context_.job, *parameter.whole);
+    // Each stage draws its own values, as real ones do; only init.tied_sync makes the copies agree.
+    if (parameter.is_tied_copy) seeded.stream = seeded.stream.at("copy");
+    context_.at_site(parameter.visit("init.weights"), [&] {
+      context_.maths.device().upload(values_of_block(seeded, parameter), working(parameter));
+    });
+  }
+}
+
+void Weights::sync_tied() {
+  const Group* pair = context_.tied_group();
+  if (pair == nullptr) return;
+  const LocalParameter& embedding = *shards_.tied();
+  const GlobalRank first = context_.placement.mesh().rank_at(context_.at.dp, context_.at.tp, 0);
+  context_.network.issue(
+      embedding.visit("init.tied_sync"),
+      {.op = Op::kBroadcast, .group = *pair, .output = working(embedding), .peer = first});
+}
+
+void Weights::take_master() {
+  for (const LocalParameter* parameter : shards_.trainable()) {
+    const Visit visit = parameter->visit("init.master");
+    context_.at_site(visit, [&] {
+      const Tensor copy = master(*parameter);
+      context_.maths.copy(parameter->within_shard(buffers_[parameter->bucket->index].shard), copy);
+      context_.maths.round_through(copy, context_.faults.dtype(visit, copy.dtype()));
+    });
+  }
+}
+
+void Weights::load(const TensorSet& saved) {
+  for (const LocalParameter* parameter : shards_.trainable()) {
+    const Values values = values_of_block(saved[parameter->index], *parameter);
+    const auto read = [&](std::string_view site, std::int64_t begin, const Tensor& target) {
+      const Visit visit = parameter->visit(site);
+      context_.at_site(visit, [&] {
+        context_.maths.device().upload(std::span(values).subspan(begin, target.size()), target);
+        context_.maths.round_through(target, context_.faults.dtype(visit, target.dtype()));
+      });
+    };
+    read("load.weights", 0, working(*parameter));
+    read("load.master", parameter->owned.begin, master(*parameter));
+  }
+}
+
+void Weights::finish_set_up() {
+  if (!keeps_only_shards()) return;
+  for (Buffers& buffers : buffers_) {
+    buffers.shard = context_.maths.converted(buffers.shard, buffers.shard.dtype());
+    buffers.whole = {};
+  }
+}
+
+void Weights::gather(const LocalBucket& bucket, Visit visit) {
+  Buffers& buffers = buffers_[bucket.index];
+  Call call{.op = Op::kAllGather, .group = *bucket.group, .output = buffers.whole};
+  visit.site = "param.gather";
+  if (const auto& owner = bucket.layout->owner) {
+    visit.site = "param.broadcast";
+    call.op = Op::kBroadcast;
+    call.peer = bucket.group->member(*owner);
+  } else {
+    // The place that an in-place all_gather reads, which a wrong shard index does not change.
+    const std::int64_t size = buffers.shard.size();
+    call.input = buffers.whole.slice(bucket.group->rank_of(context_.rank)->value * size, size);
+  }
+  const Work work = context_.network.issue(visit, std::move(call), context_.parallel.overlap);
+  if (context_.parallel.overlap) buffers.arrival = work;
+}
+
+void Weights::acquire(const Visit& user) {
+  std::vector<const LocalBucket*> needed;
+  for (const int index : user.parameters) {
+    const LocalBucket* bucket = shards_[index].bucket;
+    if (bucket == nullptr) continue;
+    needed.push_back(bucket);
+    Buffers& buffers = buffers_[bucket->index];
+    if (buffers.whole.defined()) continue;
+    buffers.whole = context_.maths.padded(buffers.shard, bucket->layout->shard_begin(bucket->shard),
+                                          bucket->layout->size);
+    Visit visit = user;
+    visit.parameters = bucket->parameters;
+    visit.subject = shards_[index].whole->name;
+    gather(*bucket, visit);
+  }
+  for (const LocalBucket* bucket : needed) {
+    std::optional<Work>& arrival = buffers_[bucket->index].arrival;
+    if (!arrival) continue;
+    Visit visit = bucket->visit("param.wait_gather");
+    visit.microbatch = user.microbatch;
+    context_.at_site(visit, [&] { context_.comm.wait(*std::exchange(arrival, std::nullopt)); });
+  }
+}
+
+void Weights::release(const Visit& user) {
+  if (!keeps_only_shards()) return;
+  for (const int index : user.parameters) {
+    if (const LocalBucket* bucket = shards_[index].bucket) buffers_[bucket->index].whole = {};
+  }
+}
+
+void Weights::refresh() {
+  for (const LocalParameter* parameter : shards_.trainable()) {
+    if (parameter->owned.size == 0) continue;
+    const Visit visit = parameter->visit("param.refresh");
+    context_.at_site(visit, [&] {
+      const Tensor target = parameter->within_shard(buffers_[parameter->bucket->index].shard);
+      context_.maths.copy(master(*parameter), target);
+      context_.maths.round_through(target, context_.faults.dtype(visit, target.dtype()));
+    });
+  }
+}
+
+void Weights::share(bool from_owners) {
+  if (context_.parallel.zero == 0 || keeps_only_shards()) return;
+  for (const LocalBucket& bucket : shards_.buckets()) {
+    if (bucket.layout->owner.has_value() == from_owners) gather(bucket, bucket.visit({}));
+  }
+}
+
+bool Weights::in_flight() const {
+  return std::any_of(buffers_.begin(), buffers_.end(),
+                     [](const Buffers& buffers) { return buffers.arrival.has_value(); });
+}
+
+void Weights::wait_for_all() {
+  for (Buffers& buffers : buffers_) {
+    if (buffers.arrival) context_.comm.wait(*std::exchange(buffers.arrival, std::nullopt));
+  }
+}
+
+void Weights::observe_masters(int step) const {
+  for (const LocalParameter* parameter : shards_.trainable()) {
+    observe_owned(context_, {Observed::kMaster, step}, *parameter, master(*parameter));
+  }
+}
+
+void Weights::observe_working(int step) const {
+  for (const LocalParameter& parameter : shards_.parameters()) {
+    if (parameter.bucket != nullptr && keeps_only_shards()) {
+      observe_owned(context_, {Observed::kWorking, step}, parameter,
+                    parameter.within_shard(buffers_[parameter.bucket->index].shard));
+    } else {
+      context_.sink.record(context_.rank,
+                           {Observed::kWorking, step, parameter.index, -1, parameter.block, 0,
+                            context_.maths.device().download(working(parameter))});
+    }
+  }
+}
+
+}  // namespace shardcheck

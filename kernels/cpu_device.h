@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/device.h"
+
+namespace shardcheck {
+
+// Tensors in host memory, and products by Eigen. It has no state, so ranks may share one.
+class CpuDevice : public Device {
+ public:
+  Tensor allocate(std::int64_t size, DType dtype) override;
+  void upload(std::span<const double> values, const Tensor& out) override;
+  std::vector<double> download(const Tensor& tensor) override;
+  void map(const Elementwise& f, Extent extent, const Strided& a, const Strided& b,
+           const Strided& out) override;
+  void reduce_rows(Reduction reduction, Extent extent, const Strided& a,
+                   const Tensor& out) override;
+  void map_rows(RowFormula formula, Extent extent, const Tensor& a, const Tensor& b,
+                const Tensor& out) override;
+  void multiply(const ProductShape& shape, double alpha, const Matrices& a, const Matrices& b,
+                const Matrices& out) override;
+  void gather_rows(const Tensor& table, std::span<const std::int64_t> rows, std::int64_t cols,
+                   const Tensor& out) override;
+  void scatter_add_rows(const Tensor& values, std::span<const std::int64_t> rows, std::int64_t cols,
+                        const Tensor& table) override;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,29 @@
+// One run of a job in one set of types, from its first launch to its last, checked as it goes.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "core/result.h"
+#include "runner/backend.h"
+
+namespace shardcheck {
+
+struct PassRequest {
+  std::string name;
+  Precision precision;
+  std::optional<std::filesystem::path> dump_dir;
+};
+
+struct PassOutcome {
+  std::vector<Finding> findings;  // the root cause first
+  std::optional<std::string> inconclusive;
+  std::vector<StepSummary> steps;
+  PassSummary summary;
+  bool ran_to_end = false;
+};
+
+PassOutcome run_pass(const Job& job, const Reference& reference, const PassRequest& request,
+                     FaultSet& faults, Backend& backend);
+
+}  // namespace shardcheck

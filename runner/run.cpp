@@ -1,0 +1,103 @@
+#include "runner/run.h"
+
+#include <fmt/core.h>
+
+#include "check/hang/explain.h"
+#include "core/errors.h"
+#include "kernels/cpu_device.h"
+#include "oracle/oracle.h"
+#include "runner/expectation.h"
+#include "runner/pass.h"
+#include "runner/sim_backend.h"
+
+namespace shardcheck {
+namespace {
+
+bool concerns_values(const Finding& finding) {
+  return finding.kind == FindingKind::kDivergence || finding.kind == FindingKind::kReplicaDrift ||
+         finding.kind == FindingKind::kCoverage;
+}
+
+// A run that another fault cut short may never have come to this one's site.
+void require_fired(const FaultSet& set, bool ran_to_end) {
+  std::optional<std::size_t> idle;
+  bool any_fired = false;
+  for (std::size_t index = set.faults().size(); index-- > 0;) {
+    if (!set.fired(index)) idle = index;
+    any_fired |= set.fired(index);
+  }
+  if (!idle || (any_fired && !ran_to_end)) return;
+  const Fault& fault = set.faults()[*idle];
+  throw InputError(fmt::format(
+      "faults[{}]: `{}` at {} never fires: no rank that `where` selects comes to that site in this "
+      "scenario ({})",
+      *idle, name_of(fault.op), fault.site, find_site(fault.site)->description));
+}
+
+// The logic pass decides, since it alone tells a small bug from rounding.
+void run_job(const Job& job, FaultSet& faults, Backend& backend, const RunOptions& options,
+             Result& result) {
+  const std::unique_ptr<Reference> oracle = make_oracle(job);
+  const bool declared_wide = job.train.precision == kWidePrecision;
+  PassOutcome outcome = run_pass(
+      job, *oracle, {"logic", kWidePrecision, declared_wide ? options.dump_dir : std::nullopt},
+      faults, backend);
+  result.passes.push_back(outcome.summary);
+  bool ran_to_end = outcome.ran_to_end;
+
+  const bool values_wrong = !outcome.findings.empty() && concerns_values(outcome.findings.front());
+  if (!declared_wide && (!values_wrong || options.dump_dir)) {
+    PassOutcome declared = run_pass(
+        job, *oracle, {"precision", job.train.precision, options.dump_dir}, faults, backend);
+    result.passes.push_back(declared.summary);
+    ran_to_end |= declared.ran_to_end;
+    // A hang that both passes meet is told in the types that the user would see.
+    const bool same_hang = !values_wrong && !outcome.findings.empty() &&
+                           !declared.findings.empty() &&
+                           declared.findings.front().kind == outcome.findings.front().kind;
+    if (outcome.findings.empty() || same_hang) {
+      if (!declared.inconclusive) declared.inconclusive = outcome.inconclusive;
+      outcome = std::move(declared);
+    }
+  }
+  require_fired(faults, ran_to_end);
+
+  result.world_size = job.launches.front().parallel.world_size();
+  result.findings = std::move(outcome.findings);
+  result.steps = std::move(outcome.steps);
+  if (outcome.inconclusive && result.findings.empty()) {
+    result.verdict = Verdict::kInconclusive;
+    result.notes.push_back(*outcome.inconclusive);
+  }
+}
+
+void run_calls(const Program& program, Backend& backend, Result& result) {
+  const std::vector<History> histories = backend.launch(program);
+  result.world_size = program.world_size;
+  result.findings = explain_histories(histories, nullptr);
+  PassSummary& summary = result.passes.emplace_back(PassSummary{"logic"});
+  for (const History& history : histories) summary.calls += std::ssize(history.events);
+}
+
+}  // namespace
+
+Result run_scenario(const Scenario& scenario, Backend& backend, const RunOptions& options) {
+  Result result{.name = scenario.name, .backend = backend.name()};
+  if (const Job* job = std::get_if<Job>(&scenario.work)) {
+    FaultSet faults(scenario.faults);
+    run_job(*job, faults, backend, options, result);
+  } else {
+    run_calls(std::get<Program>(scenario.work), backend, result);
+  }
+  if (!result.findings.empty()) result.verdict = Verdict::kFindings;
+  hold_against(scenario.expect, result);
+  return result;
+}
+
+Result run_scenario(const Scenario& scenario, const RunOptions& options) {
+  CpuDevice device;
+  SimBackend backend(device, {options.workers, options.os_threads});
+  return run_scenario(scenario, backend, options);
+}
+
+}  // namespace shardcheck
