@@ -1,0 +1,10 @@
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(shardcheck ${cli_sources})
+target_link_libraries(shardcheck PRIVATE shardcheck_runner shardcheck_config CLI11::CLI11)
+set_source_files_properties(cli/main.cpp PROPERTIES
+  COMPILE_DEFINITIONS SHARDCHECK_VERSION="${PROJECT_VERSION}"
+  # CLI11 takes far longer to optimise than to run.
+  COMPILE_OPTIONS -O0)
+target_compile_options(shardcheck PRIVATE $<$<CONFIG:Release>:-O1>)
+list(FILTER cli_sources EXCLUDE REGEX /main.cpp$)
+shardcheck_combine_sources(shardcheck ${cli_sources})

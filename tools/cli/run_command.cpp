@@ -1,0 +1,179 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/errors.h"
+#include "runner/run.h"
+#include "tools/cli/command.h"
+#include "tools/cli/ordered_pool.h"
+#include "tools/cli/result_json.h"
+#include "tools/cli/result_text.h"
+#include "tools/cli/scenario_files.h"
+#include "tools/cli/text.h"
+
+namespace shardcheck::cli {
+namespace {
+
+struct Task {
+  std::string file;
+  std::optional<Failure> failure;  // known before it runs
+  RunOptions options;
+};
+
+struct Outcome {
+  std::string file;
+  ExitStatus status = ExitStatus::kAsExpected;
+  bool ran = false;
+  std::string text;  // the report, or else the error
+  Value json;
+};
+
+Outcome failed(const std::string& file, const Failure& failure) {
+  return {file, failure.status, false, failure.message,
+          Value::Object{{"file", file},
+                        {"status", static_cast<int>(failure.status)},
+                        {"message", failure.message}}};
+}
+
+void check_backend(const std::string& backend) {
+  const Words known{"sim", "mpi", "nccl"};
+  if (!contains(known, backend)) {
+    throw InputError(fmt::format("--backend: unknown value {}; {}", in_quotes(backend),
+                                 suggestion(backend, known)));
+  }
+  if (backend != "sim")
+    throw CannotRun(fmt::format("this build lacks the {} backend; use --backend sim", backend));
+}
+
+// Named after the files, and numbered where two share a name.
+void assign_dump_folders(const std::filesystem::path& root, std::vector<Task>& tasks) {
+  std::set<std::string> taken{"", ".", ".."};
+  for (Task& task : tasks) {
+    const std::string stem = std::filesystem::path(task.file).stem().string();
+    std::string name = stem;
+    for (int copy = 2; !taken.insert(name).second; ++copy) name = fmt::format("{}-{}", stem, copy);
+    task.options.dump_dir = tasks.size() == 1 ? root : root / name;
+  }
+}
+
+std::string summary(const std::vector<Outcome>& outcomes) {
+  constexpr std::array kLabels{"as expected", "not as expected", "bad input", "undecided"};
+  std::array<int, kLabels.size()> counts{};
+  std::vector<Words> rows;
+  for (const Outcome& outcome : outcomes) {
+    const auto status = static_cast<std::size_t>(outcome.status);
+    ++counts[status];
+    if (outcome.status != ExitStatus::kAsExpected) rows.push_back({kLabels[status], outcome.file});
+  }
+  Words parts;
+  for (std::size_t status = 0; status < counts.size(); ++status) {
+    if (counts[status] > 0) parts.push_back(fmt::format("{} {}", counts[status], kLabels[status]));
+  }
+  return fmt::format("{}: {}\n{}", count_of(std::ssize(outcomes), "scenario"), join(parts),
+                     format_table(rows));
+}
+
+class RunCommand final : public Command {
+ public:
+  Usage usage() override {
+    return {"run",
+            "Run scenarios and check them",
+            {{"PATH", &paths_, "", "Scenario files, or folders to search for them"},
+             set_option(read_options_),
+             no_faults_option(read_options_),
+             json_.option(),
+             {"--dump", &dump_dir_, "DIR", "Write each step's whole tensors as safetensors"},
+             {"--backend", &backend_, "NAME", "sim (default), mpi or nccl"},
+             {"--threads", &os_threads_, "", "Give each rank an OS thread, for debuggers"},
+             workers_option(workers_)},
+            {"shardcheck run scenarios/bugs/empty-pipeline-stage.json",
+             "shardcheck run job.json --set parallel.tp=4 --set train.precision=bf16",
+             "shardcheck run scenarios --no-faults --json results.json"}};
+  }
+
+  ExitStatus execute(Console& out, Console& err) override {
+    check_backend(backend_);
+    json_.check(paths_);
+    const int threads = workers_ > 0 ? workers_ : usable_cores();
+    const std::vector<Task> tasks = plan(threads);
+    Console& reader = json_.takes_stdout() ? err : out;
+    std::vector<Outcome> outcomes;
+    run_in_order(tasks.size(), threads, [&](std::size_t index) -> Report {
+      return [&, outcome = run_task(tasks[index], reader)]() mutable {
+        outcome.ran ? reader.write(outcome.text) : err.complain(outcome.text);
+        if (tasks.size() > 1) reader.write("\n");
+        outcomes.push_back(std::move(outcome));
+      };
+    });
+    if (tasks.size() > 1) reader.write(summary(outcomes));
+    return finish(std::move(outcomes), out);
+  }
+
+ private:
+  void add_tasks(const std::string& path, std::vector<Task>& tasks) const {
+    try {
+      Words files = scenario_files(path);
+      // The results of an earlier run may lie among the scenarios.
+      std::erase_if(files, [this](const std::string& file) { return json_.is_file(file); });
+      if (files.empty()) throw InputError(path + ": the folder holds no .json file");
+      for (const std::string& file : files) tasks.push_back({file});
+    } catch (const InputError&) {
+      tasks.push_back({path, current_failure()});
+    }
+  }
+
+  std::vector<Task> plan(int threads) const {
+    std::vector<Task> tasks;
+    for (const std::string& path : paths_) add_tasks(path, tasks);
+    for (Task& task : tasks) {
+      task.options.workers = std::max(1, threads / static_cast<int>(tasks.size()));
+      task.options.os_threads = os_threads_;
+    }
+    if (!dump_dir_.empty()) assign_dump_folders(dump_dir_, tasks);
+    return tasks;
+  }
+
+  Outcome run_task(const Task& task, const Console& reader) const {
+    if (task.failure) return failed(task.file, *task.failure);
+    std::optional<Scenario> scenario;
+    try {
+      scenario = read_scenario_file(task.file, read_options_);
+      const Result result = run_scenario(*scenario, task.options);
+      const std::string command = run_command_line(task.file, read_options_);
+      return {task.file, status_of(result), true, result_text(*scenario, result, command, reader),
+              json_.wanted() ? result_json(result, task.file, command) : Value()};
+    } catch (const std::exception&) {
+      Failure failure = current_failure();
+      const bool names_file = !scenario && failure.status == ExitStatus::kBadInput;
+      if (!names_file) failure.message = fmt::format("{}: {}", task.file, failure.message);
+      return failed(task.file, failure);
+    }
+  }
+
+  ExitStatus finish(std::vector<Outcome> outcomes, Console& out) const {
+    ExitStatus status = ExitStatus::kAsExpected;
+    Value::List results;
+    Value::List errors;
+    for (Outcome& outcome : outcomes) {
+      status = worse_of(status, outcome.status);
+      (outcome.ran ? results : errors).push_back(std::move(outcome.json));
+    }
+    json_.write({{"results", std::move(results)}, {"errors", std::move(errors)}}, out);
+    return status;
+  }
+
+  Words paths_;
+  ReadOptions read_options_;
+  JsonOutput json_;
+  std::string dump_dir_;
+  std::string backend_ = "sim";
+  bool os_threads_ = false;
+  int workers_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_run_command() { return std::make_unique<RunCommand>(); }
+
+}  // namespace shardcheck::cli
