@@ -1,0 +1,1 @@
+shardcheck_library(check shardcheck_core)

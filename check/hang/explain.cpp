@@ -1,0 +1,44 @@
+#include "check/hang/explain.h"
+
+#include <algorithm>
+
+#include "check/hang/incidents.h"
+#include "check/hang/order_hazard.h"
+#include "check/hang/root_cause.h"
+#include "check/hang/wording.h"
+
+namespace shardcheck {
+namespace {
+
+// A race goes on silently, so it can have caused what came in a later step, or a crash.
+bool may_have_caused(const Finding& race, const Finding& other) {
+  return other.kind == FindingKind::kRankFailed ? race.step <= other.step : race.step < other.step;
+}
+
+}  // namespace
+
+std::vector<Finding> explain_histories(std::span<const History> histories, const Mesh* mesh) {
+  const hang::RunRecord run(histories, mesh);
+  const hang::RootCause cause = hang::find_root_cause(run);
+
+  std::vector<Finding> findings = hang::find_breakdowns(run, cause.misled);
+  if (cause.diagnosis) {
+    Finding stuck = hang::word(run, *cause.diagnosis);
+    const bool comes_first = !findings.empty() && stuck.step && findings.front().step > stuck.step;
+    findings.insert(comes_first ? findings.begin() : findings.end(), std::move(stuck));
+  }
+
+  std::vector<Finding> races = hang::find_races(run);
+  const bool races_first =
+      !races.empty() && !findings.empty() && may_have_caused(races.front(), findings.front());
+  findings.insert(races_first ? findings.begin() : findings.end(), races.begin(), races.end());
+
+  // Calls that paired up wrongly make cycles of their own.
+  const bool slipped = cause.diagnosis && cause.diagnosis->disputes.front().settled;
+  if (auto hazard = slipped ? std::nullopt : hang::find_order_hazard(run)) {
+    findings.push_back(std::move(*hazard));
+  }
+  return findings;
+}
+
+}  // namespace shardcheck

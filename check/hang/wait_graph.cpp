@@ -1,0 +1,54 @@
+#include "check/hang/wait_graph.h"
+
+#include <algorithm>
+
+#include "check/hang/components.h"
+
+namespace shardcheck::hang {
+namespace {
+
+// Whether the rank waits for this call, or for one that may be queued behind it.
+bool holds_up_its_rank(const RunRecord& run, CallRef call) {
+  const History& history = run.history(call.rank);
+  if (history.ending == Ending::kReturned) return true;
+  return std::any_of(history.events.begin() + call.index, history.events.end(),
+                     [&](const Event& later) {
+                       return later.awaited && later.state == EventState::kPending &&
+                              later.group == run.event(call).group;
+                     });
+}
+
+}  // namespace
+
+// The nodes are the ranks and then the disputes, which keeps the edges linear in number.
+std::vector<Knot> find_knots(const RunRecord& run, const std::vector<Dispute>& open) {
+  const int ranks = static_cast<int>(run.ranks().size());
+  Graph graph(ranks + open.size());
+  for (int node = ranks; node < std::ssize(graph); ++node) {
+    const Dispute& dispute = open[node - ranks];
+    for (const CallRef call : dispute.present) {
+      if (holds_up_its_rank(run, call)) graph[call.rank.value].push_back(node);
+      if (run.is_queued(call)) graph[node].push_back(call.rank.value);
+    }
+    for (const GlobalRank rank : dispute.absent) {
+      graph[node].push_back(rank.value);
+      // This edge ties all the calls that wait for one exited rank into one knot.
+      if (run.history(rank).ending == Ending::kReturned) graph[rank.value].push_back(node);
+    }
+  }
+
+  std::vector<Knot> knots;
+  for (const std::vector<int>& cycle : closed_cycles(graph)) {
+    Knot& knot = knots.emplace_back();
+    for (const int node : cycle) {
+      if (node < ranks) {
+        knot.awaited.push_back({node});
+      } else {
+        knot.disputes.push_back(open[node - ranks]);
+      }
+    }
+  }
+  return knots;
+}
+
+}  // namespace shardcheck::hang
