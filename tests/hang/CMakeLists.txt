@@ -1,0 +1,1 @@
+shardcheck_test(hang shardcheck_check shardcheck_sim shardcheck_engine shardcheck_kernels)

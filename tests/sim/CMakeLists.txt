@@ -1,0 +1,1 @@
+shardcheck_test(sim shardcheck_sim)
