@@ -47,15 +47,13 @@ std::string read_expected_site(const Node& node, bool of_program) {
 }
 
 Expectation read_expectation(const Node& node, const Scenario& scenario) {
-  const auto* program = std::get_if<Program>(&scenario.work);
-  const int world_size =
-      program != nullptr ? program->world_size : Extents(std::get<Job>(scenario.work)).ranks;
+  const bool of_program = std::holds_alternative<Program>(scenario.work);
   Expectation expect;
   if (node["kind"]) expect.kind = node["kind"].as<FindingKind>();
-  if (node["site"]) expect.site = read_expected_site(node["site"], program != nullptr);
+  if (node["site"]) expect.site = read_expected_site(node["site"], of_program);
   if (node["step"]) expect.step = node["step"].as<int>();
   if (node["tensor"]) expect.tensor = node["tensor"].as<std::string>();
-  if (node["culprits"]) expect.culprits = node["culprits"].ranks(world_size);
+  if (node["culprits"]) expect.culprits = node["culprits"].ranks(largest_world(scenario));
   return expect;
 }
 
@@ -75,7 +73,9 @@ void check_sections(const Node& root) {
 
 Scenario read_scenario(const Node& root, const std::string& origin) {
   check_sections(root);
-  Scenario scenario{.name = root["name"].value_or(std::filesystem::path(origin).stem().string())};
+  Scenario scenario;
+  root["name"].read(scenario.name);
+  if (scenario.name.empty()) scenario.name = std::filesystem::path(origin).stem().string();
   root["source"].read(scenario.source);
   root["description"].read(scenario.description);
   if (root["program"]) {
@@ -88,6 +88,11 @@ Scenario read_scenario(const Node& root, const std::string& origin) {
 }
 
 }  // namespace
+
+int largest_world(const Scenario& scenario) {
+  const auto* program = std::get_if<Program>(&scenario.work);
+  return program != nullptr ? program->world_size : Extents(std::get<Job>(scenario.work)).ranks;
+}
 
 Scenario read_scenario_text(std::string_view text, const std::string& origin,
                             const ReadOptions& options) {

@@ -21,4 +21,7 @@ Scenario read_scenario_file(const std::filesystem::path& path, const ReadOptions
 Scenario read_scenario_text(std::string_view text, const std::string& origin,
                             const ReadOptions& options = {});
 
+// The number of ranks; with a checkpoint, of the larger mesh.
+int largest_world(const Scenario& scenario);
+
 }  // namespace shardcheck

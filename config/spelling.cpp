@@ -110,8 +110,10 @@ const std::string& nearest(std::string_view word, const Words& candidates) {
 std::optional<std::string> likely_meant(std::string_view word, const Words& candidates) {
   if (candidates.empty()) return std::nullopt;
   const std::string plain = canonical_word(word);
-  const std::string& best = nearest(plain, candidates);
-  if (edit_distance(plain, best) <= std::max<std::size_t>(1, best.size() / 3)) return best;
+  for (const std::string_view form : {word, std::string_view(plain)}) {
+    const std::string& best = nearest(form, candidates);
+    if (edit_distance(form, best) <= std::max<std::size_t>(1, best.size() / 3)) return best;
+  }
   for (const std::string& candidate : candidates) {  // "zero_stage", "num_layers"
     if (contains(split(plain, "_"), candidate)) return candidate;
   }

@@ -1,6 +1,7 @@
 """Help, version and bad arguments."""
 
 import re
+import shlex
 
 import pytest
 
@@ -17,6 +18,7 @@ import pytest
         ("run job.json --backend mpi", 3, "this build lacks the mpi backend"),
         ("run job.json --json job.json", 2, "would overwrite the input"),
         ("run job.json --json absent/out.json", 3, "there is no folder absent"),
+        ("run job.json --json ''", 2, "--json: the value is empty"),
         ("run absent.json", 2, "absent.json: cannot read the file: No such file"),
         ("run empty", 2, "holds no .json file"),
         ("run /dev/zero", 2, "larger than the limit"),
@@ -30,7 +32,7 @@ import pytest
 def test_refusal_names_the_cause(cli, clean, arguments, status, message):
     cli.write("job.json", clean)
     (cli.folder / "empty").mkdir()
-    done = cli(*arguments.split())
+    done = cli(*shlex.split(arguments))
     assert (done.returncode, done.stdout) == (status, "")
     assert message in done.stderr
 

@@ -109,17 +109,10 @@ class ExplainCommand final : public Command {
  private:
   std::optional<GlobalRank> chosen_rank(const Scenario& scenario) const {
     if (rank_ < 0) return std::nullopt;
-    const int ranks = most_ranks(scenario);
+    const int ranks = largest_world(scenario);
     if (rank_ < ranks) return GlobalRank{rank_};
     throw InputError(fmt::format("--rank {} is out of range: the ranks of {} are 0 to {}", rank_,
                                  file_, ranks - 1));
-  }
-  static int most_ranks(const Scenario& scenario) {
-    if (const auto* program = std::get_if<Program>(&scenario.work)) return program->world_size;
-    int ranks = 0;
-    for (const Launch& launch : std::get<Job>(scenario.work).launches)
-      ranks = std::max(ranks, launch.parallel.world_size());
-    return ranks;
   }
 
   std::string file_;

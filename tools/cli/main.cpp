@@ -33,6 +33,8 @@ void add_option(CLI::App& parser, const Option& option) {
     added = parser.add_option(option.name, **words, option.help)->allow_extra_args(positional);
   } else {
     added = parser.add_option(option.name, *std::get<std::string*>(option.target), option.help);
+    // Most likely an unset shell variable, which must not turn an output off.
+    added->check([](const std::string& text) { return text.empty() ? "the value is empty" : ""; });
   }
   added->type_name(option.value_name)->required(option.required || positional);
 }

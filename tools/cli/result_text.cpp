@@ -86,7 +86,7 @@ std::string result_text(const Scenario& scenario, const Result& result, const st
   text += result.findings.empty() ? comparison_text(result, command, console)
                                   : findings_text(result.findings, command, console);
   for (const std::string& note : result.notes) text += fmt::format("note: {}\n", printable(note));
-  if (!scenario.expect) return text;
+  if (!scenario.expect || result.verdict == Verdict::kInconclusive) return text;
   if (result.as_expected)
     return text + console.styled(Style::kGood, "as the scenario expects") + "\n";
   return text + fmt::format("{} {}\n", console.styled(Style::kBad, "not as the scenario expects:"),
