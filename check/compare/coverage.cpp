@@ -133,8 +133,7 @@ std::optional<GlobalRank> Coverage::owner(int parameter, GlobalRank rank,
   const std::int64_t cols = catalogue_.parameters()[parameter].cols();
   for (const GlobalRank member : placement_.replica_group(parameter, rank).members()) {
     const Share& share = *share_of(owned_[parameter], member);
-    const std::int64_t local = (index / cols - share.block.first_row) * share.block.cols +
-                               index % cols - share.block.first_col;
+    const std::int64_t local = index_in_block(share.block, index, cols);
     if (local >= share.begin && local < share.begin + share.size) return member;
   }
   return std::nullopt;

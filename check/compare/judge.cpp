@@ -23,14 +23,39 @@ std::string contrast(double actual, double expected) {
 }
 
 bool is_wrong_at(const Departure& departure, GlobalRank rank, std::int64_t index) {
-  bool wrong = false;
-  for (const WrongPiece& entry : departure.agreement.wrong) {
-    if (entry.piece->rank != rank) continue;
-    departure.tensor.for_each(*entry.piece, [&](std::int64_t at, double value) {
-      wrong |= at == index && !(std::abs(value - departure.expected[at]) <= departure.tolerance);
-    });
+  const std::vector<WrongPiece>& list = departure.agreement.wrong;
+  const auto entry = std::lower_bound(
+      list.begin(), list.end(), rank,
+      [](const WrongPiece& other, GlobalRank value) { return other.piece->rank < value; });
+  if (entry == list.end() || entry->piece->rank != rank) return false;
+  const Piece& piece = *entry->piece;
+  const std::int64_t place =
+      index_in_block(piece.block, index, departure.tensor.columns) - piece.begin;
+  return place >= 0 && place < std::ssize(piece.values) &&
+         !(std::abs(piece.values[place] - departure.expected[index]) <= departure.tolerance);
+}
+
+// An owner whose own copy is wrong passed the error on. If its copy is right, it may still have
+// sent too early, unless another member got the right value from it.
+void blame_copies(const Coverage& coverage, int parameter, const Departure& departure,
+                  Finding& finding) {
+  for (const WrongPiece& wrong : departure.agreement.wrong) {
+    const GlobalRank holder = wrong.piece->rank;
+    const GlobalRank owner = coverage.owner(parameter, holder, wrong.index).value_or(holder);
+    const Ranks& members = coverage.placement().replica_group(parameter, holder).members();
+    const auto received_right = [&](GlobalRank rank) {
+      return rank != owner && !is_wrong_at(departure, rank, wrong.index);
+    };
+    if (is_wrong_at(departure, owner, wrong.index)) {
+      finding.culprits.push_back(owner);
+    } else if (std::any_of(members.begin(), members.end(), received_right)) {
+      finding.culprits.push_back(holder);
+    } else {
+      finding.suspects.insert(finding.suspects.end(), {holder, owner});
+    }
   }
-  return wrong;
+  finding.culprits = sorted_set(std::move(finding.culprits));
+  finding.suspects = finding.culprits.empty() ? sorted_set(std::move(finding.suspects)) : Ranks{};
 }
 
 }  // namespace
@@ -45,12 +70,7 @@ void Judge::assign_blame(const Expected& expected, const Departure& departure,
   if (expected.blame == Blame::kHolder) {
     finding.culprits = departure.agreement.wrong_ranks();
   } else if (expected.blame == Blame::kOwner) {
-    for (const WrongPiece& wrong : departure.agreement.wrong) {
-      const auto owner = coverage_.owner(expected.id.parameter, wrong.piece->rank, wrong.index);
-      const bool passed_on = owner && is_wrong_at(departure, *owner, wrong.index);
-      finding.culprits.push_back(passed_on ? *owner : wrong.piece->rank);
-    }
-    finding.culprits = sorted_set(std::move(finding.culprits));
+    blame_copies(coverage_, expected.id.parameter, departure, finding);
   } else if (finding.suspects.empty()) {
     const Placement& placement = coverage_.placement();
     for (const GlobalRank rank : placement.mesh().group(GroupKind::kWorld, {}).members()) {

@@ -130,7 +130,10 @@ std::string find_pattern(const Departure& departure) {
     }
   }
   if (largest_magnitude(actual) == 0) return "zero";
-  if (const auto factor = fit_multiple(actual, expected, tolerance)) {
+  const bool telling =
+      actual.size() >= kTellingSize || std::ssize(actual) >= departure.tensor.size();
+  if (const auto factor = fit_multiple(actual, expected, tolerance);
+      factor && telling && largest_magnitude(expected) > tolerance) {
     return fmt::format("{} times the oracle", format_factor(*factor));
   }
   std::string pattern = rounded_pattern(actual, expected, tolerance);

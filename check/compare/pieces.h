@@ -17,6 +17,11 @@ struct Piece {
   Values values;
 };
 
+// The inverse of Block::whole_index, for an element within the block's columns.
+inline std::int64_t index_in_block(const Block& block, std::int64_t index, std::int64_t cols) {
+  return (index / cols - block.first_row) * block.cols + index % cols - block.first_col;
+}
+
 struct HeldTensor {
   std::string name;  // as in a finding
   Shape shape;

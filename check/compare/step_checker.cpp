@@ -89,7 +89,8 @@ void StepChecker::check_start(Step& step) {
     check_working_weights(step, resumes ? "load.weights" : "init.weights");
 }
 
-void StepChecker::consult_oracle(StepRecord& record, const Launch& launch, Step& step) const {
+void StepChecker::consult_oracle(Step& step) const {
+  StepRecord& record = step.record;
   step.query = {.step = record.step()};
   // Rounding may tip a close choice of experts either way, so the oracle follows the run's.
   if (precision_ != kWidePrecision && job_.model.experts > 0)
@@ -102,10 +103,10 @@ void StepChecker::consult_oracle(StepRecord& record, const Launch& launch, Step&
   const double scale = reference_.loss_scale(overflows_);
   if (job_.train.scaler) step.summary.loss_scale = scale;
   if (precision_ == kWidePrecision) return;
-  GradientQuery in_run_types = step.query;
-  in_run_types.rounding = precision_;
-  in_run_types.backward_scale = scale * launch.parallel.dp;
-  step.rounded = reference_.gradients(working_, in_run_types);
+  step.rounded_query = step.query;
+  step.rounded_query.rounding = precision_;
+  step.rounded_query.backward_scale = scale * step.placement.launch().parallel.dp;
+  step.rounded = reference_.gradients(working_, step.rounded_query);
 }
 
 void StepChecker::summarise_unfinished(StepRecord& record, const Launch& launch) {
@@ -119,7 +120,7 @@ void StepChecker::summarise_unfinished(StepRecord& record, const Launch& launch)
 
 void StepChecker::check_training_step(Step& step) {
   const Launch& launch = step.placement.launch();
-  consult_oracle(step.record, launch, step);
+  consult_oracle(step);
   if (!all_finite(step.exact.values) || !all_finite(step.rounded.values)) {
     outcome_.inconclusive = fmt::format(
         "training blows up on one device too, at step {}; lower optimizer.lr", step.record.step());
@@ -201,10 +202,38 @@ void StepChecker::check_overflow(Step& step) {
       {{Observed::kLossScale}, {scale}, 1e-12 * scale, "scaler.update", Blame::kHolder});
 }
 
+// Where a few roundings dominate, as in a tiny or ill-conditioned model, one draw of the oracle's
+// noise can be far too small by luck. Before a gradient is called wrong, more are drawn, each from
+// weights moved by less than one rounding.
+std::vector<double> StepChecker::gradient_tolerances(Step& step) const {
+  constexpr int kDraws = 8;
+  const double scale = step.summary.loss_scale.value_or(1);
+  if (precision_ == kWidePrecision) return step.tolerances.gradients(step.exact, {}, scale);
+  std::vector<double> tolerances = step.tolerances.gradients(step.exact, {&step.rounded, 1}, scale);
+  const auto passes = [&](int p) {
+    return compare(step.record[{Observed::kGradient, p}], step.exact.values[p], tolerances[p])
+        .wrong.empty();
+  };
+  if (std::all_of(catalogue_.trainable().begin(), catalogue_.trainable().end(), passes)) {
+    return tolerances;
+  }
+  std::vector<Gradients> draws{step.rounded};
+  const RandomStream jitter(0);
+  std::int64_t drawn = 0;
+  while (draws.size() < kDraws) {
+    TensorSet weights = working_;
+    for (Values& values : weights) {
+      for (double& value : values) {
+        value *= 1 + unit_roundoff(precision_.working) * jitter.at(drawn++).symmetric();
+      }
+    }
+    draws.push_back(reference_.gradients(weights, step.rounded_query));
+  }
+  return step.tolerances.gradients(step.exact, draws, scale);
+}
+
 void StepChecker::check_gradients(Step& step) {
-  const std::vector<double> tolerances = step.tolerances.gradients(
-      step.exact, precision_ == kWidePrecision ? step.exact : step.rounded,
-      step.summary.loss_scale.value_or(1));
+  const std::vector<double> tolerances = gradient_tolerances(step);
   step.gradients.resize(working_.size());
   step.gradient_spread.resize(working_.size());
   // Errors travel backwards, so the last tensor that is wrong is nearest to their source.

@@ -35,6 +35,7 @@ class StepChecker {
     Tolerances tolerances;
     StepSummary summary;
     GradientQuery query;
+    GradientQuery rounded_query;
     Gradients exact;
     Gradients rounded;  // unused in fp64
     TensorSet gradients;
@@ -50,10 +51,11 @@ class StepChecker {
   void check_start(Step& step);
   void check_kept(Step& step, Observed weights, Observed states, std::string_view weights_site,
                   std::string_view states_site, Blame blame);
-  void consult_oracle(StepRecord& record, const Launch& launch, Step& step) const;
+  void consult_oracle(Step& step) const;
   void check_training_step(Step& step);
   void check_overflow(Step& step);
   void check_loss(Step& step);
+  std::vector<double> gradient_tolerances(Step& step) const;
   void check_gradients(Step& step);
   void check_norm(Step& step);
   void check_clipping(Step& step);

@@ -49,14 +49,26 @@ double Tolerances::loss(const Gradients& exact, const Gradients& rounded) const 
          size * summation_error(launch_.microbatches + launch_.parallel.dp, precision_.master);
 }
 
-std::vector<double> Tolerances::gradients(const Gradients& exact, const Gradients& rounded,
+std::vector<double> Tolerances::gradients(const Gradients& exact, std::span<const Gradients> draws,
                                           double loss_scale) const {
-  // A key bias has a true gradient of zero, so a tensor's own size cannot be the only measure.
-  const double floor = 1e-3 * largest_magnitude(exact.summand_size);
+  // A tensor may be small because large terms cancel, as in a key bias, whose true gradient is
+  // zero. Its rounding is that of the terms, which are of the order of the other gradients, and
+  // those of a cross-entropy are of order 1 even if they are frozen.
+  const double model_size = std::max(largest_magnitude(exact.summand_size), exact.loss ? 1.0 : 0.0);
+  std::vector<double> bounds;
+  if (precision_ == kWidePrecision) {
+    for (const double size : exact.summand_size) {
+      bounds.push_back(kLogicShare * std::max(size, 1e-3 * model_size));
+    }
+    return bounds;
+  }
+
   const Parallel& parallel = launch_.parallel;
-  const double noise_share =
-      std::max(overall_noise(exact, rounded), unit_roundoff(precision_.working));
+  const Model& model = job_.model;
+  const int longest_product =
+      std::max({model.hidden, model.ffn, model.vocab, model.seq * job_.train.microbatch_size});
   const double sums =
+      summation_error(longest_product, DType::kFp32) +
       summation_error(launch_.microbatches, precision_.gradient) +
       summation_error(parallel.dp, precision_.comm) +
       summation_error(std::max(parallel.tp, parallel.expert_tp), precision_.working);
@@ -64,15 +76,17 @@ std::vector<double> Tolerances::gradients(const Gradients& exact, const Gradient
                         precision_.comm == DType::kFp16;
   const double underflow =
       has_fp16 ? kFp16Smallest * launch_.global_microbatches() * parallel.tp / loss_scale : 0;
+  double noise_share = unit_roundoff(precision_.working);
+  for (const Gradients& draw : draws)
+    noise_share = std::max(noise_share, overall_noise(exact, draw));
 
-  std::vector<double> bounds;
   for (std::size_t i = 0; i < exact.values.size(); ++i) {
-    const double size = std::max(exact.summand_size[i], floor);
-    const double noise = largest_gap(exact.values[i], rounded.values[i]);
-    bounds.push_back(precision_ == kWidePrecision
-                         ? kLogicShare * size
-                         : kNoiseMargin * std::max(noise, noise_share * size) + sums * size +
-                               underflow);
+    const double size = std::max(exact.summand_size[i], 1e-2 * model_size);
+    double noise = noise_share * size;
+    for (const Gradients& draw : draws) {
+      noise = std::max(noise, largest_gap(exact.values[i], draw.values[i]));
+    }
+    bounds.push_back(kNoiseMargin * noise + sums * size + underflow);
   }
   return bounds;
 }

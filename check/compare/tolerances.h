@@ -5,6 +5,8 @@
 // that the run makes and the oracle does not.
 #pragma once
 
+#include <span>
+
 #include "core/reference.h"
 
 namespace shardcheck {
@@ -16,7 +18,8 @@ class Tolerances {
 
   // `rounded` is the oracle's result in the run's types; in fp64 it is `exact` itself.
   double loss(const Gradients& exact, const Gradients& rounded) const;
-  std::vector<double> gradients(const Gradients& exact, const Gradients& rounded,
+  // One for each parameter. `draws` are results in the run's types; in fp64 there are none.
+  std::vector<double> gradients(const Gradients& exact, std::span<const Gradients> draws,
                                 double loss_scale) const;
   // As a share of the norm.
   double norm() const;

@@ -1,0 +1,1 @@
+shardcheck_test(runs shardcheck_runner)
