@@ -28,6 +28,7 @@ template <class Item, class Gap>
 auto abridged(int count, int most, const Item& item, const Gap& gap) {
   std::vector<decltype(item(0))> items;
   const int leading = count <= most ? count : most - 2;
+  items.reserve(leading + 2);
   for (int index = 0; index < leading; ++index) items.push_back(item(index));
   if (leading == count) return items;
   items.push_back(gap(count - leading - 1));
