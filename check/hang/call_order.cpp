@@ -1,6 +1,20 @@
 #include "check/hang/call_order.h"
 
 namespace shardcheck::hang {
+namespace {
+
+// The first ranks of a stage speak for it, so the cost of a question stays the same in a large
+// world.
+constexpr int kMostWitnesses = 128;
+
+// A rank that left out a creation fails when it first uses the group, without another call.
+bool ended_beyond(const History& history, const Intent& due) {
+  if (history.ending != Ending::kFailed) return history.ending == Ending::kReturned;
+  const std::string& site = history.strings[history.failed_at.site];
+  return due.op == Op::kCreateGroup && !site.empty() && site != "init.create_group";
+}
+
+}  // namespace
 
 bool Intent::is(const RunRecord& run, CallRef call) const {
   const Op made = run.signature(call).op;
@@ -26,18 +40,14 @@ bool CallOrder::went_past(const Dispute& dispute, std::size_t member, CallRef aw
     if (known != Order::kUnknown || !run_.from_engine()) return known == Order::kBefore;
   }
 
-  bool beyond = run_.from_engine() && run_.history(rank).ending == Ending::kReturned;
+  bool beyond = run_.from_engine() && ended_beyond(run_.history(rank), due);
   const std::uint32_t end = run_.call_count(rank);
   const std::uint32_t begin =
       dispute.position == 0 ? 0 : stream.calls[member][dispute.position - 1] + 1;
   for (CallRef call{rank, begin}; call.index < end; ++call.index) {
     if (run_.event(call).state == EventState::kRejected) continue;
     if (run_.from_engine() && due.is(run_, call)) return false;  // late, but in an unknown order
-    const Intent made = intent_of(run_, call);
-    // Asking witnesses is dear, so only the rank's latest call is put to them.
-    const bool latest = call.index + 1 == end;
-    beyond =
-        beyond || (latest ? order(rank, due, made) : by_labels(rank, due, made)) == Order::kBefore;
+    beyond = beyond || order(rank, due, intent_of(run_, call)) == Order::kBefore;
   }
   return beyond;
 }
@@ -127,8 +137,10 @@ CallOrder::Order CallOrder::by_witnesses(GlobalRank rank, const Intent& first,
   const auto [entry, added] =
       witnessed_.try_emplace({stage_of(rank), first.key, first.op, second.key, second.op});
   if (!added) return entry->second;
+  int asked = 0;
   for (const GlobalRank witness : run_.ranks()) {
     if (stage_of(witness) != stage_of(rank)) continue;
+    if (++asked > kMostWitnesses) break;
     const Order seen = seen_by(witness, first, second);
     if (seen == Order::kUnknown) continue;
     if (entry->second != Order::kUnknown && entry->second != seen) return entry->second = Order{};

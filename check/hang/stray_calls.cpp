@@ -134,15 +134,16 @@ bool StrayCalls::misaddressed(CallRef call) {
   return up * use_of_site(call).upward.at({key.subject, key.instance}) < 0;
 }
 
-bool StrayCalls::misplaced(CallRef call) {
+// Only sharding and overlap rightly bring a once-a-step site into the microbatch loop.
+bool StrayCalls::misplaced(CallRef call) const {
   const StoredLabel key = run_.key(call);
   if (key.microbatch < 0 || run_.site_of(key)->sequence != Sequence::kStep) return false;
-  // Only sharded gradients and overlap rightly bring such a site into the loop.
+  const std::string_view site = run_.site_of(key)->name;
   const Mesh* mesh = run_.mesh();
-  if (mesh != nullptr && mesh->parallel().zero < 2 && !mesh->parallel().overlap) return true;
-  const bool gathers_each_use = mesh == nullptr || mesh->parallel().zero == 3;
-  if (gathers_each_use && run_.site_of(key)->name.starts_with("param.")) return false;
-  return use_of_site(call).subjects_outside_loop.contains(key.subject);
+  if (site == "grad.reduce_dp") {
+    return mesh != nullptr && mesh->parallel().zero < 2 && !mesh->parallel().overlap;
+  }
+  return !site.starts_with("param.") || (mesh != nullptr && mesh->parallel().zero < 3);
 }
 
 const StrayCalls::SiteUse& StrayCalls::use_of_site(CallRef call) {
@@ -156,7 +157,6 @@ const StrayCalls::SiteUse& StrayCalls::use_of_site(CallRef call) {
     group.first_step = std::min(group.first_step, key.step);
     group.completed |= run_.event(made).state == EventState::kCompleted;
     if (group.ranks.empty() || group.ranks.back() != made.rank) group.ranks.push_back(made.rank);
-    if (key.microbatch < 0) use.subjects_outside_loop.insert(key.subject);
     if (is_transfer(run_.signature(made).op) && run_.mesh() != nullptr) {
       use.upward[{key.subject, key.instance}] += std::clamp(stages_up(made), -1, 1);
     }

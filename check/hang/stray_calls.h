@@ -23,7 +23,7 @@ class StrayCalls {
   std::optional<Blame> choose_group(const Calls& here, const Calls& there);
   bool on_foreign_group(CallRef call);
   bool misaddressed(CallRef call);
-  bool misplaced(CallRef call);
+  bool misplaced(CallRef call) const;
 
   // How one site was used in the whole run, by the name of the group.
   struct GroupUse {
@@ -33,7 +33,6 @@ class StrayCalls {
   };
   struct SiteUse {
     std::map<std::string, GroupUse> groups;
-    std::set<std::uint32_t> subjects_outside_loop;
     // By subject and instance: transfers towards later stages less those towards earlier ones.
     std::map<std::pair<std::uint32_t, int>, int> upward;
   };
