@@ -107,9 +107,9 @@ constexpr auto kSites = std::to_array<SiteInfo>({
      Sequence::kStep},
     {"param.refresh", kWeights, "copy master weights to working weights", "skip move cast",
      Sequence::kStep},
-    {"param.gather", kWeights, "all_gather working weights from their shards",
+    {"param.gather", kWeights, "all_gather working weights over dp",
      "skip repeat move rescale regroup cast", Sequence::kStep},
-    {"param.broadcast", kWeights, "broadcast each whole parameter from its owner",
+    {"param.broadcast", kWeights, "broadcast each whole parameter from its owner over dp",
      "skip repeat move reindex rescale regroup cast", Sequence::kStep},
 
     {"save.offset", kCheckpoint, "place the rank's shard in the saved tensor", "reindex"},

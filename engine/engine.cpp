@@ -24,7 +24,8 @@ std::vector<GroupSplit> plan_tied_pairs(const Mesh& mesh) {
   if (pairs.size() > kMostSingleCalls) return {GroupSplit("tied", pairs, mesh.world_size())};
   std::vector<GroupSplit> splits;
   splits.reserve(pairs.size());
-  for (const Ranks& pair : pairs) splits.emplace_back("tied", std::vector<Ranks>{pair}, mesh.world_size());
+  for (const Ranks& pair : pairs)
+    splits.emplace_back("tied", std::vector<Ranks>{pair}, mesh.world_size());
   return splits;
 }
 
@@ -135,8 +136,11 @@ class Trainer {
     }
     const auto workload =
         context_.job.model.optimizer_only() ? assign_seeded_gradients : run_pipeline;
-    workload({context_, shards_, weights_, gradients_}, scaling_.scale(),
-             [&] { run_all(in_loop); });
+    workload({context_, shards_, weights_, gradients_}, scaling_.scale(), [&](int microbatch) {
+      context_.network.set_loop_microbatch(microbatch);
+      run_all(in_loop);
+      context_.network.set_loop_microbatch(-1);
+    });
     close_observed_step();
   }
 

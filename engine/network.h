@@ -18,8 +18,11 @@ class Network {
       : comm_(comm), maths_(maths), faults_(faults) {}
 
   Label label(const Visit& visit) const {
-    return {faults_.step(), visit.site, visit.subject, visit.microbatch, visit.instance};
+    return {faults_.step(), visit.site, visit.subject,
+            visit.microbatch >= 0 ? visit.microbatch : loop_microbatch_, visit.instance};
   }
+  // Labels the calls of once-a-step phases that run inside the microbatch loop; -1 outside it.
+  void set_loop_microbatch(int microbatch) { loop_microbatch_ = microbatch; }
 
   void create_groups(Visit visit, const GroupSplit& split);
 
@@ -39,6 +42,7 @@ class Network {
   Comm& comm_;
   const Maths& maths_;
   FaultInjector& faults_;
+  int loop_microbatch_ = -1;
 };
 
 }  // namespace shardcheck

@@ -106,25 +106,44 @@ SHARDCHECK_HOST_DEVICE T dot(const T* a, const T* b, std::int64_t count) {
   return total;
 }
 
-// Returns the factor, 1 / deviation, by which the centred row was multiplied.
+// In fp64 whatever T is: in a short row, the backward pass cancels nearly all of its terms.
 template <class T>
-SHARDCHECK_HOST_DEVICE T normalize_row(const T* a, std::int64_t cols, T* out) {
-  const T count = static_cast<T>(cols);
-  const T mean = static_cast<T>(reduce_row(Reduction::kSum, a, cols, 1)) / count;
-  for (std::int64_t i = 0; i < cols; ++i) out[i] = a[i] - mean;
-  const T factor = T(1) / std::sqrt(dot(out, out, cols) / count + T(kLayerNormEpsilon));
-  for (std::int64_t i = 0; i < cols; ++i) out[i] *= factor;
-  return factor;
+struct NormalizedRow {
+  SHARDCHECK_HOST_DEVICE NormalizedRow(const T* values, std::int64_t cols)
+      : row(values),
+        count(static_cast<double>(cols)),
+        mean(reduce_row(Reduction::kSum, values, cols, 1) / count) {
+    double squares = 0;
+    for (std::int64_t i = 0; i < cols; ++i) squares += (row[i] - mean) * (row[i] - mean);
+    factor = 1 / std::sqrt(squares / count + kLayerNormEpsilon);
+  }
+  SHARDCHECK_HOST_DEVICE double operator[](std::int64_t i) const {
+    return (row[i] - mean) * factor;
+  }
+
+  const T* row;
+  double count;
+  double mean;
+  double factor = 0;
+};
+
+template <class T>
+SHARDCHECK_HOST_DEVICE void normalize_row(const T* a, std::int64_t cols, T* out) {
+  const NormalizedRow<T> normalized(a, cols);
+  for (std::int64_t i = 0; i < cols; ++i) out[i] = static_cast<T>(normalized[i]);
 }
 
 template <class T>
 SHARDCHECK_HOST_DEVICE void normalize_row_backward(const T* a, const T* b, std::int64_t cols,
                                                    T* out) {
-  const T count = static_cast<T>(cols);
-  const T factor = normalize_row(a, cols, out);
-  const T mean = static_cast<T>(reduce_row(Reduction::kSum, b, cols, 1)) / count;
-  const T along = dot(out, b, cols) / count;
-  for (std::int64_t i = 0; i < cols; ++i) out[i] = factor * (b[i] - mean - out[i] * along);
+  const NormalizedRow<T> normalized(a, cols);
+  const double mean = reduce_row(Reduction::kSum, b, cols, 1) / normalized.count;
+  double along = 0;
+  for (std::int64_t i = 0; i < cols; ++i) along += normalized[i] * b[i];
+  along /= normalized.count;
+  for (std::int64_t i = 0; i < cols; ++i) {
+    out[i] = static_cast<T>(normalized.factor * (b[i] - mean - normalized[i] * along));
+  }
 }
 
 // A NaN ranks last, so that the places are a permutation even after an overflow.
@@ -156,8 +175,7 @@ SHARDCHECK_HOST_DEVICE void evaluate_row(RowFormula formula, std::int64_t row, s
       return;
     }
     case RowFormula::kNormalize:
-      normalize_row(a + at, cols, out + at);
-      return;
+      return normalize_row(a + at, cols, out + at);
     case RowFormula::kNormalizeBackward:
       return normalize_row_backward(a + at, b + at, cols, out + at);
     case RowFormula::kRanking:

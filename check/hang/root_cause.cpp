@@ -52,8 +52,9 @@ class Judge {
         return contains(other.culprits, charge.call.rank);
       };
       if (std::any_of(charges.begin(), charges.end(), charges_it)) continue;
-      if (run_.from_engine()) return charge;
-      return unless_call_was_extra(charge, dispute);
+      if (!run_.from_engine()) return unless_call_was_extra(charge, dispute);
+      if (!siblings_did_without(charge, dispute)) return charge;
+      return Blame{Reason::kUndecided, charge.call, {}, dispute.stream->members};
     }
     return std::nullopt;
   }
@@ -67,6 +68,36 @@ class Judge {
       if (order_.went_past(dispute, member, side.front())) past.push_back(members[member]);
     }
     return past;
+  }
+
+  // Whether a like group of the same stage went past the call too, and none made it. The call may
+  // then be one too many.
+  bool siblings_did_without(const Blame& charge, const Dispute& dispute) {
+    const Stream& own = *dispute.stream;
+    if (run_.mesh() == nullptr || own.transfers) return false;
+    const auto stage = [&](const Stream& stream) {
+      return run_.mesh()->coordinates(stream.members.front()).pp;
+    };
+    // Ranks that own different tensors rightly differ in their calls, but not in their sites.
+    const bool owns_alike = run_.mesh()->parallel().layout != LayoutKind::kWholeParam;
+    const auto is_the_call = [&](CallRef call) {
+      const StoredLabel made = run_.key(call);
+      const StoredLabel awaited = run_.key(charge.call);
+      return owns_alike ? made == awaited : made.site == awaited.site && made.step == awaited.step;
+    };
+    bool did_without = false;
+    for (const Stream& other : run_.streams()) {
+      const bool sibling = &other != &own && !other.transfers &&
+                           other.group->name() == own.group->name() && stage(other) == stage(own);
+      if (!sibling || other.calls[0].empty()) continue;
+      std::size_t position = 0;
+      for (; other.call(0, position); ++position) {
+        if (is_the_call(*other.call(0, position))) return false;
+      }
+      did_without |=
+          order_.went_past({&other, std::min(position, dispute.position)}, 0, charge.call);
+    }
+    return did_without;
   }
 
   // Where labels are not unique, going past a call is no fault if earlier steps had no such call.

@@ -49,6 +49,7 @@ class Wording {
     add_last_calls();
     add_piece_row();
     add_root_row();
+    add_subject_row();
     add_buffering_row();
     finding_.details.push_back({"cause", cause()});
     finding_.message = message();
@@ -190,6 +191,20 @@ class Wording {
         return finding_.details.push_back({"numbering", hint_});
       }
     }
+  }
+
+  // Calls that look alike in every other way may be about different tensors.
+  void add_subject_row() {
+    const Calls& calls = diagnosis_.disputes.front().present;
+    const auto sides = classes_by(calls, [&](CallRef call) { return run_.key(call).subject; });
+    if (!run_.from_engine() || sides.size() < 2 || alike_calls(run_, calls).size() > 1) return;
+    const auto passes = [&](const Calls& side) {
+      const Ranks ranks = ranks_of(side);
+      return fmt::format("{} {} {}", name_ranks(ranks), agree(ranks, "passes", "pass"),
+                         run_.history(side[0].rank).strings[run_.event(side[0]).label.subject]);
+    };
+    hint_ = fmt::format("{} where {}", passes(sides[0]), passes(sides[1]));
+    finding_.details.push_back({"tensors", hint_});
   }
 
   void add_buffering_row() {

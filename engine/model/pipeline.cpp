@@ -131,12 +131,14 @@ class Stage {
 }  // namespace
 
 void run_pipeline(const ModelState& state, double loss_scale,
-                  const std::function<void()>& after_microbatch) {
+                  const std::function<void(int)>& after_microbatch) {
   const int stage_index = state.context.at.pp;
   Stage stage(state, loss_scale);
   for (const Turn& turn : state.context.plan.timetable[stage_index]) {
     stage.take_turn(turn);
-    if (turn.work && !turn.work->forward && turn.work->chunk == stage_index) after_microbatch();
+    if (turn.work && !turn.work->forward && turn.work->chunk == stage_index) {
+      after_microbatch(turn.work->microbatch);
+    }
   }
   stage.report_loss();
 }

@@ -3,7 +3,7 @@
 namespace shardcheck {
 
 void assign_seeded_gradients(const ModelState& state, double loss_scale,
-                             const std::function<void()>& after_microbatch) {
+                             const std::function<void(int)>& after_microbatch) {
   RankContext& context = state.context;
   const std::vector<int>& held = context.placement.holdings(context.rank).parameters;
   const int microbatches = context.placement.launch().microbatches;
@@ -21,7 +21,7 @@ void assign_seeded_gradients(const ModelState& state, double loss_scale,
           *parameter, context.maths.from_host(values, context.precision.working), microbatch);
     }
     state.gradients.block_done(all);
-    after_microbatch();
+    after_microbatch(microbatch);
   }
 }
 

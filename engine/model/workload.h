@@ -17,8 +17,8 @@ struct ModelState {
 
 // Each runs all of the step's microbatches, and calls `after_microbatch` as each is done with.
 void run_pipeline(const ModelState& state, double loss_scale,
-                  const std::function<void()>& after_microbatch);
+                  const std::function<void(int)>& after_microbatch);
 void assign_seeded_gradients(const ModelState& state, double loss_scale,
-                             const std::function<void()>& after_microbatch);
+                             const std::function<void(int)>& after_microbatch);
 
 }  // namespace shardcheck

@@ -40,7 +40,7 @@ TEST(Findings, NameThePattern) {
        "suspects [2]: grad.head.weight is wrong on ranks 0-3: the contribution of replica dp=2 is "
        "counted 3 times"},
       {R"("do": "skip", "site": "grad.accumulate", "where": {"microbatch": 1})",
-       "microbatch 1 is missing"},
+       "microbatch 0 alone"},
       {R"("do": "skip", "site": "grad.reduce_dp")", "its own replica's gradient alone"},
       {R"("do": "skip", "site": "clip.apply", "where": {"rank": 3})",
        "at clip.apply, culprits [3]"},

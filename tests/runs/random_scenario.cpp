@@ -119,7 +119,7 @@ class Generator {
     const int layers = 1 + below(4);
     const int heads = tp * (tp > 2 ? 1 : 1 + below(3));
     std::string text = fmt::format(R"({{"layers": {}, "heads": {})", layers, heads);
-    set(text, "hidden", heads * ((heads < 3 ? 4 : 2) + below(3)));
+    set(text, "hidden", heads * (2 + below(heads < 3 ? 5 : 3)));
     set(text, "ffn", (moe_ ? in_both(&MeshSizes::expert_tp) : tp) * (1 + below(7)));
     set(text, "vocab", tp * (2 + below(9)));
     set(text, "seq", tp * (1 + below(tp > 2 ? 2 : 6)));
