@@ -65,9 +65,13 @@ constexpr auto kSites = std::to_array<SiteInfo>({
      "skip repeat move rescale", Sequence::kStep},
     {"grad.reduce_dp", kReduction, "sum gradients over dp, or over edp for experts",
      kMovableCollective, Sequence::kStep},
+    {"grad.zero_fill_unused", kReduction, "pack zeros for a parameter that got no gradient",
+     "skip"},
+    {"bucket.wait_producers", kReduction, "wait for the overlapped copy into a bucket", "skip"},
     {"bucket.swap_buffer", kReduction, "turn to the other staging buffer when overlapping", "skip"},
     {"grad.wait", kReduction, "wait for an overlapped reduction", "skip"},
-    {"grad.shard_offset", kReduction, "find the rank's shard in the reduced buffer", "reindex"},
+    {"grad.shard_index", kReduction, "pick the rank's shard of the reduced buffer", "reindex"},
+    {"grad.shard_offset", kReduction, "find the element at which that shard begins", "reindex"},
     {"grad.placement", kReduction, "decide whether a replica's gradient is partial over tp",
      "retag", Sequence::kNone, "whole partial"},
     {"grad.reduce_tp", kReduction, "sum partial gradients of replicated parameters over tp",
@@ -112,7 +116,10 @@ constexpr auto kSites = std::to_array<SiteInfo>({
     {"param.broadcast", kWeights, "broadcast each whole parameter from its owner over dp",
      "skip repeat move reindex rescale regroup cast", Sequence::kStep},
 
-    {"save.offset", kCheckpoint, "place the rank's shard in the saved tensor", "reindex"},
+    {"zero.valid_length", kCheckpoint, "count the elements of a shard that are not padding",
+     "reindex"},
+    {"save.offset", kCheckpoint, "shift the rank's shard in the saved tensor, rightly by 0",
+     "reindex"},
     {"save.gather", kCheckpoint, "assemble whole tensors to save", kCollective},
 });
 

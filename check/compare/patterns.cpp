@@ -30,7 +30,7 @@ bool holds_values_of(const Departure& departure, const Piece& wrong, const Piece
   std::size_t compared = 0;
   const auto count = static_cast<std::int64_t>(std::min(wrong.values.size(), other.values.size()));
   for (std::int64_t i = 0; i < count; ++i) {
-    if (other.begin + i + shift < 0 || other.begin + i + shift >= other.block.size()) continue;
+    if (i + shift < 0 || i + shift >= count) continue;
     const double source = departure.expected[departure.tensor.index_of(other, i + shift)];
     if (!(std::abs(wrong.values[i] - source) <= departure.tolerance)) return false;
     ++compared;

@@ -66,15 +66,25 @@ void ShardedOptimizer::observe(int step) const {
   }
 }
 
+// The rank's segment within its tp slice. What a shift pushes past the end is lost.
+Tensor ShardedOptimizer::place_for_saving(const LocalParameter& parameter,
+                                          const Tensor& held) const {
+  const Maths& maths = context_.maths;
+  const std::int64_t size = parameter.block.size();
+  const std::int64_t room = parameter.bucket->layout->size;
+  const std::int64_t length =
+      context_.faults.index(parameter.visit("zero.valid_length"), held.size(), room + 1);
+  const Tensor slice =
+      maths.padded(maths.padded(held, 0, room).slice(0, length), parameter.owned.begin, size);
+  const std::int64_t shift = context_.faults.index(parameter.visit("save.offset"), 0, size);
+  return maths.padded(slice.slice(0, size - shift), shift, size);
+}
+
 void ShardedOptimizer::save(Snapshot snapshot, const LocalParameter& parameter, WholeTensor& whole,
                             const Tensor& held, StateForm form) const {
-  Tensor slice = held;
-  if (form == StateForm::kPerElement) {
-    const std::int64_t size = parameter.block.size();
-    const std::int64_t offset = context_.faults.index(
-        parameter.visit("save.offset"), parameter.owned.begin, size - held.size() + 1);
-    slice = whole.join_shards("save.gather", context_.maths.padded(held, offset, size));
-  }
+  const Tensor slice = form == StateForm::kPerElement
+                           ? whole.join_shards("save.gather", place_for_saving(parameter, held))
+                           : held;
   const Tensor joined = whole.join_slices("save.gather", slice, form);
 
   const bool first_slice = (parameter.whole->expert ? context_.at.etp : context_.at.tp) == 0;

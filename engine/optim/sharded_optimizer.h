@@ -30,6 +30,7 @@ class ShardedOptimizer {
   };
 
   void update(const Entry& entry);
+  Tensor place_for_saving(const LocalParameter& parameter, const Tensor& held) const;
   void save(Snapshot snapshot, const LocalParameter& parameter, WholeTensor& whole,
             const Tensor& held, StateForm form) const;
 

@@ -93,8 +93,13 @@ void GradientStore::sync_tied() {
   const Group* pair = context_.tied_group();
   if (pair == nullptr || shards_.tied()->bucket == nullptr) return;
   const LocalParameter& embedding = *shards_.tied();
-  context_.network.all_reduce(embedding.visit("grad.tied_sync"), *pair,
-                              embedding.within_bucket(buffers_[embedding.bucket->index].local));
+  const Buffers& buffers = buffers_[embedding.bucket->index];
+  const Tensor whole = embedding.within_bucket(buffers.local);
+  // Frameworks reduce in place, so once a bucket is reduced its own part of the buffer is too.
+  const Tensor own = whole.slice(embedding.owned.begin, embedding.owned.size);
+  if (buffers.reduced) context_.maths.copy(shard(embedding), own);
+  context_.network.all_reduce(embedding.visit("grad.tied_sync"), *pair, whole);
+  if (buffers.reduced) context_.maths.copy(own, shard(embedding));
 }
 
 // Experts too are divided by dp, not edp: the tokens of all dp replicas reach one of their copies.
@@ -115,29 +120,60 @@ void GradientStore::divide() {
   }
 }
 
-void GradientStore::send_off(const LocalBucket& bucket, int microbatch, int instance) {
-  Lane& lane = lanes_[lane_];
-  const Tensor staged = lane.staging.slice(0, bucket.layout->size);
-  Visit visit = during(bucket.visit("grad.reduce_dp"), microbatch);
-  visit.instance = instance;
-  context_.comm.mark(context_.network.label(visit));
-  context_.maths.copy(buffers_[bucket.index].local, staged);
+// The bucket as it goes on the wire. Sets visit.no_local_grad.
+Tensor GradientStore::pack(const LocalBucket& bucket, Visit& visit) {
+  const Maths& maths = context_.maths;
+  const Tensor packed = maths.converted(buffers_[bucket.index].local, context_.precision.comm);
+  std::int64_t omitted = 0;
   for (const int index : bucket.parameters) {
     const LocalParameter& parameter = shards_[index];
-    Visit own = during(parameter.visit(visit.site), microbatch);
+    Visit own = during(parameter.visit(visit.site), visit.microbatch);
     own.group = bucket.group->name();
     own.no_local_grad = !has_gradient_[shards_.position(index)];
     has_gradient_[shards_.position(index)] = false;
     visit.no_local_grad |= own.no_local_grad;
-    context_.maths.scale(parameter.within_bucket(staged), context_.faults.factor(own));
+    const Tensor values = parameter.within_bucket(packed);
+    maths.scale(values, context_.faults.factor(own));
+    if (own.no_local_grad && context_.faults.times(own.at("grad.zero_fill_unused")) == 0) {
+      omitted += values.size();
+    } else if (omitted > 0) {
+      maths.copy(maths.converted(values, values.dtype()),
+                 packed.slice(parameter.offset - omitted, values.size()));
+    }
   }
+  const int shards = bucket.layout->owner ? 1 : bucket.layout->shards;
+  return packed.slice(0, packed.size() - omitted / shards * shards);
+}
+
+// With overlap the copy runs on a stream of its own, which a call on the rank's own group stands
+// for.
+void GradientStore::stage(const Visit& visit, const Tensor& packed, const Tensor& staged) {
+  if (!context_.parallel.overlap) return context_.maths.copy(packed, staged);
+  const Visit wait = visit.at("bucket.wait_producers");
+  const Call copy{.op = Op::kAllGather,
+                  .group = context_.group(GroupKind::kSelf),
+                  .input = packed,
+                  .output = staged,
+                  .label = context_.network.label(wait)};
+  const Work work = context_.comm.start({&copy, 1});
+  context_.at_site(wait, [&] { context_.comm.wait(work); });
+}
+
+void GradientStore::send_off(const LocalBucket& bucket, int microbatch, int instance) {
+  Lane& lane = lanes_[lane_];
+  Visit visit = during(bucket.visit("grad.reduce_dp"), microbatch);
+  visit.instance = instance;
+  context_.comm.mark(context_.network.label(visit));
+  const Tensor packed = pack(bucket, visit);
+  const Tensor staged = lane.staging.slice(0, packed.size());
+  stage(visit, packed, staged);
 
   Call call{.op = Op::kAllReduce, .group = *bucket.group, .output = staged};
   if (reduces_each_microbatch() && bucket.layout->owner) {
     call.op = Op::kReduce;
     call.peer = bucket.group->member(*bucket.layout->owner);
   } else if (reduces_each_microbatch()) {
-    const std::int64_t size = bucket.layout->shard_size(bucket.shard);
+    const std::int64_t size = staged.size() / bucket.layout->shards;
     call.op = Op::kReduceScatter;
     call.input = staged;
     call.output = staged.slice(bucket.group->rank_of(context_.rank)->value * size, size);
@@ -161,13 +197,15 @@ void GradientStore::collect(Lane& lane) {
                      [&] { context_.comm.wait(lane.work); });
   }
   const Tensor& total = buffers_[bucket.index].shard;
-  int source = bucket.shard;
-  if (context_.parallel.zero > 0 && !bucket.layout->owner) {
-    const Visit visit = during(bucket.visit("grad.shard_offset"), lane.microbatch);
-    source = static_cast<int>(context_.faults.index(visit, source, bucket.layout->shards));
+  const Bucket& layout = *bucket.layout;
+  std::int64_t begin = 0;
+  if (context_.parallel.zero > 0 && !layout.owner) {
+    FaultInjector& faults = context_.faults;
+    const Visit visit = during(bucket.visit("grad.shard_index"), lane.microbatch);
+    begin = layout.shard_begin(static_cast<int>(faults.index(visit, bucket.shard, layout.shards)));
+    begin = faults.index(visit.at("grad.shard_offset"), begin, layout.size - total.size() + 1);
   }
-  context_.maths.add_to(total,
-                        lane.staging.slice(bucket.layout->shard_begin(source), total.size()));
+  context_.maths.add_to(total, lane.staging.slice(begin, total.size()));
 }
 
 void GradientStore::reduce_over_dp() {

@@ -33,7 +33,7 @@ TEST(Findings, NameThePattern) {
   const char* mesh = R"("dp": 4, "zero": 1, "layout": "per_param")";
   const std::vector<std::pair<const char*, const char*>> cases{
       {R"("do": "rescale", "site": "grad.divisor", "factor": 0.5)", "0.5 times the oracle"},
-      {R"("do": "reindex", "site": "grad.shard_offset", "value": 3, "where": {"rank": 1})",
+      {R"("do": "reindex", "site": "grad.shard_index", "value": 3, "where": {"rank": 1})",
        "rank 1's shard equals rank 3's shard"},
       {R"("do": "skip", "site": "param.gather", "where": {"step": 2})", "one step stale"},
       {R"("do": "rescale", "site": "grad.reduce_dp", "factor": 3, "where": {"rank": 2})",

@@ -27,7 +27,7 @@ std::string everything_in(const Result& result) {
 }
 
 TEST(ShippedScenarios, BugsGiveTheirFindingAndAreCleanWithoutFaults) {
-  ASSERT_GE(files_in("bugs").size(), 14);
+  ASSERT_GE(files_in("bugs").size(), 46);
   for (const auto& file : files_in("bugs")) {
     const Scenario scenario = read_scenario_file(file);
     EXPECT_EQ(scenario.expect.has_value(), !scenario.faults.empty()) << file;
