@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/finding.h"
+#include "core/timeline.h"
 
 namespace shardcheck {
 
@@ -26,12 +27,28 @@ struct StepSummary {
   bool skipped = false;  // for overflow
 };
 
+// Each holder's largest error in one tensor, as a share of the tolerance.
+struct TensorErrors {
+  std::string tensor;
+  int step = 0;
+  double worst = 0;
+  Ranks ranks;
+  std::vector<double> shares;
+};
+
 // How much one pass compared, so that "clean" can be weighed.
 struct PassSummary {
   std::string name;  // "logic" or "precision"
   std::int64_t tensors = 0;
   std::int64_t calls = 0;
-  double worst_error = 0;  // the largest error that passed, as a share of its tolerance
+  double worst_error = 0;            // the largest error that passed, as a share of its tolerance
+  std::vector<TensorErrors> errors;  // of the few tensors with the largest, worst first
+};
+
+// One axis of the mesh, and each rank's place on it.
+struct MeshAxis {
+  std::string name;
+  std::vector<int> coordinates;
 };
 
 struct Result {
@@ -45,6 +62,11 @@ struct Result {
   std::vector<StepSummary> steps;      // of the pass with the finding, or else the last pass
   std::vector<PassSummary> passes;
   std::vector<std::string> notes;  // such as why the verdict is inconclusive
+
+  // For drawing, and only if asked for: of the launch that `findings` or `steps` end in.
+  std::vector<MeshAxis> mesh;
+  Timeline timeline;  // the last calls, with like ranks folded
+  Timeline trace;     // every call of every rank
 };
 
 }  // namespace shardcheck

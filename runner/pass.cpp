@@ -69,7 +69,7 @@ PassOutcome run_pass(const Job& job, const Reference& reference, const PassReque
     const LaunchPlan plan(job, launch, request.precision, checkpoint ? &*checkpoint : nullptr);
     CheckpointWriter writer(comparison.catalogue(), comparison);
     comparison.begin_launch(plan.placement);
-    const std::vector<History> histories = backend.launch(plan, faults, writer);
+    std::vector<History> histories = backend.launch(plan, faults, writer);
     const bool reported_all = comparison.end_launch();
     for (const History& history : histories) calls += std::ssize(history.events);
 
@@ -80,6 +80,8 @@ PassOutcome run_pass(const Job& job, const Reference& reference, const PassReque
                                   .message = "the ranks ended without reporting every step"});
     }
     outcome.ran_to_end = reported_all && &launch == &job.launches.back();
+    outcome.parallel = launch.parallel;
+    if (request.keep_histories) outcome.histories = std::move(histories);
     if (!outcome.findings.empty()) break;
     checkpoint = writer.take();
   }
@@ -87,7 +89,9 @@ PassOutcome run_pass(const Job& job, const Reference& reference, const PassReque
   ComparisonOutcome compared = comparison.outcome();
   outcome.inconclusive = std::move(compared.inconclusive);
   outcome.steps = std::move(compared.steps);
-  outcome.summary = {request.name, compared.tally.tensors, calls, compared.tally.worst_error};
+  outcome.summary = std::move(compared.tally);
+  outcome.summary.name = request.name;
+  outcome.summary.calls = calls;
   for (Finding& finding : outcome.findings) finding.pass = request.name;
   return outcome;
 }

@@ -13,6 +13,7 @@ struct PassRequest {
   std::string name;
   Precision precision;
   std::optional<std::filesystem::path> dump_dir;
+  bool keep_histories = false;
 };
 
 struct PassOutcome {
@@ -21,6 +22,9 @@ struct PassOutcome {
   std::vector<StepSummary> steps;
   PassSummary summary;
   bool ran_to_end = false;
+  // Of the last launch that ran. Empty unless the request keeps them.
+  std::vector<History> histories;
+  Parallel parallel;
 };
 
 PassOutcome run_pass(const Job& job, const Reference& reference, const PassRequest& request,

@@ -34,21 +34,34 @@ void require_fired(const FaultSet& set, bool ran_to_end) {
       *idle, name_of(fault.op), fault.site, find_site(fault.site)->description));
 }
 
+std::vector<MeshAxis> axes_of(const Mesh& mesh) {
+  std::vector<MeshAxis> axes{{"pp"}, {"dp"}, {"tp"}};
+  for (GlobalRank rank; rank.value < mesh.world_size(); ++rank.value) {
+    const Coordinates& at = mesh.coordinates(rank);
+    axes[0].coordinates.push_back(at.pp);
+    axes[1].coordinates.push_back(at.dp);
+    axes[2].coordinates.push_back(at.tp);
+  }
+  return axes;
+}
+
 // The logic pass decides, since it alone tells a small bug from rounding.
 void run_job(const Job& job, FaultSet& faults, Backend& backend, const RunOptions& options,
              Result& result) {
   const std::unique_ptr<Reference> oracle = make_oracle(job);
+  const bool draws = options.drawings.timeline || options.drawings.trace;
   const bool declared_wide = job.train.precision == kWidePrecision;
-  PassOutcome outcome = run_pass(
-      job, *oracle, {"logic", kWidePrecision, declared_wide ? options.dump_dir : std::nullopt},
-      faults, backend);
+  PassOutcome outcome =
+      run_pass(job, *oracle,
+               {"logic", kWidePrecision, declared_wide ? options.dump_dir : std::nullopt, draws},
+               faults, backend);
   result.passes.push_back(outcome.summary);
   bool ran_to_end = outcome.ran_to_end;
 
   const bool values_wrong = !outcome.findings.empty() && concerns_values(outcome.findings.front());
   if (!declared_wide && (!values_wrong || options.dump_dir)) {
     PassOutcome declared = run_pass(
-        job, *oracle, {"precision", job.train.precision, options.dump_dir}, faults, backend);
+        job, *oracle, {"precision", job.train.precision, options.dump_dir, draws}, faults, backend);
     result.passes.push_back(declared.summary);
     ran_to_end |= declared.ran_to_end;
     // A hang that both passes meet is told in the types that the user would see.
@@ -65,16 +78,20 @@ void run_job(const Job& job, FaultSet& faults, Backend& backend, const RunOption
   result.world_size = job.launches.front().parallel.world_size();
   result.findings = std::move(outcome.findings);
   result.steps = std::move(outcome.steps);
+  draw_calls(outcome.histories, options.drawings, result);
+  if (options.drawings.timeline) result.mesh = axes_of(Mesh(outcome.parallel));
   if (outcome.inconclusive && result.findings.empty()) {
     result.verdict = Verdict::kInconclusive;
     result.notes.push_back(*outcome.inconclusive);
   }
 }
 
-void run_calls(const Program& program, Backend& backend, Result& result) {
+void run_calls(const Program& program, Backend& backend, const RunOptions& options,
+               Result& result) {
   const std::vector<History> histories = backend.launch(program);
   result.world_size = program.world_size;
   result.findings = explain_histories(histories, nullptr);
+  draw_calls(histories, options.drawings, result);
   PassSummary& summary = result.passes.emplace_back(PassSummary{"logic"});
   for (const History& history : histories) summary.calls += std::ssize(history.events);
 }
@@ -87,7 +104,7 @@ Result run_scenario(const Scenario& scenario, Backend& backend, const RunOptions
     FaultSet faults(scenario.faults);
     run_job(*job, faults, backend, options, result);
   } else {
-    run_calls(std::get<Program>(scenario.work), backend, result);
+    run_calls(std::get<Program>(scenario.work), backend, options, result);
   }
   if (!result.findings.empty()) result.verdict = Verdict::kFindings;
   hold_against(scenario.expect, result);

@@ -6,6 +6,7 @@
 
 #include "core/result.h"
 #include "core/scenario.h"
+#include "runner/timeline.h"
 
 namespace shardcheck {
 
@@ -16,13 +17,14 @@ struct RunOptions {
   bool os_threads = false;  // give each rank an OS thread
   // Where to write step-N.safetensors, of the run in the declared types.
   std::optional<std::filesystem::path> dump_dir;
+  Drawings drawings;
 };
 
 // Safe to call from several threads at once. Throws InputError, whose message starts with the
 // scenario's key ("faults[0]: ..."), if a fault never fires, and CannotRun if a dump fails.
 Result run_scenario(const Scenario& scenario, const RunOptions& options = {});
 
-// The same on a backend of the caller's making. Of `options`, only `dump_dir` applies.
+// The same on a backend of the caller's making. Of `options`, only `dump_dir` and `drawings` apply.
 Result run_scenario(const Scenario& scenario, Backend& backend, const RunOptions& options = {});
 
 }  // namespace shardcheck

@@ -125,6 +125,7 @@ Assembled Judge::check(const Expected& expected) {
     return {};
   }
   const Agreement agreement = compare(tensor, expected.values, expected.tolerance);
+  note_errors(tensor, record_.step(), agreement, expected.tolerance, tally_.errors);
   if (agreement.wrong.empty()) {
     if (agreement.largest_error > 0) {
       tally_.worst_error =

@@ -53,6 +53,7 @@ Agreement compare(const HeldTensor& tensor, const Values& expected, double toler
       const double error = gap(value, expected[index]);
       if (error > worst.error) worst = {&piece, index, value, error};
     });
+    agreement.errors.push_back(worst.error);
     agreement.largest_error = std::max(agreement.largest_error, worst.error);
     if (!(worst.error <= tolerance)) agreement.wrong.push_back(worst);
   }
@@ -71,6 +72,26 @@ Agreement compare(const HeldTensor& tensor, const Values& expected, double toler
       only_wrong + std::count(held.begin(), held.end(), kHeldRight | kHeldWrong);
   agreement.has_right_copy = only_wrong == 0;
   return agreement;
+}
+
+void note_errors(const HeldTensor& tensor, int step, const Agreement& agreement, double tolerance,
+                 std::vector<TensorErrors>& worst) {
+  constexpr std::size_t kKept = 16;
+  constexpr double kLargestShare = 1e30;  // JSON has no infinity
+  const auto share = [tolerance](double error) {
+    return error == 0 ? 0 : std::fmin(error / tolerance, kLargestShare);
+  };
+  TensorErrors errors{tensor.name, step, share(agreement.largest_error)};
+  if (errors.worst == 0 || (worst.size() == kKept && errors.worst <= worst.back().worst)) return;
+  for (std::size_t i = 0; i < tensor.pieces.size(); ++i) {
+    errors.ranks.push_back(tensor.pieces[i].rank);
+    errors.shares.push_back(share(agreement.errors[i]));
+  }
+  const auto place = std::find_if(worst.begin(), worst.end(), [&](const TensorErrors& kept) {
+    return kept.worst < errors.worst;
+  });
+  worst.insert(place, std::move(errors));
+  if (worst.size() > kKept) worst.pop_back();
 }
 
 double largest_magnitude(const Values& values) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/result.h"
 #include "core/snapshot.h"
 
 namespace shardcheck {
@@ -67,6 +68,7 @@ struct Agreement {
   std::int64_t wrong_elements = 0;
   bool has_right_copy = false;  // some other rank holds each wrong element right
   double largest_error = 0;
+  std::vector<double> errors;  // the largest of each piece
 
   const WrongPiece& worst() const;
   Ranks wrong_ranks() const;
@@ -74,6 +76,10 @@ struct Agreement {
 
 // Every piece is held against `expected`, replicas too.
 Agreement compare(const HeldTensor& tensor, const Values& expected, double tolerance);
+
+// Keeps the tensor in `worst` if it is among the few with the largest errors.
+void note_errors(const HeldTensor& tensor, int step, const Agreement& agreement, double tolerance,
+                 std::vector<TensorErrors>& worst);
 
 double largest_magnitude(const Values& values);
 double largest_gap(const Values& a, const Values& b);

@@ -106,22 +106,27 @@ void StepChecker::consult_oracle(Step& step) const {
   step.rounded_query = step.query;
   step.rounded_query.rounding = precision_;
   step.rounded_query.backward_scale = scale * step.placement.launch().parallel.dp;
-  step.rounded = reference_.gradients(working_, step.rounded_query);
+  step.draws.push_back(reference_.gradients(working_, step.rounded_query));
 }
 
 void StepChecker::summarise_unfinished(StepRecord& record, const Launch& launch) {
   if (outcome_.finding || outcome_.inconclusive || record.step() < launch.first_step) return;
   const Gradients exact = reference_.gradients(working_, {.step = record.step()});
+  // A rank that got past the others' reduction has a norm of its own, not the run's.
+  const bool has_norm =
+      std::ssize(record[{Observed::kNorm}].pieces) == launch.parallel.world_size();
   outcome_.steps.push_back(
       {.step = record.step(),
        .loss = {exact.loss, record.scalar(Observed::kLoss)},
-       .grad_norm = {reference_.norm(exact.values), record.scalar(Observed::kNorm)}});
+       .grad_norm = {reference_.norm(exact.values),
+                     has_norm ? record.scalar(Observed::kNorm) : std::nullopt}});
 }
 
 void StepChecker::check_training_step(Step& step) {
   const Launch& launch = step.placement.launch();
   consult_oracle(step);
-  if (!all_finite(step.exact.values) || !all_finite(step.rounded.values)) {
+  if (!all_finite(step.exact.values) ||
+      (!step.draws.empty() && !all_finite(step.draws[0].values))) {
     outcome_.inconclusive = fmt::format(
         "training blows up on one device too, at step {}; lower optimizer.lr", step.record.step());
     return;
@@ -159,14 +164,39 @@ bool StepChecker::is_injected(int step) const {
                      [step](const InjectedInfinity& infinity) { return infinity.step == step; });
 }
 
+// Where a few roundings dominate, as in a tiny or ill-conditioned model, one draw of the oracle's
+// noise can be far too small by luck. Before a value is called wrong, more are drawn, each from
+// weights moved by less than one rounding.
+void StepChecker::draw_more(Step& step) const {
+  constexpr std::size_t kDraws = 8;
+  const RandomStream jitter(0);
+  std::int64_t drawn = 0;
+  while (!step.draws.empty() && step.draws.size() < kDraws) {
+    TensorSet weights = working_;
+    for (Values& values : weights) {
+      for (double& value : values) {
+        value *= 1 + unit_roundoff(precision_.working) * jitter.at(drawn++).symmetric();
+      }
+    }
+    step.draws.push_back(reference_.gradients(weights, step.rounded_query));
+  }
+}
+
 void StepChecker::check_loss(Step& step) {
   if (!step.exact.loss) return;
-  const bool wide = precision_ == kWidePrecision;
-  const bool forward_overflowed = step.summary.skipped &&
+  const Values loss{*step.exact.loss};
+  const bool forward_overflowed = step.summary.skipped && !step.draws.empty() &&
                                   !std::isfinite(step.summary.loss.actual.value_or(0)) &&
-                                  step.tolerances.may_overflow(step.rounded, 0);
+                                  step.tolerances.may_overflow(step.draws[0], 0);
   if (forward_overflowed) return;
-  if (!wide && step.exact.routing_regret > step.tolerances.routing_regret()) {
+  const auto misrouted = [&] {
+    return step.exact.routing_regret > step.tolerances.routing_regret(step.exact, step.draws);
+  };
+  const auto tolerance = [&] { return step.tolerances.loss(step.exact, step.draws); };
+  if (misrouted() || !compare(step.record[{Observed::kLoss}], loss, tolerance()).wrong.empty()) {
+    draw_more(step);
+  }
+  if (misrouted()) {
     const std::string message = fmt::format(
         "a token passed over an expert that is likelier than the one it chose, by {:.2g}",
         step.exact.routing_regret);
@@ -175,16 +205,14 @@ void StepChecker::check_loss(Step& step) {
                               .message = message,
                               .details = {{"routing", message}}});
   }
-  step.judge.check({{Observed::kLoss},
-                    {*step.exact.loss},
-                    step.tolerances.loss(step.exact, wide ? step.exact : step.rounded)});
+  step.judge.check({{Observed::kLoss}, loss, tolerance()});
 }
 
 void StepChecker::check_overflow(Step& step) {
   if (!job_.train.scaler) return;
   const bool may_overflow =
       precision_ != kWidePrecision &&
-      step.tolerances.may_overflow(step.rounded, reference_.loss_scale(overflows_));
+      step.tolerances.may_overflow(step.draws[0], reference_.loss_scale(overflows_));
   // An overflow that the run missed shows next, as a gradient that is not finite.
   const bool overflows = is_injected(step.record.step()) || (may_overflow && step.summary.skipped);
   const auto explain = [overflows](const Departure& /*unused*/) {
@@ -202,34 +230,18 @@ void StepChecker::check_overflow(Step& step) {
       {{Observed::kLossScale}, {scale}, 1e-12 * scale, "scaler.update", Blame::kHolder});
 }
 
-// Where a few roundings dominate, as in a tiny or ill-conditioned model, one draw of the oracle's
-// noise can be far too small by luck. Before a gradient is called wrong, more are drawn, each from
-// weights moved by less than one rounding.
 std::vector<double> StepChecker::gradient_tolerances(Step& step) const {
-  constexpr int kDraws = 8;
   const double scale = step.summary.loss_scale.value_or(1);
-  if (precision_ == kWidePrecision) return step.tolerances.gradients(step.exact, {}, scale);
-  std::vector<double> tolerances = step.tolerances.gradients(step.exact, {&step.rounded, 1}, scale);
+  std::vector<double> tolerances = step.tolerances.gradients(step.exact, step.draws, scale);
   const auto passes = [&](int p) {
     return compare(step.record[{Observed::kGradient, p}], step.exact.values[p], tolerances[p])
         .wrong.empty();
   };
-  if (std::all_of(catalogue_.trainable().begin(), catalogue_.trainable().end(), passes)) {
+  const std::vector<int>& trainable = catalogue_.trainable();
+  if (step.draws.empty() || std::all_of(trainable.begin(), trainable.end(), passes))
     return tolerances;
-  }
-  std::vector<Gradients> draws{step.rounded};
-  const RandomStream jitter(0);
-  std::int64_t drawn = 0;
-  while (draws.size() < kDraws) {
-    TensorSet weights = working_;
-    for (Values& values : weights) {
-      for (double& value : values) {
-        value *= 1 + unit_roundoff(precision_.working) * jitter.at(drawn++).symmetric();
-      }
-    }
-    draws.push_back(reference_.gradients(weights, step.rounded_query));
-  }
-  return step.tolerances.gradients(step.exact, draws, scale);
+  draw_more(step);
+  return step.tolerances.gradients(step.exact, step.draws, scale);
 }
 
 void StepChecker::check_gradients(Step& step) {

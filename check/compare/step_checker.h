@@ -37,7 +37,7 @@ class StepChecker {
     GradientQuery query;
     GradientQuery rounded_query;
     Gradients exact;
-    Gradients rounded;  // unused in fp64
+    std::vector<Gradients> draws;  // the oracle's results in the run's types; none in fp64
     TensorSet gradients;
     std::vector<double> gradient_spread;
     double norm = 0;
@@ -55,6 +55,7 @@ class StepChecker {
   void check_training_step(Step& step);
   void check_overflow(Step& step);
   void check_loss(Step& step);
+  void draw_more(Step& step) const;
   std::vector<double> gradient_tolerances(Step& step) const;
   void check_gradients(Step& step);
   void check_norm(Step& step);

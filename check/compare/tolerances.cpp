@@ -38,13 +38,14 @@ double overall_noise(const Gradients& exact, const Gradients& rounded) {
 
 }  // namespace
 
-double Tolerances::loss(const Gradients& exact, const Gradients& rounded) const {
+double Tolerances::loss(const Gradients& exact, std::span<const Gradients> draws) const {
   const double loss = exact.loss.value_or(0);
   const double size = std::max(1.0, std::abs(loss));
   if (precision_ == kWidePrecision) return kLogicShare * size;
   // One number says little of its own noise, hence the floor.
-  const double noise =
-      std::max(std::abs(rounded.loss.value_or(0) - loss), unit_roundoff(precision_.working) * size);
+  double noise = unit_roundoff(precision_.working) * size;
+  for (const Gradients& draw : draws)
+    noise = std::max(noise, std::abs(draw.loss.value_or(0) - loss));
   return kNoiseMargin * noise +
          size * summation_error(launch_.microbatches + launch_.parallel.dp, precision_.master);
 }
@@ -109,8 +110,13 @@ double Tolerances::update(double size, double change, double fp32_error, int cou
   return precision_.master == DType::kFp64 ? kFp64Share * in_fp32 : in_fp32;
 }
 
-double Tolerances::routing_regret() const {
-  return 2 * kNoiseMargin * unit_roundoff(precision_.working) * std::sqrt(job_.model.layers);
+double Tolerances::routing_regret(const Gradients& exact, std::span<const Gradients> draws) const {
+  double noise = 2 * unit_roundoff(precision_.working) * std::sqrt(job_.model.layers);
+  for (const Gradients& draw : draws) {
+    // fmax passes over the NaN of two infinite regrets.
+    noise = std::fmax(noise, std::abs(draw.routing_regret - exact.routing_regret));
+  }
+  return kNoiseMargin * noise;
 }
 
 bool Tolerances::may_overflow(const Gradients& rounded, double loss_scale) const {

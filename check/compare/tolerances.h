@@ -16,9 +16,9 @@ class Tolerances {
   Tolerances(const Job& job, const Launch& launch, const Precision& precision)
       : job_(job), launch_(launch), precision_(precision) {}
 
-  // `rounded` is the oracle's result in the run's types; in fp64 it is `exact` itself.
-  double loss(const Gradients& exact, const Gradients& rounded) const;
-  // One for each parameter. `draws` are results in the run's types; in fp64 there are none.
+  // `draws` are the oracle's results in the run's types; in fp64 there are none.
+  double loss(const Gradients& exact, std::span<const Gradients> draws) const;
+  // One for each parameter.
   std::vector<double> gradients(const Gradients& exact, std::span<const Gradients> draws,
                                 double loss_scale) const;
   // As a share of the norm.
@@ -27,7 +27,7 @@ class Tolerances {
   // of its last change, and `fp32_error` what the oracle's update loses in fp32.
   double update(double size, double change, double fp32_error, int count) const;
   // How much likelier than a chosen expert one that was passed over may be.
-  double routing_regret() const;
+  double routing_regret(const Gradients& exact, std::span<const Gradients> draws) const;
   // Whether some fp16 value of the run may have overflowed.
   bool may_overflow(const Gradients& rounded, double loss_scale) const;
 

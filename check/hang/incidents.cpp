@@ -47,8 +47,8 @@ std::string describe_bad_rank(const RunRecord& run, const Calls& calls) {
   const std::string called = fmt::format("called {} on group {} [{}]", name_of(made.op),
                                          group.name(), format_ranks(group.members()));
   if (is_outsider(run, call)) return called + " without being in it";
-  const std::string text = fmt::format("{} with {} {}, which is not in it", called,
-                                       has_root(made.op) ? "root" : "peer", made.peer.value);
+  std::string text = fmt::format("{} with {} {}, which is not in it", called,
+                                 has_root(made.op) ? "root" : "peer", made.peer.value);
   if (!is_group_rank(run, call)) return text;
   return fmt::format("{}; group rank {} is global rank {}", text, made.peer.value,
                      group.member({made.peer.value}).value);

@@ -89,7 +89,7 @@ std::int64_t count_like(const RunRecord& run, GlobalRank rank, CallRef like) {
 // A crowd waits for the ranks in `small`, which wait for some of the crowd. Either they went
 // astray, or those of the crowd left out a call that the rest of it made.
 Ranks outnumbered_beside(const RunRecord& run, const Ranks& crowd, const Dispute& small) {
-  const Ranks holders = holders_of(small);
+  Ranks holders = holders_of(small);
   const Ranks absent = sorted_set(small.absent);
   if (absent.empty() || !without(absent, crowd).empty()) return {};
   if (holders.size() > absent.size()) return {};  // a majority of its own

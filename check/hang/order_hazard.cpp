@@ -120,7 +120,7 @@ std::pair<Calls, Calls> followers_of(const RunRecord& run, const Edge& edge) {
 
 // The side that left its own pattern at the cycle, or else the smaller of two.
 Ranks blame(const RunRecord& run, const std::vector<Ranks>& sides, const Ranks& all, int step) {
-  const Ranks breakers = Habits(run).breakers(all, step);
+  Ranks breakers = Habits(run).breakers(all, step);
   if (std::find(sides.begin(), sides.end(), breakers) != sides.end()) return breakers;
   if (sides.size() != 2 || sides[0].size() == sides[1].size()) return {};
   return sides[0].size() < sides[1].size() ? sides[0] : sides[1];

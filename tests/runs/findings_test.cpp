@@ -80,6 +80,7 @@ TEST(Findings, AHungStepStillShowsItsLoss) {
   ASSERT_EQ(result.steps.size(), 2);
   EXPECT_NEAR(result.steps[1].loss.actual.value(), result.steps[1].loss.oracle.value(), 1e-5);
   EXPECT_GT(result.steps[1].grad_norm.oracle.value(), 0);
+  EXPECT_EQ(result.steps[1].grad_norm.actual, std::nullopt);
 }
 
 TEST(PrecisionPass, AloneCatchesMasterWeightsKeptInTheWorkingType) {

@@ -1,18 +1,9 @@
 #include "tools/cli/result_json.h"
 
-#include <fmt/core.h>
-
-#include <filesystem>
-
-#include "config/json.h"
-#include "core/atomic_file.h"
-#include "core/errors.h"
-
 namespace shardcheck::cli {
 namespace {
 
 using Object = Value::Object;
-constexpr int kResultVersion = 1;
 
 template <class T>
 Value or_null(const std::optional<T>& value) {
@@ -24,6 +15,8 @@ template <class T>
 Value list_of(const std::vector<T>& items);
 
 Value to_json(const std::string& text) { return text; }
+Value to_json(int number) { return number; }
+Value to_json(double number) { return number; }
 Value to_json(GlobalRank rank) { return rank.value; }
 Value to_json(const Detail& detail) {
   return Object{{"label", detail.label}, {"text", detail.text}};
@@ -57,6 +50,47 @@ Value to_json(const PassSummary& pass) {
                 {"worst_error", pass.worst_error}};
 }
 
+Value to_json(const MeshAxis& axis) {
+  return Object{{"name", axis.name}, {"coordinates", list_of(axis.coordinates)}};
+}
+
+Value to_json(const TensorErrors& errors) {
+  return Object{{"tensor", errors.tensor},
+                {"step", errors.step},
+                {"ranks", list_of(errors.ranks)},
+                {"shares", list_of(errors.shares)}};
+}
+
+Value to_json(const TimedCall& call) {
+  return Object{{"start", call.start}, {"end", call.end},  {"step", call.step},
+                {"stuck", call.stuck}, {"op", call.op},    {"site", call.site},
+                {"group", call.group}, {"size", call.size}};
+}
+
+Value to_json(const TimelineLane& lane) {
+  return Object{
+      {"ranks", list_of(lane.ranks)}, {"ending", lane.ending}, {"calls", list_of(lane.calls)}};
+}
+
+Value to_json(const LaneWait& wait) {
+  return Object{{"lane", wait.lane}, {"on_lane", wait.on_lane}, {"call", wait.call}};
+}
+
+// The errors are those of the pass with the finding, or else of the last.
+Value drawing_json(const Result& result) {
+  if (result.timeline.lanes.empty()) return {};
+  std::vector<TensorErrors> errors;
+  for (const PassSummary& pass : result.passes) {
+    if (result.findings.empty() || pass.name == result.findings.front().pass ||
+        result.passes.size() == 1)
+      errors = pass.errors;
+  }
+  return Object{{"mesh", list_of(result.mesh)},
+                {"lanes", list_of(result.timeline.lanes)},
+                {"waits", list_of(result.timeline.waits)},
+                {"errors", list_of(errors)}};
+}
+
 template <class T>
 Value list_of(const std::vector<T>& items) {
   Value::List list;
@@ -78,32 +112,8 @@ Value result_json(const Result& result, const std::string& file, const std::stri
                 {"findings", list_of(result.findings)},
                 {"steps", list_of(result.steps)},
                 {"passes", list_of(result.passes)},
-                {"notes", list_of(result.notes)}};
-}
-
-bool JsonOutput::is_file(const std::string& file) const {
-  std::error_code ignored;
-  return wanted() && !takes_stdout() && std::filesystem::equivalent(path_, file, ignored);
-}
-
-void JsonOutput::check(const Words& inputs) const {
-  if (!wanted() || takes_stdout()) return;
-  for (const std::string& input : inputs) {
-    if (is_file(input))
-      throw InputError(fmt::format("--json {} would overwrite the input {}", path_, input));
-  }
-  const std::filesystem::path folder = std::filesystem::path(path_).parent_path();
-  std::error_code ignored;
-  if (folder.empty() || std::filesystem::is_directory(folder, ignored)) return;
-  throw CannotRun(fmt::format("cannot write {}: there is no folder {}", path_, folder.string()));
-}
-
-void JsonOutput::write(Object document, Console& out) const {
-  if (!wanted()) return;
-  document.insert(document.begin(), {"version", kResultVersion});
-  const std::string text = format_json(std::move(document));
-  if (takes_stdout()) return out.write(text);
-  write_file_atomically(path_, text);
+                {"notes", list_of(result.notes)},
+                {"drawing", drawing_json(result)}};
 }
 
 }  // namespace shardcheck::cli

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "core/errors.h"
 #include "runner/run.h"
 #include "tools/cli/command.h"
 #include "tools/cli/ordered_pool.h"
+#include "tools/cli/result_files.h"
 #include "tools/cli/result_json.h"
 #include "tools/cli/result_text.h"
 #include "tools/cli/scenario_files.h"
@@ -27,6 +29,7 @@ struct Outcome {
   bool ran = false;
   std::string text;  // the report, or else the error
   Value json;
+  Result traced;  // its name and trace
 };
 
 Outcome failed(const std::string& file, const Failure& failure) {
@@ -82,7 +85,10 @@ class RunCommand final : public Command {
             {{"PATH", &paths_, "", "Scenario files, or folders to search for them"},
              set_option(read_options_),
              no_faults_option(read_options_),
-             json_.option(),
+             files_.json_option(),
+             files_.junit_option(),
+             files_.report_option(),
+             files_.trace_option(),
              {"--dump", &dump_dir_, "DIR", "Write each step's whole tensors as safetensors"},
              {"--backend", &backend_, "NAME", "sim (default), mpi or nccl"},
              {"--threads", &os_threads_, "", "Give each rank an OS thread, for debuggers"},
@@ -94,15 +100,16 @@ class RunCommand final : public Command {
 
   ExitStatus execute(Console& out, Console& err) override {
     check_backend(backend_);
-    json_.check(paths_);
+    files_.check(paths_);
     const int threads = workers_ > 0 ? workers_ : usable_cores();
     const std::vector<Task> tasks = plan(threads);
-    Console& reader = json_.takes_stdout() ? err : out;
+    Console& reader = files_.takes_stdout() ? err : out;
     std::vector<Outcome> outcomes;
     run_in_order(tasks.size(), threads, [&](std::size_t index) -> Report {
       return [&, outcome = run_task(tasks[index], reader)]() mutable {
         outcome.ran ? reader.write(outcome.text) : err.complain(outcome.text);
         if (tasks.size() > 1) reader.write("\n");
+        if (outcome.ran) files_.add_trace(std::exchange(outcome.traced, {}));
         outcomes.push_back(std::move(outcome));
       };
     });
@@ -115,7 +122,7 @@ class RunCommand final : public Command {
     try {
       Words files = scenario_files(path);
       // The results of an earlier run may lie among the scenarios.
-      std::erase_if(files, [this](const std::string& file) { return json_.is_file(file); });
+      std::erase_if(files, [this](const std::string& file) { return files_.is_file(file); });
       if (files.empty()) throw InputError(path + ": the folder holds no .json file");
       for (const std::string& file : files) tasks.push_back({file});
     } catch (const InputError&) {
@@ -129,6 +136,7 @@ class RunCommand final : public Command {
     for (Task& task : tasks) {
       task.options.workers = std::max(1, threads / static_cast<int>(tasks.size()));
       task.options.os_threads = os_threads_;
+      task.options.drawings = files_.drawings();
     }
     if (!dump_dir_.empty()) assign_dump_folders(dump_dir_, tasks);
     return tasks;
@@ -139,10 +147,14 @@ class RunCommand final : public Command {
     std::optional<Scenario> scenario;
     try {
       scenario = read_scenario_file(task.file, read_options_);
-      const Result result = run_scenario(*scenario, task.options);
+      Result result = run_scenario(*scenario, task.options);
       const std::string command = run_command_line(task.file, read_options_);
-      return {task.file, status_of(result), true, result_text(*scenario, result, command, reader),
-              json_.wanted() ? result_json(result, task.file, command) : Value()};
+      return {task.file,
+              status_of(result),
+              true,
+              result_text(*scenario, result, command, reader),
+              files_.wanted() ? result_json(result, task.file, command) : Value(),
+              {.name = result.name, .trace = std::move(result.trace)}};
     } catch (const std::exception&) {
       Failure failure = current_failure();
       const bool names_file = !scenario && failure.status == ExitStatus::kBadInput;
@@ -159,13 +171,13 @@ class RunCommand final : public Command {
       status = worse_of(status, outcome.status);
       (outcome.ran ? results : errors).push_back(std::move(outcome.json));
     }
-    json_.write({{"results", std::move(results)}, {"errors", std::move(errors)}}, out);
+    files_.write({{"results", std::move(results)}, {"errors", std::move(errors)}}, out);
     return status;
   }
 
   Words paths_;
   ReadOptions read_options_;
-  JsonOutput json_;
+  ResultFiles files_;
   std::string dump_dir_;
   std::string backend_ = "sim";
   bool os_threads_ = false;

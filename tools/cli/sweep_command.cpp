@@ -9,6 +9,7 @@
 #include "tools/cli/command.h"
 #include "tools/cli/ordered_pool.h"
 #include "tools/cli/progress_bar.h"
+#include "tools/cli/result_files.h"
 #include "tools/cli/result_json.h"
 #include "tools/cli/result_text.h"
 #include "tools/cli/text.h"
@@ -127,35 +128,44 @@ class SweepCommand final : public Command {
              {"--max-ranks", &max_ranks_, "N", "The largest world size", true, 1, kMaxRanks},
              set_option(read_options_),
              no_faults_option(read_options_),
-             json_.option(),
+             files_.json_option(),
+             files_.junit_option(),
+             files_.report_option(),
              workers_option(workers_)},
             {"shardcheck sweep job.json --max-ranks 16",
              "shardcheck sweep job.json --max-ranks 64 --set parallel.zero=2 --set parallel.pp=1"}};
   }
 
   ExitStatus execute(Console& out, Console& err) override {
-    json_.check({file_});
+    files_.check({file_});
     const Sweep sweep(read_input_file(file_), file_, read_options_, max_ranks_);
     const Tally tally = run_all(sweep, err);
     if (tally.checked() == 0) refuse_empty(tally);
-    Console& reader = json_.takes_stdout() ? err : out;
+    Console& reader = files_.takes_stdout() ? err : out;
     reader.write(fmt::format("{}{}: {} on up to {}\n{}", failure_table(tally, file_),
                              reader.styled(Style::kBold, sweep.name()),
                              count_of(tally.checked(), "run"), count_of(max_ranks_, "rank"),
                              totals_table(tally)));
-    if (json_.wanted()) json_.write(sweep_json(tally, file_), out);
+    if (files_.wanted()) files_.write(sweep_json(tally, file_), out);
     if (tally.count(SweepOutcome::kFailed) > 0) return ExitStatus::kNotAsExpected;
     return tally.count(SweepOutcome::kUndecided) > 0 ? ExitStatus::kUndecided
                                                      : ExitStatus::kAsExpected;
   }
 
  private:
+  // Of thousands of cases, only those that did not pass are worth drawing.
+  SweepCase run_case(const Sweep& sweep, std::size_t index) const {
+    SweepCase entry = sweep.run(index, {.workers = 1});
+    if (entry.outcome != SweepOutcome::kFailed || !files_.drawings().timeline) return entry;
+    return sweep.run(index, {.workers = 1, .drawings = files_.drawings()});
+  }
+
   Tally run_all(const Sweep& sweep, Console& err) const {
-    Tally tally(json_.wanted());
+    Tally tally(files_.wanted());
     ProgressBar progress(err, sweep.size());
     run_in_order(sweep.size(), workers_ > 0 ? workers_ : usable_cores(),
                  [&](std::size_t index) -> Report {
-                   return [&, index, entry = sweep.run(index, {.workers = 1})]() mutable {
+                   return [&, index, entry = run_case(sweep, index)]() mutable {
                      tally.add(std::move(entry));
                      progress.show(index + 1, tally.count(SweepOutcome::kFailed));
                    };
@@ -177,7 +187,7 @@ class SweepCommand final : public Command {
   std::string file_;
   int max_ranks_ = 0;
   ReadOptions read_options_;
-  JsonOutput json_;
+  ResultFiles files_;
   int workers_ = 0;
 };
 

@@ -1,0 +1,1 @@
+"""Draws the HTML report from shardcheck's result JSON."""

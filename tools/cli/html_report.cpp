@@ -1,0 +1,94 @@
+#include "tools/cli/html_report.h"
+
+#include <fmt/core.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "core/errors.h"
+
+namespace shardcheck::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+
+// That of the environment that the program is installed in, or else the checkout's own.
+std::string interpreter() {
+  if (const char* chosen = std::getenv("SHARDCHECK_PYTHON")) return chosen;
+  for (const fs::path& folder : {program_folder(), program_folder() / "../../.venv/bin"}) {
+    if (fs::exists(folder / "python3")) return (folder / "python3").lexically_normal().string();
+  }
+  return "python3";
+}
+
+// Empty where pip has installed the package.
+std::string package_folder() {
+  for (const fs::path& folder : {program_folder() / "../share/shardcheck/python",
+                                 fs::path(SHARDCHECK_SOURCE_DIR) / "reports"}) {
+    if (fs::exists(folder / "shardcheck_reports")) return folder.string();
+  }
+  return "";
+}
+
+// Its standard output; nothing if it fails.
+std::optional<std::string> run_python(const std::string& statements, const std::string& input) {
+  using File = std::unique_ptr<std::FILE, decltype([](std::FILE* file) { std::fclose(file); })>;
+  const File in(std::tmpfile());
+  const File out(std::tmpfile());
+  if (!in || !out || std::fwrite(input.data(), 1, input.size(), in.get()) != input.size() ||
+      std::fseek(in.get(), 0, SEEK_SET) != 0) {
+    throw CannotRun("cannot write a temporary file for the report");
+  }
+  // Replaces the working directory on the module path, whose files must not be imported.
+  std::array<std::string, 4> words{
+      interpreter(), "-c",
+      "import sys; sys.path = [p for p in [sys.argv.pop(), *sys.path] if p]; " + statements,
+      package_folder()};
+  std::array<char*, 5> argv{words[0].data(), words[1].data(), words[2].data(), words[3].data()};
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, fileno(in.get()), STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, fileno(out.get()), STDOUT_FILENO);
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return std::nullopt;
+  int status = -1;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  if (status != 0) return std::nullopt;
+
+  std::fseek(out.get(), 0, SEEK_END);
+  std::string text(std::ftell(out.get()), '\0');
+  std::rewind(out.get());
+  text.resize(std::fread(text.data(), 1, text.size(), out.get()));
+  return text;
+}
+
+}  // namespace
+
+void require_report_drawer() {
+  if (run_python("import importlib.util as u; sys.exit(u.find_spec('matplotlib') is None)", ""))
+    return;
+  throw CannotRun(fmt::format(
+      "--report needs Python with matplotlib: run `{} -m pip install matplotlib`, or name another "
+      "interpreter in SHARDCHECK_PYTHON",
+      interpreter()));
+}
+
+std::string html_report(const std::string& result_json) {
+  const auto page = run_python("from shardcheck_reports.__main__ import main; main()", result_json);
+  if (!page) throw CannotRun("the report could not be drawn");
+  return *page;
+}
+
+}  // namespace shardcheck::cli
