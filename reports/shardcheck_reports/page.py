@@ -56,8 +56,10 @@ def figures(result: Json) -> str:
     """As images, in which users' text cannot become markup."""
     parts = []
     for title, draw in FIGURES:
-        settings = {"text.parse_math": False, "svg.hashsalt": "shardcheck", "font.size": 9}
-        with matplotlib.rc_context(settings), warnings.catch_warnings():
+        with matplotlib.rc_context(), warnings.catch_warnings():
+            matplotlib.rc("text", parse_math=False)
+            matplotlib.rc("svg", hashsalt="shardcheck")  # the same results give the same page
+            matplotlib.rc("font", size=9)
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = draw(result)
             if figure is None:
