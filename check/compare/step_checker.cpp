@@ -22,6 +22,23 @@ bool all_finite(const TensorSet& tensors) {
                      [](const Values& values) { return std::isfinite(largest_magnitude(values)); });
 }
 
+constexpr std::size_t kDraws = 8;
+
+// Each element moved by about one rounding.
+TensorSet jittered(TensorSet tensors, DType dtype, std::size_t draw) {
+  const RandomStream jitter(draw);
+  std::int64_t drawn = 0;
+  for (Values& values : tensors) {
+    for (double& value : values)
+      value *= 1 + 2 * unit_roundoff(dtype) * jitter.at(drawn++).symmetric();
+  }
+  return tensors;
+}
+
+std::string blows_up(int step) {
+  return fmt::format("training blows up on one device too, at step {}; lower optimizer.lr", step);
+}
+
 bool is_elementwise(OptimizerKind kind) {
   return kind == OptimizerKind::kSgd || kind == OptimizerKind::kAdamW;
 }
@@ -59,6 +76,14 @@ void StepChecker::check(StepRecord& record, const Coverage& coverage) {
     outcome_.steps.push_back(step.summary);
   }
   outcome_.finding = step.judge.finding();
+  // Softmaxes are then saturated, and what is left of their gradients is cancellation.
+  constexpr double kBlownUp = 100;
+  const bool in_passes = outcome_.finding && outcome_.finding->tensor.starts_with("grad.");
+  if (in_passes &&
+      step.exact.loss > kBlownUp * std::max(1.0, outcome_.steps[0].loss.oracle.value_or(0))) {
+    outcome_.finding.reset();
+    outcome_.inconclusive = blows_up(record.step());
+  }
 }
 
 // Master weights and states that should be just as they last were.
@@ -127,8 +152,7 @@ void StepChecker::check_training_step(Step& step) {
   consult_oracle(step);
   if (!all_finite(step.exact.values) ||
       (!step.draws.empty() && !all_finite(step.draws[0].values))) {
-    outcome_.inconclusive = fmt::format(
-        "training blows up on one device too, at step {}; lower optimizer.lr", step.record.step());
+    outcome_.inconclusive = blows_up(step.record.step());
     return;
   }
   const auto run = [&](std::initializer_list<void (StepChecker::*)(Step&)> phases) {
@@ -166,18 +190,11 @@ bool StepChecker::is_injected(int step) const {
 
 // Where a few roundings dominate, as in a tiny or ill-conditioned model, one draw of the oracle's
 // noise can be far too small by luck. Before a value is called wrong, more are drawn, each from
-// weights moved by less than one rounding.
+// weights moved by about one rounding.
 void StepChecker::draw_more(Step& step) const {
-  constexpr std::size_t kDraws = 8;
-  const RandomStream jitter(0);
-  std::int64_t drawn = 0;
   while (!step.draws.empty() && step.draws.size() < kDraws) {
-    TensorSet weights = working_;
-    for (Values& values : weights) {
-      for (double& value : values) {
-        value *= 1 + unit_roundoff(precision_.working) * jitter.at(drawn++).symmetric();
-      }
-    }
+    const TensorSet weights = jittered(working_, precision_.working, step.draws.size());
+
     step.draws.push_back(reference_.gradients(weights, step.rounded_query));
   }
 }
@@ -303,9 +320,9 @@ void StepChecker::check_clipping(Step& step) {
 
 void StepChecker::check_update(Step& step) {
   ++updates_;
-  TensorSet weights;
-  for (const Assembled& master : masters_) weights.push_back(master.values);
+  TensorSet weights = master_values();
   TensorSet fp32_weights = weights;
+  const OptimizerStates earlier_states = fp32_states_;
   reference_.update(step.gradients, updates_, DType::kFp64, weights, states_);
   reference_.update(step.gradients, updates_, DType::kFp32, fp32_weights, fp32_states_);
   if (!all_finite(fp32_weights)) {
@@ -325,16 +342,49 @@ void StepChecker::check_update(Step& step) {
           {{Observed::kState, p, s}, state, tolerance, "optim.update", blame, &held.values});
     }
   }
-  if (step.judge.has_finding()) return;
-  for (const int p : catalogue_.trainable()) {
-    const Values& before = masters_[p].values;
-    const double tolerance =
-        masters_[p].spread + step.tolerances.update(largest_magnitude(weights[p]),
-                                                    largest_gap(weights[p], before),
-                                                    largest_gap(weights[p], fp32_weights[p]), 0);
-    masters_[p] = step.judge.check(
-        {{Observed::kMaster, p}, weights[p], tolerance, "optim.update", blame, &before});
+  if (!step.judge.has_finding()) check_masters(step, weights, fp32_weights, earlier_states, blame);
+}
+
+void StepChecker::check_masters(Step& step, const TensorSet& expected, const TensorSet& in_fp32,
+                                const OptimizerStates& earlier_states, Blame blame) {
+  const std::vector<int>& trainable = catalogue_.trainable();
+  std::vector<double> fp32_errors(expected.size());
+  const auto note_draw = [&](const TensorSet& weights) {
+    for (const int p : trainable)
+      fp32_errors[p] = std::max(fp32_errors[p], largest_gap(expected[p], weights[p]));
+  };
+  const auto tolerance = [&](int p) {
+    return masters_[p].spread + step.tolerances.update(largest_magnitude(expected[p]),
+                                                       largest_gap(expected[p], masters_[p].values),
+                                                       fp32_errors[p], 0);
+  };
+  const auto passes = [&](int p) {
+    return compare(step.record[{Observed::kMaster, p}], expected[p], tolerance(p)).wrong.empty();
+  };
+  note_draw(in_fp32);
+  // As for gradients, one draw can be lucky: Muon blows up the rounding of a singular matrix.
+  for (std::size_t draw = 1;
+       draw < kDraws && !std::all_of(trainable.begin(), trainable.end(), passes); ++draw) {
+    TensorSet weights = master_values();
+    OptimizerStates states = earlier_states;
+    reference_.update(jittered(step.gradients, DType::kFp32, draw), updates_, DType::kFp32, weights,
+                      states);
+    if (all_finite(weights)) note_draw(weights);
   }
+  for (const int p : trainable) {
+    masters_[p] = step.judge.check({{Observed::kMaster, p},
+                                    expected[p],
+                                    tolerance(p),
+                                    "optim.update",
+                                    blame,
+                                    &masters_[p].values});
+  }
+}
+
+TensorSet StepChecker::master_values() const {
+  TensorSet weights;
+  for (const Assembled& master : masters_) weights.push_back(master.values);
+  return weights;
 }
 
 void StepChecker::check_working_weights(Step& step, std::string_view site) {

@@ -61,6 +61,9 @@ class StepChecker {
   void check_norm(Step& step);
   void check_clipping(Step& step);
   void check_update(Step& step);
+  void check_masters(Step& step, const TensorSet& expected, const TensorSet& in_fp32,
+                     const OptimizerStates& earlier_states, Blame blame);
+  TensorSet master_values() const;
   void check_working_weights(Step& step, std::string_view site);
   bool is_injected(int step) const;
 

@@ -67,6 +67,17 @@ TEST(NoFalseAlarm, RealOverflowIsFollowedUntilTheScaleFits) {
   EXPECT_EQ(result.steps[1].loss_scale, 2097152);
 }
 
+TEST(NoFalseAlarm, MuonThatAmplifiesRounding) {
+  EXPECT_TRUE(is_clean(R"({"parallel": {"dp": 2, "tp": 2, "zero": 2},
+      "optimizer": {"kind": "muon", "ns_steps": 20}})"));
+}
+
+TEST(NoFalseAlarm, TrainingThatBlowsUpIsInconclusive) {
+  const Result result = run_text(R"({"parallel": {"dp": 2, "tp": 2, "zero": 2},
+      "optimizer": {"kind": "sgd", "lr": 30, "clip_norm": 0}, "train": {"steps": 8}})");
+  EXPECT_EQ(result.verdict, Verdict::kInconclusive) << told(result);
+}
+
 // SHARDCHECK_RANDOM_SCENARIOS sets how many.
 class RandomScenarios : public testing::TestWithParam<int> {};
 constexpr int kShares = 2;
