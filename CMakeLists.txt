@@ -21,6 +21,7 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS context)
 find_package(CLI11 2 REQUIRED)
+find_package(tomlplusplus 3 REQUIRED)
 
 foreach(folder core config kernels engine sim oracle check runner tools)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)

@@ -43,6 +43,8 @@ class Command {
 std::unique_ptr<Command> make_run_command();
 std::unique_ptr<Command> make_explain_command();
 std::unique_ptr<Command> make_sweep_command();
+std::unique_ptr<Command> make_shrink_command();
+std::unique_ptr<Command> make_import_command();
 
 // Options that several commands share.
 

@@ -53,7 +53,7 @@ void check_spelling(const Words& arguments, const std::vector<Entry>& entries) {
     commands.push_back(entry.usage.name);
     if (entry.usage.name != arguments[0]) continue;
     for (const Option& option : entry.usage.options) {
-      if (option.name.starts_with('-')) options.push_back(option.name);
+      if (option.name.starts_with('-')) options.push_back(split(option.name, ",").back());
     }
   }
   if (!contains(commands, arguments[0])) {
@@ -82,7 +82,8 @@ void describe_commands(CLI::App& app, const std::vector<Entry>& entries) {
 
 ExitStatus dispatch(const Words& arguments, Console& out, Console& err) {
   std::vector<Entry> entries;
-  for (const auto make : {make_run_command, make_explain_command, make_sweep_command}) {
+  for (const auto make : {make_run_command, make_explain_command, make_sweep_command,
+                          make_shrink_command, make_import_command}) {
     entries.push_back({make()});
   }
   CLI::App app(kSummary, "shardcheck");

@@ -26,6 +26,17 @@ bool is_same_file(const std::string& path, const std::string& other) {
 
 }  // namespace
 
+void check_output_path(std::string_view option, const std::string& path, const Words& inputs) {
+  for (const std::string& input : inputs) {
+    if (!is_same_file(path, input)) continue;
+    throw InputError(fmt::format("{} {} would overwrite the input {}", option, path, input));
+  }
+  const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+  std::error_code ignored;
+  if (folder.empty() || std::filesystem::is_directory(folder, ignored)) return;
+  throw CannotRun(fmt::format("cannot write {}: there is no folder {}", path, folder.string()));
+}
+
 std::vector<std::pair<std::string_view, std::string>> ResultFiles::paths() const {
   std::vector<std::pair<std::string_view, std::string>> given{
       {"--json", json_}, {"--junit", junit_}, {"--report", report_}, {"--trace", trace_}};
@@ -49,14 +60,7 @@ void ResultFiles::check(const Words& inputs) const {
         is_stdout(path) ? "-" : std::filesystem::absolute(path).lexically_normal(), option);
     if (!added)
       throw InputError(fmt::format("{} and {} both name {}", other->second, option, path));
-    for (const std::string& input : inputs) {
-      if (!is_same_file(path, input)) continue;
-      throw InputError(fmt::format("{} {} would overwrite the input {}", option, path, input));
-    }
-    const std::filesystem::path folder = std::filesystem::path(path).parent_path();
-    std::error_code ignored;
-    if (folder.empty() || std::filesystem::is_directory(folder, ignored)) continue;
-    throw CannotRun(fmt::format("cannot write {}: there is no folder {}", path, folder.string()));
+    check_output_path(option, path, inputs);
   }
   if (!report_.empty()) require_report_drawer();
 }

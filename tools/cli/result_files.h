@@ -8,6 +8,9 @@
 
 namespace shardcheck::cli {
 
+// Throws if `path` is one of the inputs, or in a folder that does not exist.
+void check_output_path(std::string_view option, const std::string& path, const Words& inputs);
+
 // Each path may be "-", for standard output.
 class ResultFiles {
  public:

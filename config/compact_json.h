@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "config/value.h"
+
+namespace shardcheck {
+
+// JSON as people write scenarios: what fits on a line stays on one. Ends with a newline.
+std::string compact_json(const Value& document);
+
+}  // namespace shardcheck

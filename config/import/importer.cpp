@@ -1,0 +1,123 @@
+#include "config/import/importer.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "config/compact_json.h"
+#include "config/import/frameworks.h"
+#include "config/import/toml.h"
+#include "config/json.h"
+#include "config/node.h"
+#include "config/reader.h"
+#include "config/text_file.h"
+#include "core/errors.h"
+
+namespace shardcheck::importing {
+namespace {
+
+constexpr int kMaxConfigBytes = 1 << 20;
+
+std::string with_plain_line_ends(std::string_view text) {
+  std::string plain;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text.substr(at, 2) != "\r\n") plain += text[at] == '\r' ? '\n' : text[at];
+  }
+  return plain;
+}
+
+// Text pasted from a README or a chat keeps its fences. They become blank, so line numbers hold.
+void blank_markdown_fences(std::string& text) {
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t length = std::min(text.find('\n', start), text.size()) - start;
+    if (text.compare(start, 3, "```") == 0) text.replace(start, length, length, ' ');
+    start += length + 1;
+  }
+}
+
+// "[training]" or "training.steps = 3", but not the shell's "[ -f x ]" or "[$A]".
+bool is_toml_line(std::string_view line) {
+  line = trim(line.substr(0, line.find('#')));
+  const bool is_header = line.starts_with('[') && line.ends_with(']');
+  const std::string_view name =
+      trim(is_header ? line.substr(1, line.size() - 2) : line.substr(0, line.find('=')));
+  return !name.empty() &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_.") == std::string::npos &&
+         (is_header || (name.find('.') != std::string::npos && name.size() < line.size()));
+}
+
+enum class Syntax : std::uint8_t { kJson, kToml, kShell };
+
+Syntax syntax_of(const std::string& text, const std::string& origin,
+                 std::optional<Framework> framework) {
+  if (framework == Framework::kMegatron) return Syntax::kShell;
+  if (framework == Framework::kTorchTitan) return Syntax::kToml;
+  if (framework || origin.ends_with(".json")) return Syntax::kJson;
+  if (origin.ends_with(".toml")) return Syntax::kToml;
+  for (const std::string& line : split(text, "\n")) {
+    if (line.starts_with('#')) continue;
+    if (line.starts_with('{') || line.starts_with("//") || line.starts_with("/*")) {
+      return Syntax::kJson;
+    }
+    return is_toml_line(line) ? Syntax::kToml : Syntax::kShell;
+  }
+  throw InputError("the file is empty");
+}
+
+Framework framework_of(Syntax syntax, const Settings& settings) {
+  if (syntax == Syntax::kShell) return Framework::kMegatron;
+  if (syntax == Syntax::kToml && looks_like_torchtitan(settings)) return Framework::kTorchTitan;
+  const bool deepspeed = syntax == Syntax::kJson && looks_like_deepspeed(settings);
+  const bool colossalai = syntax == Syntax::kJson && looks_like_colossalai(settings);
+  if (deepspeed != colossalai) return deepspeed ? Framework::kDeepSpeed : Framework::kColossalAi;
+  throw InputError(fmt::format("its keys are those of {}; name one with --from: {}",
+                               deepspeed ? "two frameworks" : "no framework that shardcheck knows",
+                               join(all_names<Framework>())));
+}
+
+void translate(Framework framework, Draft& draft) {
+  constexpr std::array kTranslators{translate_megatron, translate_colossalai, translate_deepspeed,
+                                    translate_torchtitan};
+  draft.put("preset", name_of(framework));
+  kTranslators[static_cast<std::size_t>(framework)](draft);
+}
+
+Imported import_text(std::string text, const std::string& origin, const ImportOptions& options) {
+  blank_markdown_fences(text);
+  if (trim(text).empty()) throw InputError("the file is empty");
+  const Syntax syntax = syntax_of(text, origin, options.framework);
+  if (syntax != Syntax::kShell && !options.variables.empty()) {
+    throw InputError("--var is for launch scripts, and this is not one");
+  }
+  Imported imported;
+  Settings settings = syntax == Syntax::kShell
+                          ? read_megatron_flags(text, options.variables, imported.notes.assumed)
+                          : flatten(syntax == Syntax::kToml ? parse_toml(text) : parse_json(text));
+  imported.framework = options.framework ? *options.framework : framework_of(syntax, settings);
+  Draft draft(std::move(settings), options, imported.notes);
+  translate(imported.framework, draft);
+  imported.text = compact_json(draft.finish(std::filesystem::path(origin).filename().string()));
+  return imported;
+}
+
+}  // namespace
+}  // namespace shardcheck::importing
+
+namespace shardcheck {
+
+Imported import_config(std::string_view bytes, const std::string& origin,
+                       const ImportOptions& options) {
+  Imported imported;
+  try {
+    require_within_limit("the config", static_cast<double>(bytes.size()),
+                         importing::kMaxConfigBytes, "bytes");
+    imported = importing::import_text(importing::with_plain_line_ends(decode_text(bytes)), origin,
+                                      options);
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", origin, error.what()));
+  }
+  imported.scenario = read_scenario_text(imported.text, origin);
+  return imported;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,196 @@
+"""Framework configs become scenarios that keep their parallelism and run clean."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+CONFIGS = Path(__file__).parent / "configs"
+
+KEPT = {
+    "deepspeed-zero2-fp16.json": {
+        "preset": "deepspeed",
+        "parallel": {"dp": 8, "zero": 2, "overlap": True},
+        "optimizer": {"kind": "adamw", "betas": [0.9, 0.95], "eps": 1e-6, "clip_norm": 0.5},
+        "train": {
+            "microbatches": 4,
+            "precision": "fp16",
+            "loss_scale": {"initial": 1024, "min": 2, "growth_interval": 500, "hysteresis": 3},
+        },
+    },
+    "deepspeed-zero3-auto.json": {
+        "parallel": {"dp": 8, "zero": 3},
+        "train": {"precision": "bf16"},
+    },
+    "megatron-gpt.bash": {
+        "preset": "megatron",
+        "parallel": {"dp": 2, "tp": 2, "pp": 2, "zero": 1, "chunks": 3, "sequence_parallel": True},
+        "model": {"tie_embeddings": True},
+        "optimizer": {"lr": 1.2e-4, "betas": [0.9, 0.95], "clip_norm": 0.8},
+        "train": {"precision": "fp16", "loss_scale": {"initial": 1024}},
+    },
+    "megatron-moe.txt": {
+        "parallel": {"dp": 4, "tp": 2, "ep": 2, "expert_tp": 1, "order": "dp,pp,tp"},
+        "model": {"tie_embeddings": False, "experts": 8, "top_k": 4},
+        "train": {"microbatches": 3, "precision": "bf16"},
+    },
+    "colossalai-hybrid.json": {
+        "preset": "colossalai",
+        "parallel": {"dp": 2, "tp": 2, "pp": 2, "zero": 1, "sequence_parallel": True},
+        "model": {"layers_per_stage": [1, 2]},
+        "optimizer": {"clip_norm": 2},
+        "train": {"microbatches": 4, "loss_scale": {"initial": 256, "growth_interval": 200}},
+    },
+    "colossalai-moe.json": {
+        "parallel": {"dp": 4, "pp": 2, "ep": 2, "zero": 1, "order": "pp,dp,tp"},
+        "optimizer": {"kind": "lamb", "lr": 0.002, "clip_norm": 0},
+    },
+    "torchtitan-llama.toml": {
+        "preset": "torchtitan",
+        "parallel": {"dp": 2, "tp": 2, "pp": 2, "zero": 3, "schedule": "interleaved"},
+        "optimizer": {"lr": 2.5e-4, "weight_decay": 0.1, "clip_norm": 1.5},
+        "train": {"microbatches": 4, "precision": "bf16"},
+    },
+}
+
+
+def part_like(whole, pattern):
+    if not isinstance(pattern, dict):
+        return whole
+    return {key: part_like(whole[key], inner) for key, inner in pattern.items()}
+
+
+def import_text(cli, text, *options):
+    return cli("import", cli.write("config", text), "--world-size", 8, *options)
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_config_keeps_its_settings_and_runs_clean(cli, name):
+    done = cli("import", CONFIGS / name, "--world-size", 8, "-o", "job.json")
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+    scenario = json.loads((cli.folder / "job.json").read_text())
+    assert part_like(scenario, KEPT[name]) == KEPT[name]
+    status, output = cli.json("run", "job.json")
+    result = output["results"][0]
+    assert (status, result["verdict"], result["world_size"]) == (0, "clean", 8)
+    assert not any(step["skipped"] for step in result["steps"])
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "words"),
+    [
+        ("deepspeed-zero2-fp16.json", "assumed", "1024 stands for the real 4294967296"),
+        ("deepspeed-zero2-fp16.json", "ignored", "scheduler.type"),
+        ("deepspeed-zero3-auto.json", "assumed", "--set train.precision="),
+        ("deepspeed-zero3-auto.json", "not modelled", "offload_optimizer.device)"),
+        ("megatron-gpt.bash", "ignored", "--hidden-size"),
+        ("megatron-moe.txt", "not modelled", "context parallelism of degree 2"),
+        ("torchtitan-llama.toml", "ignored", "activation_checkpoint.mode"),
+    ],
+)
+def test_differences_are_listed(cli, name, label, words):
+    lines = cli("import", CONFIGS / name, "--world-size", 8).stderr.splitlines()
+    assert any(line.strip().startswith(label) and words in line for line in lines), lines
+
+
+@pytest.mark.parametrize(
+    "name", ["colossalai-moe.json", "megatron-gpt.bash", "torchtitan-llama.toml"]
+)
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(cli, name, encoding):
+    text = (CONFIGS / name).read_text()
+    plain = import_text(cli, text)
+    (cli.folder / "config").write_text(text, encoding=encoding, newline="\r\n")
+    saved = cli("import", "config", "--world-size", 8)
+    assert (saved.returncode, saved.stdout) == (0, plain.stdout)
+
+
+def test_markdown_fences_are_skipped(cli):
+    done = import_text(cli, '```json\n{"tp_size": 4}\n```\n')
+    assert json.loads(done.stdout)["parallel"]["tp"] == 4
+
+
+def test_loose_json_reads_as_strict(cli):
+    strict = import_text(cli, '{"tp_size": 4, "pp_size": 2, "precision": "bf16"}')
+    loose = import_text(cli, '// mine\n{"tp_size": 4.0, "pp_size": "2", "precision": "BFloat16",}')
+    assert (loose.returncode, loose.stdout) == (0, strict.stdout)
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ('{"train_batch_size": 8, "pipeline": {"stages": "auto"}}', "parallel.pp", 2),
+        ('{"zero_optimization": {"stage": "auto"}}', "parallel.zero", 2),
+        ('{"fp16": {"enabled": true}, "optimizer": {"type": "Lion"}}', "optimizer.kind", "sgd"),
+        ("train.py --tensor-model-parallel-size $(nproc)", "parallel.tp", 4),
+        ('[ -f x ] && A="--bf16"\ntrain.py --num-layers 2 $A', "train.precision", "bf16"),
+    ],
+)
+def test_open_question_names_the_option_that_answers_it(cli, text, key, value):
+    asked = import_text(cli, text)
+    assert (asked.returncode, asked.stdout) == (2, "")
+    assert f"--set {key}=" in asked.stderr
+    answered = import_text(cli, text, "--set", f"{key}={value}")
+    section, name = key.split(".")
+    assert json.loads(answered.stdout)[section][name] == value
+
+
+@pytest.mark.parametrize(
+    ("script", "options"),
+    [
+        ("TP=2; TP=4 # TP=8", ""),
+        ("", "--var TP=4"),
+        ("TP=${1:-2}", "--var 1=4"),
+        (": ${TP:=4}", ""),
+        ("export N=12\ndeclare -i TP=$(( ($N - 4) / 2 ))", ""),
+        ("SIZES=(2 4 8)\nTP=${SIZES[1]}", ""),
+        ('if [ -z "$TP" ]; then TP=4; fi', ""),
+        ("M=b\nif [ $M = a ]; then TP=2\nelif [[ $M == b* ]]; then TP=4\nelse TP=8; fi", ""),
+        ("M=b\nTP=2\nif [ $M = a ] || [ $M = b ]; then TP=4; fi", ""),
+        ("TP=4\ncat <<END > notes\nit's TP=2\nTP=2\nEND", ""),
+    ],
+)
+def test_shell_variables(cli, script, options):
+    launch = 'CMD="train.py --tensor-model-parallel-size $TP"\nsrun bash -c "$CMD"\necho --fp16'
+    done = import_text(cli, f"{script}\n{launch}", *options.split())
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["parallel"]["tp"] == 4
+
+
+def test_script_is_never_run(cli):
+    done = import_text(cli, "touch a\nX=$(touch b)\ntrain.py --bf16 --save `touch c` > d")
+    assert done.returncode == 0
+    assert [path.name for path in cli.folder.iterdir()] == ["config"]
+
+
+REFUSALS = {
+    "the file is empty": " \n",
+    "line 1, column 13: invalid JSON": '{"tp_size": }',
+    "tp_size: duplicate key": '{"tp_size": 2, "tp_size": 4}',
+    'tp_size is "two", but must be an integer': '{"tp_size": "two"}',
+    "--world-size 8 is not divisible by tp 3": '{"tp_size": 3}',
+    "its keys are those of no framework": '{"hidden_size": 8}',
+    "train_batch_size implies dp 4": '{"train_batch_size": 4, "train_micro_batch_size_per_gpu": 1,'
+    '"gradient_accumulation_steps": 1}',
+    "line 2, column": "[training]\nmax_norm = = 1",
+    "the TOML text: 20000 dots": "[training]\n" + "a." * 20000 + "a = 1",
+    "--world-size 8 leaves 8": "[parallelism]\ndata_parallel_shard_degree = 4",
+    'line 2: the closing " is missing': 'A=1\ntrain.py --bf16 "oops',
+    "line 1: nesting is deeper": "A=" + "${A:-" * 5000,
+    "line 22: with $A, variables expand": "A=xx\n" + "A=$A$A\n" * 100,
+    "line 2: --num-experts depends on $((...))": "E=$((1 / 0))\nt.py --bf16 --num-experts $E",
+    "no command has Megatron flags": "python train.py --epochs 3",
+    "the config: 2000000 bytes": "#" * 2_000_000,
+}
+
+
+@pytest.mark.parametrize("message", REFUSALS)
+def test_refusal_names_file_and_cause(cli, message):
+    done = import_text(cli, REFUSALS[message])
+    assert (done.returncode, done.stdout) == (2, "")
+    assert f"config: {message}" in done.stderr
+
+
+def test_kind_can_be_forced(cli):
+    done = import_text(cli, '{"precision": "bf16"}', "--from", "ColossalAI")
+    assert json.loads(done.stdout)["preset"] == "colossalai"
