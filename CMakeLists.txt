@@ -12,6 +12,8 @@ endif()
 
 option(SHARDCHECK_TESTS "Build the tests if GoogleTest is installed" ON)
 set(SHARDCHECK_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=: address,undefined or thread")
+option(SHARDCHECK_MPI "Build the mpi backend if MPI is installed" ON)
+option(SHARDCHECK_CUDA "Build the nccl backend if CUDA and NCCL are installed" ON)
 
 include(cmake/targets.cmake)
 
@@ -23,7 +25,7 @@ find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS context)
 find_package(CLI11 2 REQUIRED)
 find_package(tomlplusplus 3 REQUIRED)
 
-foreach(folder core config kernels engine sim oracle check runner tools)
+foreach(folder core config kernels engine sim real oracle check runner tools)
   if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -34,6 +34,10 @@ endfunction()
 # shardcheck_library(NAME DEPENDENCY...): the .cpp files of this folder as shardcheck_NAME.
 function(shardcheck_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  shardcheck_library_of(${name} "${sources}" ${ARGN})
+endfunction()
+
+function(shardcheck_library_of name sources)
   add_library(shardcheck_${name} STATIC ${sources})
   target_include_directories(shardcheck_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_link_libraries(shardcheck_${name} PUBLIC ${ARGN})

@@ -38,6 +38,9 @@ class RecordingComm : public Comm {
   // Call once, when no rank can go any further.
   History take_history();
 
+ protected:
+  const History& history() const { return writer_.history(); }
+
  private:
   // `connect` and `finish` block, and return false if the call can never complete.
   virtual bool connect(const GroupSplit& split) = 0;

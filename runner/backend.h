@@ -16,6 +16,8 @@ class Backend {
   virtual std::vector<History> launch(const LaunchPlan& plan, FaultSet& faults,
                                       SnapshotSink& sink) = 0;
   virtual std::vector<History> launch(const Program& program) = 0;
+  // A rank's process died or froze, so what it last did is unknown and no pass should follow.
+  virtual bool lost_a_rank() const { return false; }
 };
 
 }  // namespace shardcheck

@@ -59,7 +59,7 @@ void run_job(const Job& job, FaultSet& faults, Backend& backend, const RunOption
   bool ran_to_end = outcome.ran_to_end;
 
   const bool values_wrong = !outcome.findings.empty() && concerns_values(outcome.findings.front());
-  if (!declared_wide && (!values_wrong || options.dump_dir)) {
+  if (!declared_wide && !backend.lost_a_rank() && (!values_wrong || options.dump_dir)) {
     PassOutcome declared = run_pass(
         job, *oracle, {"precision", job.train.precision, options.dump_dir, draws}, faults, backend);
     result.passes.push_back(declared.summary);
@@ -73,7 +73,7 @@ void run_job(const Job& job, FaultSet& faults, Backend& backend, const RunOption
       outcome = std::move(declared);
     }
   }
-  require_fired(faults, ran_to_end);
+  if (!backend.lost_a_rank()) require_fired(faults, ran_to_end);
 
   result.world_size = job.launches.front().parallel.world_size();
   result.findings = std::move(outcome.findings);

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "core/reduction.h"
 #include "core/request.h"
-#include "sim/reduction.h"
 
 namespace shardcheck {
 

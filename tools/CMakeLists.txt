@@ -11,3 +11,14 @@ set_source_files_properties(cli/main.cpp PROPERTIES
 target_compile_options(shardcheck PRIVATE $<$<CONFIG:Release>:-O1>)
 list(FILTER cli_sources EXCLUDE REGEX /main.cpp$)
 shardcheck_combine_sources(shardcheck ${cli_sources})
+
+# The rank programs of the real backends. `shardcheck` looks for them beside itself.
+add_custom_target(backend-mpi)
+add_custom_target(backend-nccl)
+add_library(rank_main OBJECT rank_main.cpp)
+target_link_libraries(rank_main PUBLIC shardcheck_runner)
+foreach(transport ${SHARDCHECK_TRANSPORTS})
+  add_executable(shardcheck-rank-${transport})
+  target_link_libraries(shardcheck-rank-${transport} PRIVATE rank_main shardcheck_${transport})
+  add_dependencies(backend-${transport} shardcheck-rank-${transport})
+endforeach()

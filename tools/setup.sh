@@ -8,8 +8,9 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc 2>/dev/null || getconf _NPROCESSORS_O
 # Debian's names. `program_packages` is all that building the program takes.
 program_packages=(g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-dev
   libboost-context-dev libcli11-dev libtomlplusplus-dev)
+mpi_packages=(libopenmpi-dev openmpi-bin)
 # shellcheck disable=SC2034  # for the scripts that source this file
-test_packages=("${program_packages[@]}" libgtest-dev libgmock-dev python3-venv)
+test_packages=("${program_packages[@]}" "${mpi_packages[@]}" libgtest-dev libgmock-dev python3-venv)
 unverified_packages=()
 
 say() { echo "shardcheck: $*" >&2; }
@@ -29,6 +30,7 @@ is_installed() {
   case $1 in
     g++) have "${CXX:-c++}" ;;
     ninja-build) have ninja || { have make && [[ ! -f $root/build/build.ninja ]]; } ;;
+    openmpi-bin) have mpirun ;;
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *-dev) [[ $(dpkg-query -W -f='${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]] ;;
     *) have "$1" ;;
@@ -111,4 +113,15 @@ build() {
 # run_cpp_tests FOLDER
 run_cpp_tests() {
   ctest --test-dir "$1" --parallel "$jobs" --output-on-failure --no-tests=error --timeout 600
+}
+
+gpu_test_programs=(shardcheck shardcheck-rank-nccl real_test conformance-rank-nccl)
+
+# build_gpu_tests FOLDER
+build_gpu_tests() {
+  need_packages "${program_packages[@]}" libgtest-dev libgmock-dev
+  configure_with_tests "$1"
+  build "$1" --target backend-nccl
+  [[ -x $1/bin/shardcheck-rank-nccl ]] || give_up "CMake found no CUDA toolkit with NCCL"
+  build "$1" --target "${gpu_test_programs[@]}"
 }

@@ -42,8 +42,9 @@ bool CallOrder::went_past(const Dispute& dispute, std::size_t member, CallRef aw
 
   bool beyond = run_.from_engine() && ended_beyond(run_.history(rank), due);
   const std::uint32_t end = run_.call_count(rank);
-  const std::uint32_t begin =
-      dispute.position == 0 ? 0 : stream.calls[member][dispute.position - 1] + 1;
+  // Where sends are buffered, a member may be short of more than the one call.
+  const std::size_t made = std::min(dispute.position, stream.calls[member].size());
+  const std::uint32_t begin = made == 0 ? 0 : stream.calls[member][made - 1] + 1;
   for (CallRef call{rank, begin}; call.index < end; ++call.index) {
     if (run_.event(call).state == EventState::kRejected) continue;
     if (run_.from_engine() && due.is(run_, call)) return false;  // late, but in an unknown order

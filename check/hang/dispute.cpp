@@ -5,13 +5,6 @@
 namespace shardcheck::hang {
 namespace {
 
-bool arguments_differ(const RunRecord& run, const Calls& calls) {
-  const Signature first = shared_part(run.signature(calls.front()));
-  const auto differs = [&](CallRef call) { return shared_part(run.signature(call)) != first; };
-  if (std::any_of(calls.begin(), calls.end(), differs)) return true;
-  return first.op == Op::kAllToAll && !disputed_pairs(run, calls).empty();
-}
-
 Dispute dispute_at(const RunRecord& run, const Stream& stream, std::size_t position) {
   Dispute dispute{&stream, position, stream.calls_at(position)};
   const Calls& present = dispute.present;
@@ -32,6 +25,13 @@ Dispute dispute_at(const RunRecord& run, const Stream& stream, std::size_t posit
 }
 
 }  // namespace
+
+bool arguments_differ(const RunRecord& run, const Calls& calls) {
+  const Signature first = shared_part(run.signature(calls.front()));
+  const auto differs = [&](CallRef call) { return shared_part(run.signature(call)) != first; };
+  if (std::any_of(calls.begin(), calls.end(), differs)) return true;
+  return first.op == Op::kAllToAll && !disputed_pairs(run, calls).empty();
+}
 
 std::optional<Dispute> first_open(const RunRecord& run, const Stream& stream) {
   std::size_t position = 0;

@@ -18,6 +18,9 @@ struct Dispute {
   bool labels_differ = false;
 };
 
+// Of calls at one position of a stream.
+bool arguments_differ(const RunRecord& run, const Calls& calls);
+
 // The first position that never ran.
 std::optional<Dispute> first_open(const RunRecord& run, const Stream& stream);
 // The first position whose calls have different labels, whether or not it ran.

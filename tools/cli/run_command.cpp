@@ -4,8 +4,9 @@
 #include <set>
 #include <utility>
 
+#include "config/text_file.h"
 #include "core/errors.h"
-#include "runner/run.h"
+#include "tools/cli/backend_options.h"
 #include "tools/cli/command.h"
 #include "tools/cli/ordered_pool.h"
 #include "tools/cli/result_files.h"
@@ -20,7 +21,7 @@ namespace {
 struct Task {
   std::string file;
   std::optional<Failure> failure;  // known before it runs
-  RunOptions options;
+  TaskOptions options;
 };
 
 struct Outcome {
@@ -39,28 +40,23 @@ Outcome failed(const std::string& file, const Failure& failure) {
                         {"message", failure.message}}};
 }
 
-void check_backend(const std::string& backend) {
-  const Words known{"sim", "mpi", "nccl"};
-  if (!contains(known, backend)) {
-    throw InputError(fmt::format("--backend: unknown value {}; {}", in_quotes(backend),
-                                 suggestion(backend, known)));
-  }
-  if (backend != "sim")
-    throw CannotRun(fmt::format("this build lacks the {} backend; use --backend sim", backend));
-}
-
 // Named after the files, and numbered where two share a name.
-void assign_dump_folders(const std::filesystem::path& root, std::vector<Task>& tasks) {
+void assign_folders(const std::string& dump_dir, const std::string& trace_dir,
+                    std::vector<Task>& tasks) {
   std::set<std::string> taken{"", ".", ".."};
   for (Task& task : tasks) {
     const std::string stem = std::filesystem::path(task.file).stem().string();
     std::string name = stem;
     for (int copy = 2; !taken.insert(name).second; ++copy) name = fmt::format("{}-{}", stem, copy);
-    task.options.dump_dir = tasks.size() == 1 ? root : root / name;
+    const auto own = [&](const std::filesystem::path& root) {
+      return tasks.size() == 1 ? root : root / name;
+    };
+    if (!dump_dir.empty()) task.options.run.dump_dir = own(dump_dir);
+    if (!trace_dir.empty()) task.options.trace_dir = own(trace_dir);
   }
 }
 
-std::string summary(const std::vector<Outcome>& outcomes) {
+std::string summary(const std::vector<Outcome>& outcomes, std::string_view noun) {
   constexpr std::array kLabels{"as expected", "not as expected", "bad input", "undecided"};
   std::array<int, kLabels.size()> counts{};
   std::vector<Words> rows;
@@ -73,7 +69,7 @@ std::string summary(const std::vector<Outcome>& outcomes) {
   for (std::size_t status = 0; status < counts.size(); ++status) {
     if (counts[status] > 0) parts.push_back(fmt::format("{} {}", counts[status], kLabels[status]));
   }
-  return fmt::format("{}: {}\n{}", count_of(std::ssize(outcomes), "scenario"), join(parts),
+  return fmt::format("{}: {}\n{}", count_of(std::ssize(outcomes), noun), join(parts),
                      format_table(rows));
 }
 
@@ -90,30 +86,39 @@ class RunCommand final : public Command {
              files_.report_option(),
              files_.trace_option(),
              {"--dump", &dump_dir_, "DIR", "Write each step's whole tensors as safetensors"},
-             {"--backend", &backend_, "NAME", "sim (default), mpi or nccl"},
+             {"--keep-traces", &trace_dir_, "DIR", "Write each rank's history of calls"},
+             backend_.names_option(),
+             backend_.timeout_option(),
+             backend_.rendezvous_option(),
              {"--threads", &os_threads_, "", "Give each rank an OS thread, for debuggers"},
              workers_option(workers_)},
             {"shardcheck run scenarios/bugs/empty-pipeline-stage.json",
              "shardcheck run job.json --set parallel.tp=4 --set train.precision=bf16",
+             "shardcheck run job.json --backend sim,nccl",
              "shardcheck run scenarios --no-faults --json results.json"}};
   }
 
   ExitStatus execute(Console& out, Console& err) override {
-    check_backend(backend_);
+    const BackendOptions chosen = backend_.parse();
+    const BackendSet backends(chosen);
     files_.check(paths_);
     const int threads = workers_ > 0 ? workers_ : usable_cores();
     const std::vector<Task> tasks = plan(threads);
     Console& reader = files_.takes_stdout() ? err : out;
     std::vector<Outcome> outcomes;
-    run_in_order(tasks.size(), threads, [&](std::size_t index) -> Report {
-      return [&, outcome = run_task(tasks[index], reader)]() mutable {
-        outcome.ran ? reader.write(outcome.text) : err.complain(outcome.text);
-        if (tasks.size() > 1) reader.write("\n");
-        if (outcome.ran) files_.add_trace(std::exchange(outcome.traced, {}));
-        outcomes.push_back(std::move(outcome));
+    const bool several = tasks.size() * chosen.names.size() > 1;
+    const int side_by_side = backends.starts_processes() ? 1 : threads;
+    run_in_order(tasks.size(), side_by_side, [&](std::size_t index) -> Report {
+      return [&, made = run_task(tasks[index], backends, reader)]() mutable {
+        for (Outcome& outcome : made) {
+          outcome.ran ? reader.write(outcome.text) : err.complain(outcome.text);
+          if (several) reader.write("\n");
+          if (outcome.ran) files_.add_trace(std::exchange(outcome.traced, {}));
+          outcomes.push_back(std::move(outcome));
+        }
       };
     });
-    if (tasks.size() > 1) reader.write(summary(outcomes));
+    if (several) reader.write(summary(outcomes, chosen.names.size() > 1 ? "run" : "scenario"));
     return finish(std::move(outcomes), out);
   }
 
@@ -134,33 +139,40 @@ class RunCommand final : public Command {
     std::vector<Task> tasks;
     for (const std::string& path : paths_) add_tasks(path, tasks);
     for (Task& task : tasks) {
-      task.options.workers = std::max(1, threads / static_cast<int>(tasks.size()));
-      task.options.os_threads = os_threads_;
-      task.options.drawings = files_.drawings();
+      task.options.run.workers = std::max(1, threads / static_cast<int>(tasks.size()));
+      task.options.run.os_threads = os_threads_;
+      task.options.run.drawings = files_.drawings();
     }
-    if (!dump_dir_.empty()) assign_dump_folders(dump_dir_, tasks);
+    assign_folders(dump_dir_, trace_dir_, tasks);
     return tasks;
   }
 
-  Outcome run_task(const Task& task, const Console& reader) const {
-    if (task.failure) return failed(task.file, *task.failure);
+  // One outcome for each backend, up to the first that gives no result.
+  std::vector<Outcome> run_task(const Task& task, const BackendSet& backends,
+                                const Console& reader) const {
+    if (task.failure) return {failed(task.file, *task.failure)};
+    std::vector<Outcome> outcomes;
     std::optional<Scenario> scenario;
     try {
-      scenario = read_scenario_file(task.file, read_options_);
-      Result result = run_scenario(*scenario, task.options);
-      const std::string command = run_command_line(task.file, read_options_);
-      return {task.file,
-              status_of(result),
-              true,
-              result_text(*scenario, result, command, reader),
-              files_.wanted() ? result_json(result, task.file, command) : Value(),
-              {.name = result.name, .trace = std::move(result.trace)}};
+      const ScenarioText source{read_input_file(task.file), task.file, read_options_};
+      scenario = source.read();
+      const std::string command = run_command_line(task.file, read_options_) + backend_.as_typed();
+      backends.run(*scenario, source, task.options, [&](Result result) {
+        outcomes.push_back(
+            {task.file + backend_.suffix(result),
+             status_of(result),
+             true,
+             backend_.heading(result, reader) + result_text(*scenario, result, command, reader),
+             files_.wanted() ? result_json(result, task.file, command) : Value(),
+             {.name = result.name + backend_.suffix(result), .trace = std::move(result.trace)}});
+      });
     } catch (const std::exception&) {
       Failure failure = current_failure();
       const bool names_file = !scenario && failure.status == ExitStatus::kBadInput;
       if (!names_file) failure.message = fmt::format("{}: {}", task.file, failure.message);
-      return failed(task.file, failure);
+      outcomes.push_back(failed(task.file, failure));
     }
+    return outcomes;
   }
 
   ExitStatus finish(std::vector<Outcome> outcomes, Console& out) const {
@@ -179,7 +191,8 @@ class RunCommand final : public Command {
   ReadOptions read_options_;
   ResultFiles files_;
   std::string dump_dir_;
-  std::string backend_ = "sim";
+  std::string trace_dir_;
+  BackendArguments backend_;
   bool os_threads_ = false;
   int workers_ = 0;
 };

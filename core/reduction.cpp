@@ -1,4 +1,4 @@
-#include "sim/reduction.h"
+#include "core/reduction.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,0 +1,178 @@
+#include "real/channel.h"
+
+#include <fmt/core.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <thread>
+
+#include "core/errors.h"
+#include "core/wire.h"
+
+namespace shardcheck::real {
+namespace {
+
+constexpr std::size_t kHeaderBytes = sizeof(Topic) + sizeof(std::uint64_t);
+
+struct Endpoint {
+  sockaddr_storage storage{};
+  socklen_t size = 0;
+
+  const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  Descriptor open_socket(int flags) const {
+    return Descriptor(socket(storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
+  }
+};
+
+// Such a name is in no folder, so it cannot be left behind.
+Endpoint abstract_endpoint(std::string_view name) {
+  Endpoint endpoint;
+  auto& local = reinterpret_cast<sockaddr_un&>(endpoint.storage);
+  local.sun_family = AF_UNIX;
+  const std::size_t length = name.copy(local.sun_path + 1, sizeof local.sun_path - 1);
+  endpoint.size = offsetof(sockaddr_un, sun_path) + 1 + length;
+  return endpoint;
+}
+
+Endpoint resolve(const std::string& address) {
+  if (address.starts_with('@')) return abstract_endpoint(std::string_view(address).substr(1));
+  const std::size_t colon = address.rfind(':');
+  const std::string host = address.substr(0, colon);
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), address.c_str() + colon + 1, &hints, &found)) {
+    throw CannotRun(fmt::format("cannot resolve {}: {}", address, gai_strerror(error)));
+  }
+  Endpoint endpoint{.size = found->ai_addrlen};
+  std::memcpy(&endpoint.storage, found->ai_addr, found->ai_addrlen);
+  freeaddrinfo(found);
+  return endpoint;
+}
+
+void enable(const Descriptor& socket, int level, int option) {
+  const int on = 1;
+  setsockopt(socket.number(), level, option, &on, sizeof on);
+}
+
+// Readies a connected socket. False if it is local and leads to another user.
+bool adopt(const Descriptor& socket) {
+  int family = 0;
+  socklen_t size = sizeof family;
+  getsockopt(socket.number(), SOL_SOCKET, SO_DOMAIN, &family, &size);
+  if (family != AF_UNIX) {
+    enable(socket, IPPROTO_TCP, TCP_NODELAY);
+    enable(socket, SOL_SOCKET, SO_KEEPALIVE);
+    return true;
+  }
+  ucred peer{};
+  size = sizeof peer;
+  return getsockopt(socket.number(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+         peer.uid == geteuid();
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+bool Descriptor::readable_within(Seconds limit) const {
+  pollfd wanted{.fd = number_, .events = POLLIN};
+  return poll(&wanted, 1, static_cast<int>(1000 * limit.count())) > 0;
+}
+
+bool Channel::send(Topic topic, std::string_view body) const {
+  const std::string frame = to_wire(topic, body);
+  for (std::string_view rest = frame; !rest.empty();) {
+    const ssize_t sent = ::send(socket_.number(), rest.data(), rest.size(), MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return false;
+    if (sent > 0) rest.remove_prefix(sent);
+  }
+  return true;
+}
+
+void Channel::fill() {
+  buffer_.erase(0, std::exchange(taken_, 0));
+  std::array<char, 1U << 18U> block;
+  const ssize_t got = recv(socket_.number(), block.data(), block.size(), MSG_DONTWAIT);
+  if (got > 0) {
+    buffer_.append(block.data(), got);
+  } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
+    ended_ = true;
+  }
+}
+
+std::optional<Message> Channel::take() {
+  if (unread_bytes() < kHeaderBytes) return std::nullopt;
+  WireReader in(std::string_view(buffer_).substr(taken_));
+  const auto topic = in.next<Topic>();
+  const auto size = in.next<std::uint64_t>();
+  if (size > in.rest().size()) return std::nullopt;
+  taken_ += kHeaderBytes + size;
+  return Message{topic, std::string(in.rest().substr(0, size))};
+}
+
+std::optional<Message> Channel::receive() {
+  while (true) {
+    if (std::optional<Message> message = take(); message || ended_) return message;
+    if (socket_.readable_within(Seconds(60))) fill();
+  }
+}
+
+Descriptor listen_at(const std::string& address) {
+  const Endpoint endpoint = resolve(address);
+  Descriptor listener = endpoint.open_socket(SOCK_NONBLOCK);
+  enable(listener, SOL_SOCKET, SO_REUSEADDR);
+  if (bind(listener.number(), endpoint.address(), endpoint.size) == 0 &&
+      listen(listener.number(), SOMAXCONN) == 0) {
+    return listener;
+  }
+  throw CannotRun(fmt::format(
+      "cannot listen at {}: {}; give --rendezvous rank 0's host and a port that is free there",
+      address, std::strerror(errno)));
+}
+
+Channel connect_to(const std::string& address, Seconds limit) {
+  const Endpoint endpoint = resolve(address);
+  for (const auto deadline = Clock::now() + limit;;) {
+    Descriptor socket = endpoint.open_socket(0);
+    if (connect(socket.number(), endpoint.address(), endpoint.size) == 0) {
+      if (adopt(socket)) return Channel(std::move(socket));
+      throw CannotRun(fmt::format("another user listens at {}", address));
+    }
+    if (Clock::now() > deadline) {
+      throw CannotRun(fmt::format("cannot reach rank 0 at {}: {}", address, std::strerror(errno)));
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
+std::optional<Channel> accept_from(const Descriptor& listener) {
+  Descriptor socket(accept4(listener.number(), nullptr, nullptr, SOCK_CLOEXEC));
+  if (socket.number() < 0 && (errno == EMFILE || errno == ENFILE)) {
+    throw CannotRun("too many open files: each rank takes two; raise `ulimit -n`");
+  }
+  if (socket.number() < 0 || !adopt(socket)) return std::nullopt;
+  // A frozen rank must not freeze the watchdog.
+  const timeval patience{.tv_sec = 30};
+  setsockopt(socket.number(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  return Channel(std::move(socket));
+}
+
+void check_host_and_port(const std::string& address) {
+  const std::size_t colon = address.rfind(':');
+  if (colon != std::string::npos && colon > 0 && !address.starts_with('@')) {
+    const char* end = address.data() + address.size();
+    std::uint16_t port = 0;
+    if (std::from_chars(address.data() + colon + 1, end, port).ptr == end && port > 0) return;
+  }
+  throw InputError("--rendezvous must be HOST:PORT, with a port from 1 to 65535");
+}
+
+}  // namespace shardcheck::real

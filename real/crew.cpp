@@ -1,0 +1,203 @@
+#include "real/crew.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <list>
+#include <map>
+#include <thread>
+
+#include "core/errors.h"
+#include "core/rank.h"
+#include "core/wire.h"
+
+namespace shardcheck::real {
+namespace {
+
+constexpr std::size_t kMostHelloBytes = 4096;
+constexpr Seconds kQuitLimit{10};
+
+template <class Predicate>
+Ranks ranks_where(int count, Predicate holds) {
+  Ranks ranks;
+  for (int rank = 0; rank < count; ++rank) {
+    if (holds(rank)) ranks.push_back({rank});
+  }
+  return ranks;
+}
+
+}  // namespace
+
+Crew::Crew(const RankProgram& program, int size) : program_(program), members_(size) {
+  const Rendezvous rendezvous = private_rendezvous();
+  const Descriptor listener = listen_at(rendezvous.address);
+  start_local_ranks(program, rendezvous, size, children_);
+  assemble(listener, rendezvous.job);
+}
+
+Crew::Crew(const RankProgram& program, const OuterJob& job)
+    : program_(program), members_(job.size) {
+  const Descriptor listener = listen_at(job.rendezvous.address);
+  // In the launcher's process group, so that the launcher's signals reach it.
+  children_.emplace_back(rank_command(program, job.rendezvous, 0),
+                         ChildOptions{.own_group = false});
+  assemble(listener, job.rendezvous.job);
+}
+
+Crew::~Crew() {
+  try {
+    if (intact_) dismiss();
+  } catch (const std::exception&) {
+    write_off();  // the results are in, and the keepers end whatever is left
+  }
+  members_.clear();
+  const auto deadline = Clock::now() + kQuitLimit;
+  for (Child& child : children_) child.ends_within(deadline - Clock::now());
+}
+
+void Crew::dismiss() {
+  tell(size(), Topic::kQuit);
+  collect(size(), Topic::kExit, kQuitLimit);
+}
+
+void Crew::assemble(const Descriptor& listener, const std::string& job) {
+  const auto is_absent = [this](int rank) {
+    return !members_[rank].worker || !members_[rank].keeper;
+  };
+  std::list<Channel> strangers;
+  for (const auto deadline = Clock::now() + kStartLimit;;) {
+    const Ranks absent = ranks_where(size(), is_absent);
+    if (absent.empty()) break;
+    if (Clock::now() > deadline) {
+      throw CannotRun(fmt::format("{} did not join within {} s; every rank must run this command",
+                                  name_ranks(absent), kStartLimit.count()));
+    }
+    check_children();
+    listener.readable_within(Seconds(0.01));
+    while (auto channel = accept_from(listener)) strangers.push_back(std::move(*channel));
+    strangers.remove_if([&](Channel& channel) {
+      channel.fill();
+      const std::optional<Message> hello = channel.take();
+      if (!hello) return channel.ended() || channel.unread_bytes() > kMostHelloBytes;
+      admit(std::move(channel), *hello, job);
+      return true;
+    });
+  }
+  assign_seats();
+  note_ = collect(size(), Topic::kReady, kStartLimit).front();
+}
+
+void Crew::check_children() {
+  for (Child& child : children_) {
+    const std::optional<std::string> ending = child.ending();
+    if (!ending) continue;
+    if (program_.library == Library::kNccl) {
+      throw CannotRun(fmt::format("{} {}", program_.path, *ending));
+    }
+    throw CannotRun(fmt::format(
+        "the MPI launch {}; the mpi backend needs Open MPI's mpirun on the PATH", *ending));
+  }
+}
+
+// Whatever is not a rank of this job, such as a port scanner, is dropped.
+void Crew::admit(Channel channel, const Message& hello, const std::string& job) {
+  std::uint32_t version = 0;
+  std::string claimed_job;
+  int rank = -1;
+  bool is_keeper = false;
+  std::string host;
+  try {
+    WireReader(hello.body).get(version, claimed_job, rank, is_keeper, host);
+  } catch (const WireError&) {
+    return;
+  }
+  if (hello.topic != Topic::kHello || claimed_job != job || rank < 0 || rank >= size()) return;
+  if (version != kProtocolVersion) {
+    throw CannotRun(fmt::format("rank {} on {} runs another version of shardcheck", rank, host));
+  }
+  Member& member = members_[rank];
+  std::optional<Channel>& slot = is_keeper ? member.keeper : member.worker;
+  if (slot) throw CannotRun(fmt::format("two processes claim to be rank {}", rank));
+  slot = std::move(channel);
+  member.host = std::move(host);
+}
+
+void Crew::assign_seats() {
+  std::map<std::string, int> on_host;
+  for (const Member& member : members_) ++on_host[member.host];
+  std::map<std::string, int> seated;
+  for (int rank = 0; rank < size(); ++rank) {
+    const Member& member = members_[rank];
+    member.worker->send(Topic::kSeat,
+                        to_wire(rank, size(), seated[member.host]++, on_host[member.host]));
+  }
+}
+
+void Crew::tell(int count, Topic topic, std::string_view body) {
+  for (int rank = 0; rank < count; ++rank) {
+    if (!members_[rank].worker->send(topic, body)) write_off();
+  }
+}
+
+void Crew::wait_for_traffic() const {
+  // Ranks report every call. Reading in batches leaves them the processor.
+  std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  std::vector<pollfd> sockets;
+  for (const Member& member : members_) {
+    for (const Channel* channel : {&*member.worker, &*member.keeper}) {
+      if (!channel->ended()) sockets.push_back({channel->socket().number(), POLLIN});
+    }
+  }
+  constexpr int kMilliseconds = 50;
+  poll(sockets.data(), sockets.size(), kMilliseconds);
+}
+
+void Crew::drain(int rank, std::vector<Delivery>& deliveries) {
+  Member& member = members_[rank];
+  member.keeper->fill();
+  std::optional<Message> exit = member.keeper->take();
+  if (!exit && member.keeper->ended()) exit = {Topic::kExit, std::string(kVanished)};
+  do {  // a rank's last words come before the news of its end
+    member.worker->fill();
+  } while (exit && !member.worker->ended() && member.worker->socket().readable_within(Seconds(0)));
+  while (std::optional<Message> message = member.worker->take()) {
+    if (message->topic == Topic::kRefusal) {
+      write_off();
+      throw CannotRun(fmt::format("rank {} on {}: {}", rank, member.host, message->body));
+    }
+    deliveries.push_back({rank, std::move(*message)});
+  }
+  if (!exit || std::exchange(member.exited, true)) return;
+  write_off();
+  deliveries.push_back({rank, std::move(*exit)});
+}
+
+std::vector<Delivery> Crew::receive() {
+  wait_for_traffic();
+  std::vector<Delivery> deliveries;
+  for (int rank = 0; rank < size(); ++rank) drain(rank, deliveries);
+  return deliveries;
+}
+
+std::vector<std::string> Crew::collect(int count, Topic topic, Seconds limit) {
+  std::vector<std::string> bodies(count);
+  Ranks silent = ranks_where(count, [](int /*rank*/) { return true; });
+  for (const auto deadline = Clock::now() + limit; !silent.empty();) {
+    if (Clock::now() > deadline) {
+      write_off();
+      throw CannotRun(
+          fmt::format("{} did not answer within {} s", name_ranks(silent), limit.count()));
+    }
+    for (auto& [rank, message] : receive()) {
+      if (message.topic == topic && std::erase(silent, GlobalRank{rank}) > 0) {
+        bodies[rank] = std::move(message.body);
+      } else if (message.topic == Topic::kExit) {
+        throw CannotRun(fmt::format("the process of rank {} {}", rank, message.body));
+      }
+    }
+  }
+  return bodies;
+}
+
+}  // namespace shardcheck::real

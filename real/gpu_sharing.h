@@ -1,0 +1,21 @@
+// The environment under which NCCL accepts a crew, above all one with more ranks than GPUs.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "real/protocol.h"
+
+namespace shardcheck::real {
+
+struct GpuPlan {
+  int gpu = 0;
+  std::map<std::string, std::string> required;  // environment variables
+  std::map<std::string, std::string> defaults;  // those that the user's own values override
+  std::string note;
+};
+
+// `nccl_version` is as ncclGetVersion gives it, and `gpus` is how many this process sees.
+GpuPlan plan_gpu_use(const Seat& seat, int gpus, int nccl_version);
+
+}  // namespace shardcheck::real

@@ -1,0 +1,54 @@
+// Who starts the rank processes: this one, or mpirun, srun or torchrun before it.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "real/child.h"
+
+namespace shardcheck::real {
+
+enum class Library : std::uint8_t { kMpi, kNccl };
+constexpr auto names_of(Library /*unused*/) { return std::array{"mpi", "nccl"}; }
+
+// Where the ranks of one job find the process that checks it.
+struct Rendezvous {
+  std::string address;
+  std::string job;  // keeps out the ranks of other jobs
+};
+
+// A job of several processes, of which this is one.
+struct OuterJob {
+  std::string launcher;
+  int rank = 0;
+  int size = 1;
+  Rendezvous rendezvous;
+};
+
+struct RankProgram {
+  Library library = Library::kMpi;
+  std::string path;
+};
+
+// The program beside the running one. Throws CannotRun, with the remedy, if it was not built or
+// cannot work on this machine.
+RankProgram find_rank_program(Library library);
+// Why the program cannot work on this machine, if so.
+std::optional<std::string> probe(const RankProgram& program);
+
+// Reads the launcher's variables. `address` is the user's HOST:PORT, or empty.
+std::optional<OuterJob> find_outer_job(Library library, const std::string& address);
+// Makes this process a rank of the job; it then ends when rank 0 has finished.
+[[noreturn]] void follow(const OuterJob& job, const RankProgram& program);
+
+Rendezvous private_rendezvous();
+void start_local_ranks(const RankProgram& program, const Rendezvous& rendezvous, int count,
+                       std::deque<Child>& children);
+
+// Without `rank`, the process takes the one that mpirun gave it.
+CommandLine rank_command(const RankProgram& program, const Rendezvous& rendezvous,
+                         std::optional<int> rank);
+
+}  // namespace shardcheck::real

@@ -1,0 +1,118 @@
+#include "real/rank_process.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+
+#include "core/errors.h"
+#include "core/wire.h"
+
+namespace shardcheck::real {
+namespace {
+
+// The arguments that rank_command() writes.
+struct Invitation {
+  std::string address;
+  std::string job;
+  std::string rank;
+
+  Channel accept(bool as_keeper) const {
+    const char* number = rank == "mpirun" ? std::getenv("OMPI_COMM_WORLD_RANK") : rank.c_str();
+    if (number == nullptr) throw CannotRun("the mpirun on the PATH is not Open MPI's");
+    std::array<char, 256> host{};
+    gethostname(host.data(), host.size() - 1);
+    Channel channel = connect_to(address, kStartLimit);
+    channel.send(Topic::kHello, to_wire(kProtocolVersion, job, std::stoi(number), as_keeper,
+                                        std::string_view(host.data())));
+    return channel;
+  }
+};
+
+void keep(const Invitation& invitation) {
+  const Channel channel = invitation.accept(true);
+  Child worker({own_program(), "--work", invitation.address, invitation.job, invitation.rank},
+               {.end_signal = SIGKILL, .own_group = false});
+  bool told = false;
+  // Nothing is ever sent to a keeper: its socket turns readable when the watchdog has gone.
+  while (!channel.socket().readable_within(Seconds(0.05))) {
+    const std::optional<std::string> ending = worker.ending();
+    if (ending && !std::exchange(told, true)) channel.send(Topic::kExit, *ending);
+  }
+}
+
+class Worker {
+ public:
+  Worker(RankLink& link, const RankWork& work) : link_(link), work_(work) {}
+
+  void serve(const TransportLibrary& library) {
+    Seat seat;
+    WireReader(link_.next().body).get(seat.rank, seat.size, seat.local_rank, seat.local_size);
+    transport_ = library.make(seat);
+    link_.send(Topic::kReady, transport_->describe());
+    for (Message message = link_.next(); message.topic != Topic::kQuit; message = link_.next()) {
+      if (message.topic == Topic::kMakeTicket) {
+        link_.send(Topic::kTicket, transport_->make_ticket());
+      } else if (message.topic == Topic::kLaunch) {
+        launch(message.body);
+      } else if (message.topic == Topic::kRelease) {
+        comm_->release(WireReader(message.body).next<bool>());
+        comm_.reset();
+        link_.send(Topic::kReady);
+      }
+    }
+  }
+
+ private:
+  void launch(std::string_view body) {
+    int world_size = 0;
+    std::string ticket;
+    std::string order;
+    WireReader(body).get(world_size, ticket, order);
+    comm_ = transport_->open(world_size, ticket, link_);
+    const auto report = [this](std::string_view bytes) { link_.send(Topic::kReport, bytes); };
+    comm_->perform([&](Comm& comm) { work_(order, {comm, transport_->device(), report}); });
+  }
+
+  RankLink& link_;
+  const RankWork& work_;
+  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<WatchedComm> comm_;
+};
+
+void work_as_rank(const Invitation& invitation, const TransportLibrary& library,
+                  const RankWork& work) {
+  RankLink link(invitation.accept(false));
+  Worker worker(link, work);
+  try {
+    worker.serve(library);
+  } catch (const std::exception& error) {
+    link.send(Topic::kRefusal, error.what());
+    std::_Exit(EXIT_FAILURE);  // an orderly end would wait for the other ranks
+  }
+}
+
+}  // namespace
+
+int run_rank_program(const CommandLine& arguments, const TransportLibrary& library,
+                     const RankWork& work) {
+  try {
+    if (arguments == CommandLine{"--probe"}) {
+      library.check();
+    } else if (arguments.size() == 4 && arguments[0] == "--keep") {
+      keep({arguments[1], arguments[2], arguments[3]});
+    } else if (arguments.size() == 4 && arguments[0] == "--work") {
+      work_as_rank({arguments[1], arguments[2], arguments[3]}, library, work);
+    } else {
+      fmt::print(stderr, "this is a part of shardcheck; use shardcheck run --backend NAME\n");
+      return 2;
+    }
+    return 0;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return 3;
+  }
+}
+
+}  // namespace shardcheck::real

@@ -1,0 +1,33 @@
+// The main function of a rank program.
+#pragma once
+
+#include <functional>
+
+#include "core/comm.h"
+#include "real/child.h"
+#include "real/transport.h"
+
+namespace shardcheck::real {
+
+struct RankTools {
+  Comm& comm;
+  Device& device;
+  std::function<void(std::string_view)> report;  // to LaunchRequest::on_report
+};
+
+// What a rank does in one launch. What it throws fails the rank.
+using RankWork = std::function<void(std::string_view order, const RankTools& tools)>;
+
+// The two functions of transport.h, which only a rank program links.
+struct TransportLibrary {
+  void (*check)();
+  std::unique_ptr<Transport> (*make)(const Seat&);
+};
+
+// A launcher starts the program as a keeper, which starts it again as the worker. The keeper says
+// how the worker ended, hides that from the launcher until the diagnosis is out, and kills the
+// worker when the watchdog goes away.
+int run_rank_program(const CommandLine& arguments, const TransportLibrary& library,
+                     const RankWork& work);
+
+}  // namespace shardcheck::real

@@ -1,0 +1,32 @@
+// Runs one launch on a crew, and ends it when the ranks are done or stuck.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/history.h"
+#include "real/crew.h"
+
+namespace shardcheck::real {
+
+struct LaunchRequest {
+  int world_size = 1;   // the crew's first ranks take part
+  std::string order;    // handed to each rank's work
+  Seconds timeout{30};  // of no progress on any rank
+  std::function<void(GlobalRank, std::string_view)> on_report;
+};
+
+struct LaunchOutcome {
+  // A rank that died or froze has failed, and its history reaches to its last call.
+  std::vector<History> histories;
+  bool lost_a_rank = false;
+  bool timed_out = false;
+  std::string network_error;  // the first that a rank's library raised
+};
+
+// Throws CannotRun if the ranks cannot connect, or if one is still computing at the timeout, which
+// is no evidence against it.
+LaunchOutcome watch_launch(Crew& crew, const LaunchRequest& request);
+
+}  // namespace shardcheck::real
