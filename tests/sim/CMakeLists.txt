@@ -1,1 +1,1 @@
-shardcheck_test(sim shardcheck_sim)
+shardcheck_test(sim shardcheck_sim shardcheck_kernels shardcheck_conformance)

@@ -5,7 +5,9 @@
 #include <atomic>
 #include <thread>
 
-#include "tests/sim/conformance.h"
+#include "kernels/cpu_device.h"
+#include "tests/conformance/suites.h"
+#include "tests/sim/helpers.h"
 
 namespace shardcheck {
 namespace {
@@ -15,13 +17,23 @@ using testing::HasSubstr;
 constexpr SimOptions kSchedulers[] = {{.workers = 1}, {.workers = 2}, {.os_threads = true}};
 
 TEST(Simulator, ConformsOnEveryScheduler) {
-  for (const auto& [name, rank_main] : conformance::kCases) {
+  CpuDevice device;
+  for (const conformance::Case& each : conformance::comm_cases()) {
+    const auto rank_main = [&](Comm& comm) { each.run(comm, device); };
     for (const SimOptions& options : kSchedulers) {
       for (const History& history : simulate(conformance::kWorldSize, rank_main, options)) {
-        EXPECT_TRUE(history.finished()) << name << ": " << history.failure;
-        EXPECT_TRUE(history.races.empty()) << name;
+        EXPECT_TRUE(history.finished()) << each.name << ": " << history.failure;
+        EXPECT_TRUE(history.races.empty()) << each.name;
       }
     }
+  }
+}
+
+TEST(CpuDevice, Conforms) {
+  CpuDevice device;
+  for (const conformance::Case& each : conformance::device_cases()) {
+    const History history = simulate(1, [&](Comm& comm) { each.run(comm, device); }).front();
+    EXPECT_TRUE(history.finished()) << each.name << ": " << history.failure;
   }
 }
 

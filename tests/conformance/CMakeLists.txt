@@ -1,0 +1,2 @@
+shardcheck_library(conformance shardcheck_core)
+target_compile_options(shardcheck_conformance PRIVATE -O0)

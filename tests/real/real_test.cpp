@@ -1,0 +1,178 @@
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "check/hang/explain.h"
+#include "core/errors.h"
+#include "core/history_codec.h"
+#include "core/trace_file.h"
+#include "core/wire.h"
+#include "real/gpu_sharing.h"
+#include "real/watchdog.h"
+#include "runner/compare_calls.h"
+#include "sim/simulator.h"
+#include "tests/conformance/suites.h"
+#include "tests/sim/helpers.h"
+
+namespace shardcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+void run_suites(real::Library library, const std::string& transport) {
+  const fs::path folder = fs::path(real::own_program()).parent_path();
+  const real::RankProgram program{library, folder / ("conformance-rank-" + transport)};
+  if (!fs::exists(program.path)) GTEST_SKIP() << "not built: " << program.path;
+  if (const auto obstacle = transport == "nccl" ? real::probe(program) : std::nullopt) {
+    GTEST_SKIP() << *obstacle;
+  }
+  real::Crew crew(program, conformance::kWorldSize);
+  for (const auto& [cases, world_size] :
+       {std::pair{conformance::comm_cases(), conformance::kWorldSize},
+        std::pair{conformance::device_cases(), 1}}) {
+    for (const conformance::Case& each : cases) {
+      const real::LaunchOutcome outcome = real::watch_launch(crew, {world_size, each.name});
+      for (const History& history : outcome.histories) {
+        EXPECT_TRUE(history.finished() && history.races.empty())
+            << each.name << ": " << history.failure << outcome.network_error;
+      }
+      ASSERT_TRUE(crew.intact()) << each.name;
+    }
+  }
+}
+
+TEST(Conformance, OnMpi) { run_suites(real::Library::kMpi, "mpi"); }
+TEST(Conformance, OnTheDoubleOfNcclAndCuda) { run_suites(real::Library::kNccl, "double"); }
+TEST(Conformance, OnGpus) { run_suites(real::Library::kNccl, "nccl"); }
+
+TEST(GpuSharing, LeavesTheNetworkAloneUnlessRanksShare) {
+  const real::GpuPlan own = real::plan_gpu_use({11, 16, 3, 8}, 8, 22809);
+  EXPECT_EQ(own.gpu, 3);
+  EXPECT_TRUE(own.required.empty() && own.defaults.empty());
+  const real::GpuPlan shared = real::plan_gpu_use({11, 16, 3, 8}, 2, 22809);
+  EXPECT_EQ(shared.gpu, 1);
+  EXPECT_EQ(shared.required.at("NCCL_HOSTID"), "shardcheck-rank-11");
+  EXPECT_FALSE(
+      shared.defaults.contains("NCCL_SOCKET_IFNAME"));  // loopback reaches no other machine
+}
+
+// It has a split, uneven pieces, a batch, a race, a note, a bad rank and a call left pending.
+std::vector<History> eventful_run(int last_count = 1) {
+  return simulate(2, [&](Comm& comm) {
+    const int rank = comm.rank().value;
+    const Group pair = create_group(comm, "pair", {0, 1});
+    comm.note("is odd");
+    run(comm, {.op = Op::kAllToAll,
+               .group = pair,
+               .input = zeros(3),
+               .output = zeros(2 + 2 * rank),
+               .send_counts = {1, 2},
+               .recv_counts = {1 + rank, 1 + rank}});
+    comm.run(std::array{send_to(pair, zeros(1), 1 - rank), recv_from(pair, zeros(1), 1 - rank)});
+    const Tensor values = zeros(1);
+    const Work work = start(comm, all_reduce(pair, values, {2, "site", "subject", 3, 4}));
+    read_values(values);
+    comm.wait(work);
+    run(comm, broadcast(pair, zeros(last_count), 5 * rank));
+  });
+}
+
+std::string findings_of(const std::vector<History>& histories) {
+  std::string text;
+  for (const Finding& finding : explain_histories(histories, nullptr)) {
+    for (const Detail& detail : finding.details) text += detail.label + detail.text;
+  }
+  return text;
+}
+
+class TraceFiles : public testing::Test {
+ protected:
+  void TearDown() override { fs::remove_all(folder_); }
+
+  std::string refusal() const {
+    try {
+      read_traces(folder_);
+    } catch (const InputError& error) {
+      return error.what();
+    }
+    return "";
+  }
+  std::string second_trace() const {
+    return (std::stringstream() << std::ifstream(second_).rdbuf()).str();
+  }
+  bool refuses(const std::string& bytes, std::string_view reason = "rank-1.trace") const {
+    std::ofstream(second_) << bytes;
+    return refusal().find(reason) != std::string::npos;
+  }
+
+  fs::path folder_ = fs::path(testing::TempDir()) / ("traces-" + std::to_string(getpid()));
+  fs::path second_ = folder_ / "rank-1.trace";
+};
+
+TEST_F(TraceFiles, KeepAllThatTheExplainerUses) {
+  const std::vector<History> written = eventful_run();
+  write_traces(folder_, std::vector<History>(3), nullptr);
+  const Parallel mesh{.pp = 2, .chunks = 3};
+  write_traces(folder_, written, &mesh);
+  EXPECT_FALSE(fs::exists(folder_ / "rank-2.trace"));
+  const Traces read = read_traces(folder_);
+  EXPECT_EQ(read.parallel.value().chunks, 3);
+  EXPECT_NE(findings_of(written), "");
+  EXPECT_EQ(findings_of(read.histories), findings_of(written));
+  EXPECT_EQ(compare_calls({"a", {written}}, {"b", {read.histories}}).same, 12);
+  EXPECT_EQ(read.histories[1].notes, written[1].notes);
+  EXPECT_EQ(read.histories[1].failure, written[1].failure);
+  EXPECT_EQ(read.histories[1].splits.at(0).id(), written[1].splits.at(0).id());
+}
+
+TEST_F(TraceFiles, AreRefusedIfCutCorruptNewerMixedOrMissing) {
+  write_traces(folder_, eventful_run(7), nullptr);
+  const std::string foreign = second_trace();
+  write_traces(folder_, eventful_run(), nullptr);
+  const std::string whole = second_trace();
+  for (std::size_t at = 0; at < whole.size(); at += 5) {
+    std::string flipped = whole;
+    flipped[at] ^= 0x40;
+    EXPECT_TRUE(refuses(whole.substr(0, at)) && refuses(flipped)) << at;
+  }
+  EXPECT_TRUE(refuses(std::string(kTraceMagic) + to_wire(kTraceVersion + 1), "format version 2"));
+  EXPECT_TRUE(refuses(foreign, "another run"));
+  EXPECT_FALSE(refuses(whole));
+  fs::remove(second_);
+  EXPECT_NE(refusal().find("missing"), std::string::npos);
+}
+
+// Behind the checksum: whatever is accepted must be safe to explain.
+TEST(HistoryCodec, RefusesOrSurvivesEveryDamagedByte) {
+  std::vector<History> histories = eventful_run();
+  const std::string update = HistoryEncoder().update(histories[1]);
+  int refused = 0;
+  for (std::size_t at = 0; at < update.size(); ++at) {
+    std::string damaged = update;
+    damaged[at] ^= 0x0b;
+    try {
+      apply_history_update(damaged, {1}, 2, histories[1] = {});
+      findings_of(histories);
+    } catch (const WireError&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 0);
+}
+
+TEST(CompareCalls, NamesTheFirstCallThatDiffersAndForgivesOnlyAStoppedRank) {
+  const CallRecord first{"sim", {eventful_run()}};
+  EXPECT_EQ(compare_calls(first, {"mpi", {eventful_run(7)}}).difference.value().message,
+            "call 6 of rank 0 differs between sim and mpi: broadcast(1 x fp32) on pair, against "
+            "broadcast(7 x fp32) on pair");
+  CallRecord shorter = first;
+  shorter.launches[0][0].events.pop_back();
+  EXPECT_FALSE(compare_calls(first, shorter).difference);
+  shorter.launches[0][0].ending = Ending::kReturned;
+  EXPECT_TRUE(compare_calls(first, shorter).difference);
+}
+
+}  // namespace
+}  // namespace shardcheck
