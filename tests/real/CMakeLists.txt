@@ -1,8 +1,6 @@
 shardcheck_test(real shardcheck_runner shardcheck_conformance)
 
 # conformance-rank-NAME runs the suites on one transport.
-add_library(conformance_rank OBJECT rank/main.cpp)
-target_link_libraries(conformance_rank PUBLIC shardcheck_conformance shardcheck_real)
 set(transports ${SHARDCHECK_TRANSPORTS})
 
 if(nccl IN_LIST transports)
