@@ -18,7 +18,10 @@ void Contribution::read_through(const Tensor& source, const Tensor& earlier_targ
   const std::uintptr_t begin = std::max(own, other);
   const std::uintptr_t end = std::min(own + source.byte_size(), other + earlier_target.byte_size());
   if (begin >= end) return;
-  const Patch patch{earlier, begin - other, begin - own, end - begin};
+  read_through({earlier, begin - other, begin - own, end - begin});
+}
+
+void Contribution::read_through(const Patch& patch) {
   if (patch.size == bytes_.size()) patches_.clear();
   patches_.push_back(patch);
 }

@@ -25,17 +25,7 @@ struct Receipt {
 // What one participant brings.
 class Contribution {
  public:
-  explicit Contribution(const Request& request);
-
-  // Makes the part of `source` that `earlier_target` overlaps come from that earlier call's
-  // result, which has not landed yet.
-  void read_through(const Tensor& source, const Tensor& earlier_target,
-                    const std::shared_ptr<const Receipt>& earlier);
-  // Only once the earlier calls have matched.
-  Bytes& bytes();
-  Pieces pieces() const { return {even_piece_, &counts_}; }
-
- private:
+  // `size` bytes at `to` that come from byte `from` of an earlier call's result.
   struct Patch {
     std::shared_ptr<const Receipt> receipt;
     std::size_t from = 0;
@@ -43,6 +33,18 @@ class Contribution {
     std::size_t size = 0;
   };
 
+  explicit Contribution(const Request& request);
+
+  // Makes the part of `source` that `earlier_target` overlaps come from that earlier call's
+  // result, which has not landed yet.
+  void read_through(const Tensor& source, const Tensor& earlier_target,
+                    const std::shared_ptr<const Receipt>& earlier);
+  void read_through(const Patch& patch);
+  // Only once the earlier calls have matched.
+  Bytes& bytes();
+  Pieces pieces() const { return {even_piece_, &counts_}; }
+
+ private:
   Bytes bytes_;
   std::vector<Patch> patches_;
   std::int64_t even_piece_;

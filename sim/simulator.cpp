@@ -10,24 +10,14 @@
 
 #include "core/errors.h"
 #include "core/recording_comm.h"
-#include "sim/exchange.h"
-#include "sim/matcher.h"
+#include "sim/operation.h"
 #include "sim/scheduler.h"
 
 namespace shardcheck {
 namespace {
 
-// A submission with its data: one contribution and one receipt for each request.
-struct Operation : Submission {
-  Operation(GlobalRank caller, std::span<const Request> calls) : Submission(caller, calls) {
-    for (const Request& request : calls) {
-      contributions.emplace_back(request);
-      receipts.push_back(std::make_shared<Receipt>());
-    }
-  }
-
-  std::vector<Contribution> contributions;
-  std::vector<std::shared_ptr<Receipt>> receipts;
+struct RankOperation : Operation {
+  using Operation::Operation;
   bool wakes_rank = false;
 };
 
@@ -48,7 +38,7 @@ class Network final : MatchListener {
   }
 
   // False if it never will be complete.
-  bool await(Operation& operation) {
+  bool await(RankOperation& operation) {
     {
       const std::lock_guard lock(mutex_);
       if (operation.complete()) return true;
@@ -59,22 +49,11 @@ class Network final : MatchListener {
   }
 
  private:
-  void matched(std::span<const Participant> participants) override {
-    std::vector<Contribution> contributions;
-    contributions.reserve(participants.size());
-    for (const auto& [submission, index] : participants) {
-      contributions.push_back(std::move(static_cast<Operation*>(submission)->contributions[index]));
-    }
-    const auto exchange = std::make_shared<Exchange>(participants.front().request().signature,
-                                                     std::move(contributions));
-    std::size_t place = 0;
-    for (const auto& [submission, index] : participants) {
-      *static_cast<Operation*>(submission)->receipts[index] = {exchange, place++};
-    }
-  }
+  void matched(std::span<const Participant> participants) override { exchange_data(participants); }
 
   void completed(Submission& submission) override {
-    if (static_cast<Operation&>(submission).wakes_rank) scheduler_.wake(submission.rank().value);
+    if (static_cast<RankOperation&>(submission).wakes_rank)
+      scheduler_.wake(submission.rank().value);
   }
 
   Scheduler& scheduler_;
@@ -118,7 +97,7 @@ class SimComm final : public RecordingComm {
   }
 
   bool finish(Work work) override {
-    Operation& operation = operations_.at(work.id);
+    RankOperation& operation = operations_.at(work.id);
     if (!network_.await(operation)) return false;
     for (std::size_t index = 0; index < operation.receipts.size(); ++index) {
       const Tensor& target = operation.requests()[index].target;
@@ -136,7 +115,7 @@ class SimComm final : public RecordingComm {
   }
 
   Network& network_;
-  std::map<std::int64_t, Operation> operations_;
+  std::map<std::int64_t, RankOperation> operations_;
 };
 
 }  // namespace

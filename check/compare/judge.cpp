@@ -5,22 +5,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "check/compare/departure_text.h"
+
 namespace shardcheck {
 namespace {
-
-std::string element_name(const HeldTensor& tensor, std::int64_t index) {
-  if (tensor.shape.empty()) return tensor.name;
-  if (tensor.shape.size() == 1) return fmt::format("element [{}]", index);
-  return fmt::format("element [{}, {}]", index / tensor.shape[1], index % tensor.shape[1]);
-}
-
-// With enough digits to show where they differ.
-std::string contrast(double actual, double expected) {
-  const double share = std::abs(actual - expected) / std::max(std::abs(expected), 1e-300);
-  const int digits =
-      share > 0 ? 4 + static_cast<int>(std::clamp(-std::log10(share), 0.0, 13.0)) : 4;
-  return fmt::format("{:.{}g} where the oracle has {:.{}g}", actual, digits, expected, digits);
-}
 
 bool is_wrong_at(const Departure& departure, GlobalRank rank, std::int64_t index) {
   const std::vector<WrongPiece>& list = departure.agreement.wrong;
@@ -84,36 +72,10 @@ void Judge::assign_blame(const Expected& expected, const Departure& departure,
 }
 
 Finding Judge::describe(const Expected& expected, const Departure& departure) const {
-  const HeldTensor& tensor = departure.tensor;
-  const Agreement& agreement = departure.agreement;
-  const WrongPiece& worst = agreement.worst();
-  const std::string pattern = find_pattern(departure);
-  const bool wants_cause = expected.explain && (pattern.empty() || tensor.shape.empty());
-  const Cause cause = wants_cause ? expected.explain(departure) : Cause{};
-  Finding finding{
-      .kind = agreement.has_right_copy ? FindingKind::kReplicaDrift : FindingKind::kDivergence,
-      .site = cause.site.empty() ? std::string(expected.site) : cause.site,
-      .tensor = tensor.name,
-      .suspects = cause.suspects};
+  Finding finding =
+      describe_departure(departure, place(departure.agreement.wrong_ranks()), expected.explain);
+  if (finding.site.empty()) finding.site = expected.site;
   assign_blame(expected, departure, finding);
-
-  const Ranks wrong = agreement.wrong_ranks();
-  const std::string values = contrast(worst.value, departure.expected[worst.index]);
-  const std::string& summary = !cause.text.empty() ? cause.text
-                               : !pattern.empty()  ? pattern
-                                                   : values;
-  finding.message = fmt::format("{} is wrong on {}: {}", tensor.name, name_ranks(wrong), summary);
-  std::string extent = fmt::format("wrong {}", tensor.name);
-  if (!tensor.shape.empty()) {
-    extent += fmt::format(", in {} of {} elements", agreement.wrong_elements, tensor.size());
-  }
-  if (agreement.has_right_copy) extent += "; other ranks hold a right copy";
-  finding.details = {{place(wrong), extent},
-                     {"worst", fmt::format("{} on rank {} is {} (rounding allows {:.1e})",
-                                           element_name(tensor, worst.index),
-                                           worst.piece->rank.value, values, departure.tolerance)}};
-  if (!pattern.empty()) finding.details.push_back({"pattern", pattern});
-  if (!cause.text.empty()) finding.details.push_back({"cause", cause.text});
   return finding;
 }
 
@@ -167,11 +129,7 @@ void Judge::report(Finding finding) {
 
 std::optional<Finding> Judge::finding() const {
   std::optional<Finding> finding = first_;
-  if (finding && !others_.empty()) {
-    const std::size_t more = others_.size() - 1;
-    finding->details.push_back(
-        {"also wrong", others_.front() + (more > 0 ? fmt::format(" and {} more", more) : "")});
-  }
+  if (finding) add_others_row(others_, *finding);
   return finding;
 }
 

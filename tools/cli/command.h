@@ -28,6 +28,7 @@ struct Usage {
   std::string summary;
   std::vector<Option> options;
   Words examples;
+  Words* passed_on = nullptr;  // if set, takes all that follows the positional argument, unparsed
 };
 
 class Command {
@@ -45,6 +46,7 @@ std::unique_ptr<Command> make_explain_command();
 std::unique_ptr<Command> make_sweep_command();
 std::unique_ptr<Command> make_shrink_command();
 std::unique_ptr<Command> make_import_command();
+std::unique_ptr<Command> make_torch_command();
 
 // Options that several commands share.
 

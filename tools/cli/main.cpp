@@ -80,15 +80,31 @@ void describe_commands(CLI::App& app, const std::vector<Entry>& entries) {
   app.set_version_flag("--version", "shardcheck " SHARDCHECK_VERSION);
 }
 
-ExitStatus dispatch(const Words& arguments, Console& out, Console& err) {
+// A script's own arguments are none of the parser's business.
+void pass_on_arguments(const Usage& usage, Words& arguments) {
+  if (usage.passed_on == nullptr || arguments.empty() || arguments[0] != usage.name) return;
+  for (std::size_t at = 1; at < arguments.size(); ++at) {
+    const auto takes_value = [&](const Option& option) {
+      return option.name == arguments[at] && !std::holds_alternative<bool*>(option.target);
+    };
+    if (!arguments[at].starts_with('-')) {
+      usage.passed_on->assign(arguments.begin() + at + 1, arguments.end());
+      return arguments.resize(at + 1);
+    }
+    if (std::any_of(usage.options.begin(), usage.options.end(), takes_value)) ++at;
+  }
+}
+
+ExitStatus dispatch(Words arguments, Console& out, Console& err) {
   std::vector<Entry> entries;
   for (const auto make : {make_run_command, make_explain_command, make_sweep_command,
-                          make_shrink_command, make_import_command}) {
+                          make_shrink_command, make_import_command, make_torch_command}) {
     entries.push_back({make()});
   }
   CLI::App app(kSummary, "shardcheck");
   app.require_subcommand(0, 1);
   describe_commands(app, entries);
+  for (const Entry& entry : entries) pass_on_arguments(entry.usage, arguments);
   check_spelling(arguments, entries);
   try {
     app.parse(Words(arguments.rbegin(), arguments.rend()));

@@ -80,12 +80,16 @@ std::string comparison_text(const Result& result, const std::string& command,
 
 }  // namespace
 
+std::string outcome_text(const Result& result, const std::string& command, const Console& console) {
+  std::string text = result.findings.empty() ? comparison_text(result, command, console)
+                                             : findings_text(result.findings, command, console);
+  for (const std::string& note : result.notes) text += fmt::format("note: {}\n", printable(note));
+  return text;
+}
+
 std::string result_text(const Scenario& scenario, const Result& result, const std::string& command,
                         const Console& console) {
-  std::string text = title_line(scenario, console);
-  text += result.findings.empty() ? comparison_text(result, command, console)
-                                  : findings_text(result.findings, command, console);
-  for (const std::string& note : result.notes) text += fmt::format("note: {}\n", printable(note));
+  std::string text = title_line(scenario, console) + outcome_text(result, command, console);
   if (!scenario.expect || result.verdict == Verdict::kInconclusive) return text;
   if (result.as_expected)
     return text + console.styled(Style::kGood, "as the scenario expects") + "\n";

@@ -13,6 +13,9 @@ namespace shardcheck::cli {
 std::string result_text(const Scenario& scenario, const Result& result, const std::string& command,
                         const Console& console);
 
+// The findings or the verdict, and the notes.
+std::string outcome_text(const Result& result, const std::string& command, const Console& console);
+
 // "deadlock, step 1, gradient norm", or the verdict if nothing was found.
 std::string result_in_brief(const Result& result);
 

@@ -18,17 +18,6 @@ std::string replace_all(std::string_view text, char letter, std::string_view rep
   return result;
 }
 
-std::string shell_quote(const std::string& word) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 ||
-           std::string_view("_-+=./,:@%").find(static_cast<char>(letter)) != std::string_view::npos;
-  };
-  if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) return word;
-  if (printable(word) == word) return fmt::format("'{}'", replace_all(word, '\'', R"('\'')"));
-  return fmt::format("$'{}'",
-                     printable(replace_all(replace_all(word, '\\', R"(\\)"), '\'', R"(\')")));
-}
-
 // The bytes of the printable UTF-8 character that `text` starts with; 0 if there is none.
 std::size_t printable_length(std::string_view text) {
   const auto byte = [text](std::size_t at) {
@@ -86,6 +75,17 @@ std::string format_table(const std::vector<Words>& rows) {
     text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
   }
   return text;
+}
+
+std::string shell_quote(const std::string& word) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("_-+=./,:@%").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::all_of(word.begin(), word.end(), is_plain)) return word;
+  if (printable(word) == word) return fmt::format("'{}'", replace_all(word, '\'', R"('\'')"));
+  return fmt::format("$'{}'",
+                     printable(replace_all(replace_all(word, '\\', R"(\\)"), '\'', R"(\')")));
 }
 
 std::string run_command_line(const std::string& file, const ReadOptions& options) {

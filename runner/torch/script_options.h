@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace shardcheck::torch {
+
+struct ScriptOptions {
+  std::string script;  // a file, or with `is_module` a module's name
+  std::vector<std::string> arguments;
+  int world_size = 1;
+  std::string python = "python3";
+  std::vector<std::string> preload;  // modules to import once, before the fork
+  int timeout_seconds = 60;          // without progress
+  int oracle_steps = 10;
+  bool is_module = false;
+  bool oracle = false;
+  bool no_races = false;
+  bool output_to_stderr = false;  // the ranks' standard output too
+};
+
+}  // namespace shardcheck::torch
