@@ -33,6 +33,7 @@ Finding coverage_finding(const HeldTensor& tensor, const std::string& problem) {
 
 std::optional<Finding> check_coverage(const HeldTensor& tensor, const Shape& shape,
                                       bool same_shape) {
+  if (element_count(shape) == 0) return std::nullopt;
   if (tensor.pieces.empty()) return coverage_finding(tensor, "is held by no rank");
   if (!same_shape) return coverage_finding(tensor, "has different shapes on different ranks");
   if (tensor.size() != element_count(shape)) {
@@ -95,8 +96,7 @@ void ScriptOracle::keep_shard(GlobalRank rank, const Message& message) {
 // The answer holds the ranks' own values, so that the next phase starts from the same inputs.
 Message ScriptOracle::check(const Origin& origin, const Message& message) {
   const Fields fields = message.fields();
-  const int step = fields.index("at_step");
-  auto entry = held_.extract({step, fields.text("key")});
+  auto entry = held_.extract({fields.index("at_step"), fields.text("key")});
   if (entry.empty() && !fields.flag("required")) return {Value::Object{}};
   Held held = entry.empty() ? Held{} : std::move(entry.mapped());
   HeldTensor& tensor = held.tensor;
@@ -106,7 +106,7 @@ Message ScriptOracle::check(const Origin& origin, const Message& message) {
   std::optional<Finding> finding =
       check_coverage(tensor, fields.integers("shape"), held.same_shape);
   if (finding && !fields.flag("required")) return {Value::Object{}};
-  if (!finding) {
+  if (!finding && tensor.size() > 0) {
     finding = fields.flag("adopts") ? check_replicas(tensor) : check_values(tensor, message);
   }
   if (!finding) {
@@ -117,7 +117,7 @@ Message ScriptOracle::check(const Origin& origin, const Message& message) {
   if (finding_) {
     also_wrong_.push_back(tensor.name);
   } else {
-    finding->step = step;
+    finding->step = fields.index("shown_step");
     finding->site = origin.stack->site;
     finding->pass = tally_.name;
     finding_ = std::move(finding);
@@ -132,7 +132,7 @@ std::optional<Finding> ScriptOracle::check_values(const HeldTensor& tensor,
   const double tolerance = fields.real("tolerance");
   const Agreement agreement = compare(tensor, expected, tolerance);
   ++tally_.tensors;
-  if (const int step = fields.index("at_step"); step > 0) {
+  if (const int step = fields.index("shown_step"); step > 0) {
     steps_[step].step = step;
     const ValuePair first{expected.front(), tensor.pieces.front().values.front()};
     if (tensor.name == "grad_norm") steps_[step].grad_norm = first;

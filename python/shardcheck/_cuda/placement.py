@@ -1,0 +1,113 @@
+"""Turns every request for a CUDA device into one for the CPU."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch.distributed import device_mesh
+from torch.jit import _builtins
+
+from .._patching import called_by_torch, wrap
+
+_FACTORIES = """arange as_tensor asarray empty empty_like empty_strided eye full full_like linspace
+    logspace normal ones ones_like rand rand_like randint randint_like randn randn_like randperm
+    scalar_tensor tensor tril_indices triu_indices zeros zeros_like""".split()  # noqa: SIM905
+_METHODS = ("new", "new_empty", "new_full", "new_ones", "new_tensor", "new_zeros")
+_TYPED_TENSORS = ("BFloat16", "Bool", "Byte", "Double", "Float", "Half", "Int", "Long")
+
+ON_THE_CPU = (
+    "CUDA tensors live on the CPU: their .device is cpu, .cuda() and .cpu() make no copy, and "
+    "mixing devices is no error"
+)
+
+
+def is_cuda(device: object) -> bool:
+    if isinstance(device, str):
+        return device.startswith("cuda")
+    return type(device) is int or (isinstance(device, torch.device) and device.type == "cuda")
+
+
+class Placement:
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._cuda_was_asked_for = False
+
+    def device(self, device: Any) -> Any:
+        if not is_cuda(device):
+            return device
+        self._cuda_was_asked_for = True
+        self._warn(ON_THE_CPU)
+        return "cpu" if isinstance(device, str) else torch.device("cpu")
+
+    def install(self) -> None:
+        torch.utils._device._device_constructors()  # caches the functions that it will be shown
+        for name in _FACTORIES:
+            operator = _builtins._find_builtin(getattr(torch, name))
+            _builtins._register_builtin(wrap(torch, name, self._create), operator)
+        for name in _METHODS:
+            wrap(torch.Tensor, name, self._create)
+        for name in _TYPED_TENSORS:
+            setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
+        wrap(torch.Tensor, "to", self._move)
+        wrap(torch.Tensor, "cuda", lambda _, tensor, *args, **kwargs: tensor.to("cuda"))
+        wrap(torch.Tensor, "pin_memory", lambda _, tensor, *args, **kwargs: tensor.clone())
+        wrap(torch.Tensor, "record_stream", lambda _, tensor, stream: None)
+        torch.Tensor.is_cuda = property(self._is_cuda)
+        wrap(torch, "load", self._load)
+        wrap(torch.utils._device.DeviceContext, "__init__", self.redirect("device"))
+        wrap(device_mesh.DeviceMesh, "__init__", self.redirect("device_type"))
+        wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _without_device_ids)
+        torch.Generator = self._generator_class()
+
+    def redirect(self, parameter: str, warning: str = "") -> Callable[..., Any]:
+        """A wrapper for a function that takes a device as `parameter`."""
+
+        def around(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            call = inspect.signature(original).bind(*args, **kwargs)
+            call.apply_defaults()
+            if warning and is_cuda(call.arguments[parameter]) and call.arguments.get("enabled"):
+                self._warn(warning)
+            call.arguments[parameter] = self.device(call.arguments[parameter])
+            return original(*call.args, **call.kwargs)
+
+        return around
+
+    def _create(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if "device" in kwargs:
+            kwargs["device"] = self.device(kwargs["device"])
+        kwargs.pop("pin_memory", None)
+        return original(*args, **kwargs)
+
+    def _move(self, original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        return self._create(original, tensor, *map(self.device, args[:1]), *args[1:], **kwargs)
+
+    def _is_cuda(self, tensor: Any) -> bool:
+        if self._cuda_was_asked_for and not called_by_torch():
+            self._warn("Tensor.is_cuda is False, so code that tests it takes its CPU branch")
+        return False
+
+    def _load(
+        self, original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kw: Any
+    ) -> Any:
+        keeps = map_location is not None and not isinstance(map_location, dict)
+        return original(f, self.device(map_location) if keeps else "cpu", *args, **kw)
+
+    def _generator_class(self) -> type:
+        real, placement = torch.Generator, self
+
+        class StandsForReal(type):
+            def __instancecheck__(cls, instance: object) -> bool:
+                return isinstance(instance, real)
+
+            def __call__(cls, device: Any = "cpu") -> Any:
+                return real(placement.device(device))
+
+        return StandsForReal("Generator", (), {"__module__": "torch"})
+
+
+def _without_device_ids(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    call = inspect.signature(original).bind(*args, **kwargs)
+    call.arguments.update(device_ids=None, output_device=None)
+    original(*call.args, **call.kwargs)

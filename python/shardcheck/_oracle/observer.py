@@ -1,0 +1,198 @@
+"""Follows training in the same way on the ranks and in the single process."""
+
+import collections
+import enum
+import math
+import re
+import sys
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules.module import (
+    register_module_forward_hook,
+    register_module_forward_pre_hook,
+)
+from torch.utils._pytree import tree_leaves
+
+from .. import _stacks
+from .._network import Network
+from .._patching import wrap
+from .memo import Memo
+from .shards import local_part
+
+_WRAPPERS = re.compile(r"^(module\.)+|_checkpoint_wrapped_module\.|_orig_mod\.")
+_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
+_DROPOUT_POSITION = 4  # among the arguments of scaled_dot_product_attention
+
+
+class Phase(enum.Enum):
+    WEIGHTS = enum.auto()  # as the forward pass uses them
+    UNCLIPPED = enum.auto()
+    NORM = enum.auto()
+    GRADIENTS = enum.auto()  # as the optimizer gets them
+    UPDATE = enum.auto()
+
+
+class Observer(ABC):
+    def __init__(self, network: Network, last_step: int) -> None:
+        self.network = network
+        self.last_step = last_step
+        self.memo = Memo()
+        self.step = 1
+        self.clip_count = 0  # in this step
+        self._names: dict[Tensor, str] = {}
+        self._modules: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._models: weakref.WeakKeyDictionary[Any, dict[str, Tensor]] = weakref.WeakKeyDictionary()
+        self._weights_seen: set[int] = set()  # the models that have run in this step
+        self._passes: collections.Counter[str] = collections.Counter()  # over loaders, by site
+
+    @abstractmethod
+    def observe(self, phase: Phase, tensors: dict[str, Tensor]) -> None: ...
+
+    @abstractmethod
+    def load(self, key: tuple[str, int], start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        """The batches of one pass over a DataLoader. `start` makes the loader's own iterator."""
+
+    @abstractmethod
+    def declare(
+        self, name: str, tensor: Tensor, step: int, shape: Sequence[int] | None, offset: int
+    ) -> None: ...
+
+    @abstractmethod
+    def declare_batch(self, tensors: tuple[Tensor, ...], dp_rank: int) -> None: ...
+
+    @abstractmethod
+    def declare_reference(self, train: Callable[[Iterator[Any]], object]) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> None: ...
+
+    def install(self) -> None:
+        register_module_forward_pre_hook(self._before_forward)
+        register_module_forward_hook(self._after_forward)
+        clip = wrap(torch.nn.utils.clip_grad, "clip_grad_norm_", self._clip)
+        torch.nn.utils.clip_grad_norm_ = clip
+        wrap(torch.utils.data.DataLoader, "__iter__", self._iterate)
+        for name in _DROPOUTS:
+            wrap(torch.nn.functional, name, self._no_dropout)
+        wrap(torch.nn.functional, "scaled_dot_product_attention", self._attention)
+
+    def before_step(self, optimizer: Any, has_closure: bool) -> None:
+        parameters = _parameters_of(optimizer)
+        if has_closure:
+            self.memo.obstacle = "the optimizer is stepped with a closure"
+        elif any(p.grad is not None and p not in self._names for p in parameters):
+            self.memo.obstacle = "the optimizer steps tensors that are no module's parameters"
+        self.memo.learning_rates[self.step] = [
+            float(group.get("lr") or 0) for group in optimizer.param_groups
+        ]
+        self._observe(Phase.GRADIENTS, self._gradients("grad", parameters))
+
+    def after_step(self, optimizers: list[Any]) -> None:
+        """`optimizers` starts with the outermost."""
+        tensors = {}
+        stepped = [p for p in _parameters_of(optimizers[0]) if p in self._names]
+        for optimizer in optimizers:
+            for parameter in (p for p in stepped if p.grad is not None):
+                for key, value in optimizer.state.get(parameter, {}).items():
+                    if isinstance(value, Tensor):
+                        tensors[f"state.{self._names[parameter]}.{key}"] = value
+        tensors |= {f"param.{self._names[p]}": p for p in stepped if p.grad is not None}
+        self._observe(Phase.UPDATE, tensors)
+        self.memo.steps = self.step
+        self.step += 1
+        self.clip_count = 0
+        self._weights_seen.clear()
+
+    def _observe(self, phase: Phase, tensors: dict[str, Tensor]) -> None:
+        if tensors and self.step <= self.last_step:
+            with torch.no_grad():
+                self.observe(phase, tensors)
+
+    def _gradients(self, prefix: str, parameters: Sequence[Tensor]) -> dict[str, Tensor]:
+        named = (p for p in parameters if p in self._names and p.grad is not None)
+        return {f"{prefix}.{self._names[p]}": p.grad for p in named}
+
+    def _before_forward(self, module: Any, inputs: tuple[Any, ...]) -> None:
+        if module not in self._modules:
+            self._name_parameters(module)
+        if module not in self._models or not torch.is_grad_enabled():
+            return
+        self._measure(inputs)
+        if id(module) not in self._weights_seen:
+            self._weights_seen.add(id(module))
+            self._observe(Phase.WEIGHTS, self._models[module])
+
+    def _after_forward(self, module: Any, inputs: object, output: object) -> None:
+        if isinstance(output, Tensor) and output.requires_grad:
+            self.memo.types.add(output.dtype)
+
+    def _name_parameters(self, model: Any) -> None:
+        """A model is a module that is called before any module that contains it."""
+        self._modules.update(model.modules())
+        prefix = f"{len(self._models) + 1}:" if self._models else ""
+        own = {}
+        for name, parameter in model.named_parameters():
+            if parameter not in self._names:
+                self._names[parameter] = prefix + _WRAPPERS.sub("", name)
+                self.memo.shapes[self._names[parameter]] = list(parameter.shape)
+                own[f"param.{self._names[parameter]}"] = parameter
+        if own:
+            self._models[model] = own
+
+    def _measure(self, inputs: tuple[Any, ...]) -> None:
+        """Sums that do not depend on how a batch was split, to tell if two runs had one batch."""
+        count, total, squares = self.memo.inputs.get(self.step, (0.0, 0.0, 0.0))
+        for leaf in tree_leaves(inputs):
+            if isinstance(leaf, Tensor) and not leaf.requires_grad and self.step <= self.last_step:
+                values = local_part(leaf).double().nan_to_num(0, 0, 0)
+                count += values.numel()
+                total += float(values.sum())
+                squares += float(values.square().sum())
+        self.memo.inputs[self.step] = (count, total, squares)
+
+    def _clip(
+        self, original: Callable[..., Tensor], parameters: Any, max_norm: float, *a: Any, **k: Any
+    ) -> Tensor:
+        parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
+        if math.isinf(max_norm):  # only a way to measure, perhaps a shard's part of the norm
+            return original(parameters, max_norm, *a, **k)
+        self.clip_count += 1
+        self._observe(Phase.UNCLIPPED, self._gradients("grad", parameters))
+        norm = original(parameters, max_norm, *a, **k)
+        self._observe(Phase.NORM, {"grad_norm": norm.clone()})
+        return norm
+
+    def key_of(self, phase: Phase, name: str) -> str:
+        """Tells apart the times at which one step sees a tensor."""
+        if phase in (Phase.UNCLIPPED, Phase.NORM):
+            return f"{name} (clip {self.clip_count})"
+        return f"{name} (in the forward pass)" if phase is Phase.WEIGHTS else name
+
+    def _iterate(self, original: Callable[..., Iterator[Any]], loader: Any) -> Iterator[Any]:
+        site = _stacks.describe(_stacks.live_frames(sys._getframe())).get("site", "")
+        self._passes[site] += 1
+        return self.load((site, self._passes[site]), lambda: original(loader))
+
+    def _no_dropout(self, original: Any, input: Tensor, p: float = 0.5, *a: Any, **k: Any) -> Tensor:
+        self._note_dropout(p)
+        return input
+
+    def _attention(self, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        if len(args) > _DROPOUT_POSITION:
+            self._note_dropout(args[_DROPOUT_POSITION])
+            args = (*args[:_DROPOUT_POSITION], 0.0, *args[_DROPOUT_POSITION + 1 :])
+        self._note_dropout(kwargs.pop("dropout_p", 0))
+        return original(*args, **kwargs)
+
+    def _note_dropout(self, rate: float) -> None:
+        if rate > 0:
+            self.network.link.note("--oracle switched dropout off")
+
+
+def _parameters_of(optimizer: Any) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]

@@ -1,0 +1,185 @@
+"""In the single process: has each tensor compared with the ranks' shards, then takes their values.
+
+Each phase thus starts from the ranks' own inputs, and rounding does not build up.
+"""
+
+import math
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import device_mesh
+
+from .. import _memory
+from .._patching import wrap
+from . import tolerances
+from .memo import Memo, joined_declarations, joined_pass
+from .observer import Observer, Phase
+from .shards import local_part, shard_of
+
+_DECLARE = "declare what to compare with shardcheck.shard"
+
+
+class ComparisonOver(BaseException):
+    """Ends the script."""
+
+
+class SingleProcess(Observer):
+    def install(self) -> None:
+        super().install()
+        device_mesh.init_device_mesh = dist.init_device_mesh = wrap(
+            device_mesh, "init_device_mesh", _mesh_of_one
+        )
+        answer, payload = self.network.link.ask("memos")
+        self._ranks: list[Memo] = []
+        for size in answer["sizes"]:
+            self._ranks.append(pickle.loads(payload[:size]))
+            del payload[:size]
+        self._types = {dtype for memo in self._ranks for dtype in memo.types}
+        self._follows_steps = all(memo.declared_steps < 0 for memo in self._ranks)
+        self._steps_due = min(max((memo.steps for memo in self._ranks), default=0), self.last_step)
+        self._adopted: set[str] = set()
+        self._over = False
+
+    def observe(self, phase: Phase, tensors: dict[str, Tensor]) -> None:
+        if not self._follows_steps or self.step > self._steps_due:
+            return
+        self._check_that_steps_compare()
+        wholes = {name: shard_of(tensor).values for name, tensor in tensors.items()}
+        largest = max(map(tolerances.magnitude, wholes.values()))
+        departs = False
+        for name, tensor in tensors.items():
+            fields = self._terms(phase, name, wholes[name], largest)
+            departs |= not self._compare(self.key_of(phase, name), tensor, **fields)
+        if departs:
+            if phase not in (Phase.WEIGHTS, Phase.UPDATE):
+                self._check_that_data_was_the_same()
+            self._stop()
+
+    def before_step(self, optimizer: Any, has_closure: bool) -> None:
+        # Scripts often scale the rate by the world size, or schedule it by the loader's length.
+        rates = self._ranks[0].learning_rates.get(self.step, [])
+        if self._follows_steps and len(rates) == len(optimizer.param_groups):
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                if float(group.get("lr") or 0) != rate:
+                    self.network.link.note("the single process took the ranks' learning rate")
+                    group["lr"] = rate
+        super().before_step(optimizer, has_closure)
+
+    def after_step(self, optimizers: list[Any]) -> None:
+        super().after_step(optimizers)
+        if self._follows_steps and self.step > self._steps_due:
+            self._stop()
+
+    def load(self, key: tuple[str, int], start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        try:
+            batches = joined_pass(self._ranks, key)
+        except (RuntimeError, TypeError, ValueError) as error:
+            self._give_up(f"the ranks' batches at {key[0]} cannot be joined: {error}")
+        return iter(batches) if batches else start()
+
+    def declare(
+        self, name: str, tensor: Tensor, step: int, shape: Sequence[int] | None, offset: int
+    ) -> None:
+        if step > self.last_step:
+            self._stop()
+        whole = tensor.detach()
+        if shape is not None and whole.numel() > math.prod(shape):
+            whole = whole.view(-1)[: math.prod(shape)]  # without its padding
+        scale = tolerances.magnitude(shard_of(whole).values)
+        is_update = name.startswith(("param", "state"))
+        tolerance = (
+            tolerances.for_update(scale, tolerances.roundoff([whole.dtype]))
+            if is_update
+            else tolerances.for_sum(scale, scale, self._roundoff(whole))
+        )
+        terms = {"at_step": step, "shown_step": step, "tolerance": tolerance, "adopts": step == 0}
+        if not self._compare(f"{name} (declared)", whole, name=name, required=True, **terms):
+            self._stop()
+
+    def declare_batch(self, tensors: tuple[Tensor, ...], dp_rank: int) -> None:
+        """The ranks' batches count, not this process's own."""
+
+    def declare_reference(self, train: Callable[[Iterator[Any]], object]) -> None:
+        train(iter(joined_declarations(self._ranks)))
+        raise ComparisonOver
+
+    def finish(self) -> None:
+        if self._follows_steps and not self._over and self.memo.steps < self._steps_due:
+            self._doubt(
+                f"the single process took {self.memo.steps} of the ranks' {self._steps_due} steps"
+            )
+
+    def _terms(self, phase: Phase, name: str, whole: Tensor, largest: float) -> dict[str, Any]:
+        scale = tolerances.magnitude(whole)
+        terms: dict[str, Any] = {
+            "name": name,
+            "at_step": self.step,
+            "shown_step": self.step,
+            "required": phase in (Phase.GRADIENTS, Phase.UPDATE),
+            "is_local": phase is Phase.UPDATE,
+            "tolerance": tolerances.for_sum(scale, largest, self._roundoff(whole)),
+        }
+        if phase in (Phase.WEIGHTS, Phase.UPDATE):
+            terms["tolerance"] = tolerances.for_update(scale, tolerances.roundoff([whole.dtype]))
+        if phase is Phase.WEIGHTS:  # they are what the step before left
+            terms |= {"shown_step": self.step - 1, "adopts": name not in self._adopted}
+            self._adopted.add(name)
+        if phase is Phase.GRADIENTS and self.clip_count > 0:
+            terms["name"] = name.replace("grad.", "clipped.", 1)
+        return terms
+
+    def _roundoff(self, tensor: Tensor) -> float:
+        return tolerances.roundoff({*self._types, *self.memo.types, tensor.dtype})
+
+    def _compare(self, key: str, tensor: Tensor, **terms: Any) -> bool:
+        whole = shard_of(tensor)
+        answer, values = self.network.link.ask(
+            "compare", whole.payload(), key=key, shape=whole.shape, **terms
+        )
+        if values and not tensor.is_sparse:
+            own = local_part(tensor).data
+            own.copy_(_memory.from_bytes(values, torch.float64).view(own.shape))
+        return not answer.get("departs")
+
+    def _check_that_steps_compare(self) -> None:
+        for rank, memo in enumerate(self._ranks):
+            if memo.obstacle:
+                self._give_up(f"nothing could be compared: {memo.obstacle}; {_DECLARE}")
+            for name, shape in self.memo.shapes.items():
+                if memo.shapes.get(name) != shape or memo.shapes != self._ranks[0].shapes:
+                    self._give_up(
+                        f"nothing could be compared: the model of rank {rank} is not that of the "
+                        f"single process, as with pipeline stages or hand-made shards; {_DECLARE}"
+                    )
+
+    def _check_that_data_was_the_same(self) -> None:
+        own = self.memo.inputs.get(self.step, (0.0, 0.0, 0.0))
+        parts = {memo.inputs.get(self.step, (0.0, 0.0, 0.0)) for memo in self._ranks}
+        joined = [sum(column) for column in zip(*parts, strict=True)]
+        slack = 1e-6 * math.sqrt(own[0] * own[2])  # a sum can cancel to nothing
+        pairs = zip(own, joined, strict=True)
+        if not all(math.isclose(a, b, rel_tol=1e-6, abs_tol=slack) for a, b in pairs):
+            self._give_up(
+                f"in step {self.step} the single process was not given the ranks' data, so their "
+                "gradients cannot be compared; load it with a DataLoader, or declare it with "
+                "shardcheck.batch and shardcheck.reference"
+            )
+
+    def _doubt(self, text: str) -> None:
+        self.network.link.tell("doubt", text=text)
+
+    def _give_up(self, text: str) -> NoReturn:
+        self._doubt(text)
+        self._stop()
+
+    def _stop(self) -> NoReturn:
+        self._over = True
+        raise ComparisonOver
+
+
+def _mesh_of_one(original: Callable[..., Any], device_type: str, mesh_shape: Any, **k: Any) -> Any:
+    return original(device_type, (1,) * len(mesh_shape), **k)

@@ -1,0 +1,26 @@
+"""Replaces functions of PyTorch."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def wrap(owner: Any, name: str, around: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes `owner.name(...)` call `around(original, ...)`. Returns the new function."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    setattr(owner, name, replacement)
+    return replacement
+
+
+def called_by_torch() -> bool:
+    """Whether the nearest caller outside this package is PyTorch itself."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("shardcheck."):
+        frame = frame.f_back
+    return bool(frame.f_globals.get("__name__", "").partition(".")[0] == "torch")

@@ -1,0 +1,166 @@
+"""The fork server: imports PyTorch once, then forks ranks when the C++ program asks."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import importlib
+import os
+import re
+import selectors
+import signal
+import socket
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from . import _wire
+from ._children import Child, Children
+from ._link import Link
+from ._settings import Settings
+from ._wire import Header
+
+if TYPE_CHECKING:
+    from ._rank import Runtime
+
+OLDEST_TORCH, NEWEST_TORCH = (2, 8), (2, 16)
+
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",  # a pool of threads would not survive the fork
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "CUDA_VISIBLE_DEVICES": "",
+    "TORCHDYNAMO_DISABLE": "1",  # it would trace into the simulated process group
+    "MASTER_ADDR": "127.0.0.1",
+    "MASTER_PORT": "29500",
+    "GROUP_RANK": "0",
+    "GROUP_WORLD_SIZE": "1",
+    "ROLE_NAME": "default",
+    "TORCHELASTIC_RUN_ID": "none",
+    "TORCHELASTIC_RESTART_COUNT": "0",
+    "TORCHELASTIC_MAX_RESTARTS": "0",
+}
+
+
+class _SetUpError(Exception):
+    def __init__(self, text: str, bad_input: bool = False) -> None:
+        super().__init__(text)
+        self.answer = {"error": text, "bad_input": bad_input}
+
+
+def version_notes(version: str) -> list[str]:
+    if OLDEST_TORCH <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= NEWEST_TORCH:
+        return []
+    oldest, newest = (".".join(map(str, each)) for each in (OLDEST_TORCH, NEWEST_TORCH))
+    return [f"PyTorch {version} is outside the supported range, {oldest} to {newest}"]
+
+
+def _will_import_dynamo(settings: Settings) -> bool:
+    """A guess. Any optimizer imports it, which takes seconds and 80 MB in each rank that does."""
+    if settings.is_module or settings.preload:
+        return True
+    source = settings.script_path.read_text(errors="replace")
+    imported = set(re.findall(r"^\s*(?:import|from)\s+(\w+)", source, re.MULTILINE))
+    has_other_code = bool(imported - sys.stdlib_module_names - {"torch", "numpy", "shardcheck"})
+    heavy = r"optim\b|\.parallel|fsdp|distributed\.(tensor|pipelining)|checkpoint|compile"
+    return has_other_code or re.search(heavy, source) is not None
+
+
+def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
+    os.environ.update(_ENVIRONMENT)
+    # The script's own folder comes first, as under python SCRIPT, but not before PyTorch is in.
+    try:
+        import torch
+    except ImportError as error:
+        raise _SetUpError(
+            f"{sys.executable} cannot import torch ({error}); "
+            "name an interpreter that has PyTorch with --python"
+        ) from error
+    notes = version_notes(torch.__version__)
+    try:
+        if _will_import_dynamo(settings):
+            importlib.import_module("torch._dynamo")
+        from ._rank import Runtime
+
+        runtime = Runtime(settings)
+    except Exception as error:
+        raise _SetUpError("; ".join([f"cannot use this PyTorch: {error!r}", *notes])) from error
+    sys.path.insert(0, str(Path.cwd() if settings.is_module else settings.script_path.parent))
+    for module in settings.preload:
+        try:
+            importlib.import_module(module)
+        except Exception as error:
+            raise _SetUpError(f"--preload {module}: {error!r}", bad_input=True) from error
+    return runtime, notes
+
+
+class _Server:
+    def __init__(self, control: socket.socket, settings: Settings, runtime: Runtime) -> None:
+        self._control = control
+        self._runtime = runtime
+        self._sockets = list(settings.sockets)  # of processes that are still to be forked
+        self._selector = selectors.PollSelector()
+        self._children = Children(self._selector)
+
+    def serve(self) -> None:
+        self._selector.register(self._control, selectors.EVENT_READ)
+        try:
+            while True:
+                for key, _ in self._selector.select():
+                    if key.data is None:
+                        request = _wire.receive(self._control)[0]["kind"]
+                        _wire.send(self._control, self._answer(request))
+                    elif not key.data.copy():
+                        self._selector.unregister(key.fd)
+        finally:
+            self._children.end()
+
+    def _answer(self, request: str) -> Header:
+        if request == "exits":
+            return {"exits": self._children.exits()}
+        if request == "stacks":
+            return {"stacks": self._children.stacks()}
+        self._children.end()
+        is_reference = request == "launch_reference"
+        try:
+            for rank in range(1 if is_reference else len(self._sockets) - 1):
+                own = self._sockets.pop(0)
+                main = functools.partial(self._become_rank, rank, own, is_reference)
+                self._children.add(Child(rank, is_reference, main))
+                os.close(own)
+        except OSError as error:
+            return {"error": f"cannot start the ranks: {error}; try a smaller --nproc"}
+        return {}
+
+    def _become_rank(self, rank: int, own: int, is_reference: bool) -> None:
+        self._control.close()
+        for other in self._sockets:
+            os.close(other)
+        os.set_inheritable(own, False)
+        self._runtime.run(Link(socket.socket(fileno=own)), rank, is_reference)
+
+
+def _serve(control: socket.socket) -> None:
+    settings = Settings(**_wire.receive(control)[0])
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    gc.disable()  # collecting during the imports only costs time
+    try:
+        runtime, notes = _prepare(settings)
+    except _SetUpError as error:
+        _wire.send(control, error.answer)
+        return
+    gc.freeze()  # or each rank's collector would touch, and so copy, every page
+    gc.enable()
+    sys.stdout.flush()
+    _wire.send(control, {"notes": notes})
+    _Server(control, settings, runtime).serve()
+
+
+def main(control_descriptor: int) -> None:
+    sys.path.append(sys.path.pop(0))  # the folder of this package
+    control = socket.socket(fileno=control_descriptor)
+    with contextlib.suppress(EOFError, ConnectionError):
+        _serve(control)
+    os.killpg(os.getpid(), signal.SIGKILL)  # this process, and whatever the ranks started

@@ -1,0 +1,77 @@
+"""Runs `shardcheck torch` with the interpreter that SHARDCHECK_TORCH_PYTHON names."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("SHARDCHECK_BIN", ROOT / "build/bin/shardcheck")).resolve()
+
+
+@dataclass
+class Run:
+    status: int
+    result: dict
+    text: str  # the ranks' output, then the report
+
+    @property
+    def finding(self):
+        assert (self.status, self.result["verdict"]) == (1, "findings"), self.text
+        return self.result["findings"][0]
+
+    @property
+    def notes(self):
+        return "\n".join(self.result["notes"])
+
+    def assert_clean(self):
+        assert (self.status, self.result["verdict"]) == (0, "clean"), self.text
+
+
+class Torch:
+    root, program = ROOT, PROGRAM
+    scripts = Path(__file__).parent / "scripts"
+
+    def __init__(self, folder, python):
+        self.folder, self.python = folder, python
+
+    def command(self, *arguments):
+        command = [PROGRAM, *map(str, arguments)]
+        return subprocess.run(command, cwd=self.folder, capture_output=True, text=True, timeout=600)
+
+    def __call__(self, script, *arguments, options=(), nproc=4):
+        options = ["--nproc", nproc, "--python", self.python, "--json", "-", *options]
+        done = self.command("torch", *options, self.scripts / script, *arguments)
+        assert done.stdout, done.stderr
+        return Run(done.returncode, json.loads(done.stdout)["results"][0], done.stderr)
+
+    def site(self, script, text):
+        """The "file:line" of the one line that ends with `text`."""
+        lines = (self.scripts / script).read_text().splitlines()
+        (number,) = (n for n, line in enumerate(lines, 1) if line.endswith(text))
+        return f"{Path(script).name}:{number}"
+
+
+def interpreter(variable, *options):
+    command = [ROOT / "tools/pytorch-env", *options]
+    return os.getenv(variable) or subprocess.check_output(command, text=True).strip()
+
+
+@pytest.fixture(scope="session")
+def torch_python():
+    return interpreter("SHARDCHECK_TORCH_PYTHON")
+
+
+@pytest.fixture
+def torch(tmp_path, torch_python):
+    return Torch(tmp_path, torch_python)
+
+
+@pytest.fixture
+def frameworks(tmp_path):
+    if not os.getenv("SHARDCHECK_TEST_FRAMEWORKS"):
+        pytest.skip("set SHARDCHECK_TEST_FRAMEWORKS=1 to install and run ColossalAI and DeepSpeed")
+    return Torch(tmp_path, interpreter("SHARDCHECK_FRAMEWORKS_PYTHON", "--frameworks"))

@@ -1,0 +1,41 @@
+"""Bad input, and interpreters that cannot serve."""
+
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        ("--nproc 2 missing.py", 2, "missing.py: there is no such script"),
+        ("a.py", 2, "--nproc is required"),
+        ("--nproc 0 a.py", 2, "--nproc"),
+        ("--nproc 2 --orcale a.py", 2, 'did you mean "--oracle"'),
+        ("--nproc 2 --emit-scenario a.py a.py", 2, "would overwrite the script"),
+        ("--nproc 2 --emit-scenario none/b.json a.py", 3, "there is no folder none"),
+        ("--nproc 2 --python ./none a.py", 3, "cannot run ./none"),
+        ("--nproc 2 --python false a.py", 3, "false did not start the ranks"),
+    ],
+)
+def test_refusals(torch, arguments, status, words):
+    (torch.folder / "a.py").touch()
+    done = torch.command("torch", *arguments.split())
+    assert (done.returncode, done.stdout) == (status, "")
+    assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("package", "words"),
+    [
+        ("raise ImportError('none here')", "cannot import torch (none here)"),
+        ("__version__ = '2.7.1+cpu'", "PyTorch 2.7.1+cpu is outside the supported range"),
+    ],
+)
+def test_an_unfit_pytorch_is_named(torch, monkeypatch, package, words):
+    (torch.folder / "a.py").touch()
+    (torch.folder / "torch.py").write_text(package)
+    monkeypatch.setenv("PYTHONPATH", str(torch.folder))
+    done = torch.command("torch", "--nproc", 2, "--python", sys.executable, "a.py")
+    assert done.returncode == 3
+    assert words in done.stderr

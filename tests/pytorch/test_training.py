@@ -1,0 +1,58 @@
+"""PyTorch's own ways to train in parallel, written for CUDA, and the oracle."""
+
+import pytest
+
+ORACLE = ["--oracle"]
+
+
+def test_every_way_to_train_agrees_with_one_process(torch):
+    ways = "ddp,ddp_with_hook,zero,by_hand,fsdp,fsdp_tp"
+    run = torch("training.py", ways, options=[*ORACLE, "--oracle-steps", 12])
+    run.assert_clean()
+    assert [step["step"] for step in run.result["steps"]] == list(range(1, 13))
+    assert all(step["grad_norm"]["actual"] > 0.1 for step in run.result["steps"]), "never clipped"
+    assert run.result["passes"][0]["tensors"] > 12 * 4 * 7
+    assert "switched dropout off" in run.notes
+
+
+def test_pipelines_checkpoints_and_cuda_idioms_run(torch):
+    run = torch("training.py", "pipeline,checkpoints,cuda_idioms")
+    run.assert_clean()
+    for difference in ("on the CPU", "streams", "autocast", "is_cuda", "torch.compile"):
+        assert difference in run.notes
+
+
+@pytest.mark.parametrize(
+    ("way", "bug", "kind", "tensor", "words"),
+    [
+        ("by_hand", "sum", "divergence", "grad.0.weight", "4 times the oracle"),
+        ("fsdp", "clip_per_shard", "divergence", "grad.0.weight", "is wrong on ranks 0-3"),
+        ("by_hand", "no_broadcast", "replica_drift", "param.0.weight", "before the first step"),
+    ],
+)
+def test_the_oracle_catches(torch, way, bug, kind, tensor, words):
+    finding = torch("training.py", way, bug, options=ORACLE).finding
+    assert (finding["kind"], finding["tensor"]) == (kind, tensor)
+    assert words in finding["message"]
+
+
+def test_data_that_cannot_be_replayed_is_no_false_alarm(torch):
+    run = torch("training.py", "ddp", "unseen_data", options=ORACLE)
+    assert (run.status, run.result["findings"]) == (3, [])
+    assert "was not given the ranks' data" in run.notes
+
+
+def test_comparing_nothing_is_no_pass(torch):
+    (torch.folder / "empty.py").touch()
+    run = torch(torch.folder / "empty.py", options=ORACLE)
+    assert (run.status, run.result["verdict"]) == (3, "inconclusive")
+    assert "nothing could be compared" in run.notes
+
+
+def test_declared_shards(torch):
+    script = torch.root / "examples/pytorch/flat_zero.py"
+    run = torch(script, options=ORACLE)
+    run.assert_clean()
+    assert run.result["passes"][0]["tensors"] == 9
+    finding = torch(script, "--clip-per-shard", options=ORACLE).finding
+    assert (finding["kind"], finding["tensor"], finding["step"]) == ("divergence", "grad_norm", 1)
