@@ -59,7 +59,7 @@ void Switchboard::declare_group(const Origin& origin, const Fields& group) {
     for (int copy = 2; key != "world" && !group_ids_.insert(Group(name, members).id()).second;) {
       name = fmt::format("{}#{}", group.text("name"), copy++);
     }
-    splits_.try_emplace(key, name, std::vector{members}, world_.size());
+    splits_.try_emplace(key, name, std::vector<Ranks>{members}, world_.size());
   }
   const GroupSplit& split = splits_.at(key);
   RankCalls& rank = ranks_[origin.rank.value];

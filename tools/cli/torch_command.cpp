@@ -8,6 +8,7 @@
 #include "runner/emit_scenario.h"
 #include "runner/torch/run_script.h"
 #include "tools/cli/command.h"
+#include "tools/cli/result_files.h"
 #include "tools/cli/result_json.h"
 #include "tools/cli/result_text.h"
 #include "tools/cli/text.h"
@@ -36,20 +37,25 @@ class TorchCommand final : public Command {
               "Give up after this long without a call (default: 60)", false, 1, kLongestTimeout},
              {"--no-races", &options_.no_races, "", "Do not watch each tensor operation; faster"},
              {"--emit-scenario", &scenario_file_, "FILE", "Save the calls as a program scenario"},
-             json_.option()},
+             files_.json_option(),
+             files_.junit_option(),
+             files_.report_option(),
+             files_.trace_option()},
             {"shardcheck torch --nproc 8 train.py --batch-size 4",
              "shardcheck torch --nproc 4 --python .venv/bin/python --oracle train.py"},
             &options_.arguments};
   }
 
   ExitStatus execute(Console& out, Console& err) override {
-    json_.check({options_.script});
+    files_.check({options_.script});
     check_scenario_file();
-    options_.output_to_stderr = json_.takes_stdout();
-    const torch::ScriptRun run = torch::run_script(options_);
-    const Result& result = run.result;
+    options_.output_to_stderr = files_.takes_stdout();
+    torch::ScriptRun run = torch::run_script(options_);
+    Result& result = run.result;
+    draw_calls(run.histories, files_.drawings(), result);
+    files_.add_trace(result);
 
-    Console& reader = json_.takes_stdout() ? err : out;
+    Console& reader = files_.takes_stdout() ? err : out;
     std::vector<Words> stack_rows;
     Value::List stacks;
     for (const Detail& row : run.stacks) {
@@ -62,7 +68,7 @@ class TorchCommand final : public Command {
                              format_table(stack_rows)));
     Value json = result_json(result, options_.script, command_line());
     json.member("stacks") = std::move(stacks);
-    json_.write({{"results", Value::List{std::move(json)}}, {"errors", Value::List{}}}, out);
+    files_.write({{"results", Value::List{std::move(json)}}, {"errors", Value::List{}}}, out);
     if (!scenario_file_.empty()) {
       write_file_atomically(scenario_file_,
                             program_scenario_text(program_of(run.histories), result.name));
@@ -107,7 +113,7 @@ class TorchCommand final : public Command {
 
   torch::ScriptOptions options_;
   std::string scenario_file_;
-  JsonOutput json_;
+  ResultFiles files_;
 };
 
 }  // namespace
