@@ -5,6 +5,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
@@ -15,6 +16,7 @@ from ._network import Network
 from ._patching import wrap
 from ._store import Store
 
+_NCCL_TIMEOUT = timedelta(minutes=10)  # which a build without NCCL lacks
 _HASHED_NAME_LENGTH = 40  # of a group that only its members create
 # The call that each function of PyTorch makes with its root or peer.
 _OP_OF_FUNCTION = (
@@ -40,6 +42,7 @@ class Distributed:
         c10d._new_process_group_helper = self._new_group
         c10d.rendezvous = dist.rendezvous = self._rendezvous
         c10d.is_nccl_available = dist.is_nccl_available = lambda: True
+        c10d.default_pg_nccl_timeout = c10d.default_pg_nccl_timeout or _NCCL_TIMEOUT
         dist.TCPStore = self._tcp_store_class()
         for name, around in {
             "init_process_group": self._without_device,

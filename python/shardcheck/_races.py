@@ -20,6 +20,7 @@ _BLIND_OPS = frozenset(
 )
 # Functional collectives reach the process group, which does its own checking.
 _BLIND_NAMESPACES = frozenset({"_c10d_functional", "c10d", "prim", "profiler"})
+_WITHOUT_DATA = frozenset({"FakeTensor", "FunctionalTensor"})
 _PLAIN = torch.Tensor.__torch_dispatch__
 
 
@@ -50,15 +51,19 @@ class _RaceWatch(TorchDispatchMode):  # type: ignore[misc]
         return False  # the guard would import Dynamo, which takes seconds
 
     def _dispatch(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if types and any(kind.__torch_dispatch__ is not _PLAIN for kind in types):
-            return NotImplemented  # a subclass such as DTensor, whose own operations come here
         kwargs = kwargs or {}
-        if self._network.in_flight:
-            for position, name, writes in _accesses(op):
-                value = args[position] if position < len(args) else kwargs.get(name)
-                for item in value if isinstance(value, list | tuple) else (value,):
-                    if isinstance(item, torch.Tensor):
-                        self._network.touch(item, writes)
+        if not self._network.in_flight:
+            return op(*args, **kwargs)
+        subclasses = {kind.__name__ for kind in types if kind.__torch_dispatch__ is not _PLAIN}
+        if subclasses & _WITHOUT_DATA:
+            return op(*args, **kwargs)
+        if subclasses:
+            return NotImplemented  # such as DTensor, whose own operations then come here
+        for position, name, writes in _accesses(op):
+            value = args[position] if position < len(args) else kwargs.get(name)
+            for item in value if isinstance(value, list | tuple) else (value,):
+                if isinstance(item, torch.Tensor):
+                    self._network.touch(item, writes)
         return op(*args, **kwargs)
 
 
@@ -68,9 +73,10 @@ _RaceWatch.__torch_dispatch__ = _RaceWatch._dispatch
 
 def watch(network: Network) -> None:
     """Stays on for good, beneath the script's own modes: autograd keeps the modes it began with."""
+    mode = _RaceWatch(network)
 
     def in_new_thread(bootstrap: Callable[..., None], thread: threading.Thread) -> None:
-        torch._C._push_on_torch_dispatch_stack(_RaceWatch(network))
+        torch._C._push_on_torch_dispatch_stack(mode)
         try:
             bootstrap(thread)
         finally:
@@ -81,7 +87,7 @@ def watch(network: Network) -> None:
             network.touch(tensor, writes=False)
         return method(tensor, *args, **kwargs)
 
-    torch._C._push_on_torch_dispatch_stack(_RaceWatch(network))
+    torch._C._push_on_torch_dispatch_stack(mode)
     wrap(threading.Thread, "_bootstrap_inner", in_new_thread)
     for name in ("tolist", "numpy", "__repr__", "__reduce_ex__"):
         wrap(torch.Tensor, name, read_directly)

@@ -55,14 +55,13 @@ class Torch:
         return f"{Path(script).name}:{number}"
 
 
-def interpreter(variable, *options):
-    command = [ROOT / "tools/pytorch-env", *options]
-    return os.getenv(variable) or subprocess.check_output(command, text=True).strip()
+def install(name):
+    return subprocess.check_output([ROOT / "tools/pytorch-env", name], text=True).strip()
 
 
 @pytest.fixture(scope="session")
 def torch_python():
-    return interpreter("SHARDCHECK_TORCH_PYTHON")
+    return os.getenv("SHARDCHECK_TORCH_PYTHON") or install("torch")
 
 
 @pytest.fixture
@@ -71,7 +70,7 @@ def torch(tmp_path, torch_python):
 
 
 @pytest.fixture
-def frameworks(tmp_path):
+def framework(tmp_path):
     if not os.getenv("SHARDCHECK_TEST_FRAMEWORKS"):
         pytest.skip("set SHARDCHECK_TEST_FRAMEWORKS=1 to install and run ColossalAI and DeepSpeed")
-    return Torch(tmp_path, interpreter("SHARDCHECK_FRAMEWORKS_PYTHON", "--frameworks"))
+    return lambda name: Torch(tmp_path, install(name))

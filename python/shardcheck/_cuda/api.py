@@ -20,6 +20,7 @@ _AUTOCAST = 'autocast("cuda") runs as autocast("cpu"), which casts a different s
 _COMPILE = "torch.compile is switched off: the script runs eagerly"
 
 _NAME, _CAPABILITY, _TOTAL_MEMORY = "simulated GPU", (8, 0), 80 << 30
+_NCCL_VERSION = (2, 27, 3)
 
 
 class Event:
@@ -115,12 +116,12 @@ def install(placement: Placement, device_count: int, warn: Callable[[str], None]
     api.constant(cuda, "mem_get_info", (_TOTAL_MEMORY, _TOTAL_MEMORY), _MEMORY)
     api.constant(cuda, "memory_stats", {}, _MEMORY)
     api.constant(cuda, "is_current_stream_capturing", False)
-    api.constant(cuda.nccl, "version", (2, 27, 3))
+    cuda.nccl.version = lambda: _NCCL_VERSION  # PyTorch logs it whenever the backend is nccl
     api.constant(cuda.nvtx, "range_push range_pop mark", 0)
     api.constant(cuda.nvtx, "range", contextlib.nullcontext())
 
     wrap(torch.autocast, "__init__", _autocast(placement))
-    wrap(torch.amp.GradScaler, "__init__", placement.redirect("device"))
+    wrap(torch.amp.GradScaler, "__init__", _scale_on_the_cpu)
     wrap(torch, "compile", _warning_when_called(warn))
 
 
@@ -135,6 +136,12 @@ def _autocast(placement: Placement) -> Callable[..., None]:
         redirect(original, context, device_type, dtype, *args, **kwargs)
 
     return around
+
+
+def _scale_on_the_cpu(
+    original: Callable[..., None], scaler: Any, device: object = None, *args: Any, **kwargs: Any
+) -> None:
+    original(scaler, "cpu", *args, **kwargs)
 
 
 def _warning_when_made(base: type[Stream], warn: Callable[[str], None]) -> type:

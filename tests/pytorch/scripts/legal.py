@@ -127,7 +127,7 @@ def stores():
     store = dist.distributed_c10d._get_default_store()
     if RANK == 0:
         try:
-            store.wait(["never"], timedelta(hours=1))
+            store.wait(["never"], timedelta(minutes=4))
         except dist.DistStoreError:
             store.set("gave up", "yes")
     assert store.get("gave up") == b"yes"
