@@ -99,6 +99,10 @@ class Network:
         return work
 
     def wait(self, work: int) -> None:
+        with self._claiming:
+            disturbed = any(map(_was_disturbed, self.in_flight.get(work, ())))
+        if disturbed:
+            self.link.tell("race", work=work, writes=True)
         if work in self.in_flight:
             self.link.ask("wait", works=[work])
         self._run_callbacks()
@@ -160,23 +164,21 @@ class Network:
 
     def _land(self, answer: Header, payload: bytearray) -> None:
         results = memoryview(payload)
-        for work in answer.get("landed", ()):
-            places = self.in_flight.get(work, [])
-            if any(map(_was_disturbed, places)):
-                self.link.tell("race", work=work, writes=True)
-            for buffer in (place.buffer for place in places if place.is_target):
-                if not buffer.is_freed():
-                    buffer.write(results[: buffer.wire_size])
-                results = results[buffer.wire_size :]
-            self._release(work, places)
+        with self._claiming:
+            for work in answer.get("landed", ()):
+                places = self.in_flight.get(work, [])
+                for buffer in (place.buffer for place in places if place.is_target):
+                    if not buffer.is_freed():
+                        buffer.write(results[: buffer.wire_size])
+                    results = results[buffer.wire_size :]
+                self._release(work, places)
 
     def _release(self, work: int, places: list[_Place]) -> None:
-        with self._claiming:
-            for storage in {place.buffer.storage for place in places}:
-                del self._claims[storage][work]
-                if not self._claims[storage]:
-                    del self._claims[storage]
-            self.in_flight.pop(work, None)
+        for storage in {place.buffer.storage for place in places}:
+            del self._claims[storage][work]
+            if not self._claims[storage]:
+                del self._claims[storage]
+        self.in_flight.pop(work, None)
 
     def _run_callbacks(self) -> None:
         for work in list(self._callbacks):

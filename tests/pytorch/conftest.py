@@ -12,6 +12,12 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("SHARDCHECK_BIN", ROOT / "build/bin/shardcheck")).resolve()
 
 
+@pytest.fixture(autouse=True)
+def cache_bytecode(monkeypatch):
+    """PyTorch is installed without any, and compiling it anew would triple the time of each run."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
 @dataclass
 class Run:
     status: int

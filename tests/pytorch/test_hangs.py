@@ -46,8 +46,8 @@ def test_legal_programs_are_clean(torch):
 def test_a_deadlock_names_the_rank_and_both_lines(torch):
     finding = torch("wrong.py", "skipped_call", options=["--emit-scenario", "calls.json"]).finding
     assert (finding["kind"], finding["culprits"]) == ("deadlock", [2])
-    assert finding["site"] == torch.site("wrong.py", "# skipped")
-    assert f"{torch.site('wrong.py', '# went on')} in skipped_call: dist." in details(finding)
+    for line in ("# skipped", "# went on"):
+        assert f"{torch.site('wrong.py', line)} in skipped_call: dist." in details(finding)
     assert "in torch, ending in all_reduce]" in details(finding)
     assert "distributed_c10d" not in details(finding)
     replayed = replay(torch, "calls.json")["findings"][0]

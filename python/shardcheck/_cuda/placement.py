@@ -1,5 +1,6 @@
 """Turns every request for a CUDA device into one for the CPU."""
 
+import copyreg
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -59,7 +60,7 @@ class Placement:
         wrap(torch.utils._device.DeviceContext, "__init__", self.redirect("device"))
         wrap(device_mesh.DeviceMesh, "__init__", self.redirect("device_type"))
         wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _without_device_ids)
-        torch.Generator = self._generator_class()
+        self._replace_classes()
 
     def redirect(self, parameter: str, warning: str = "") -> Callable[..., Any]:
         """A wrapper for a function that takes a device as `parameter`."""
@@ -94,17 +95,36 @@ class Placement:
         keeps = map_location is not None and not isinstance(map_location, dict)
         return original(f, self.device(map_location) if keeps else "cpu", *args, **kw)
 
-    def _generator_class(self) -> type:
-        real, placement = torch.Generator, self
+    def _replace_classes(self) -> None:
+        generator, device = torch.Generator, torch.device
+        torch.Generator = _stand_in(generator, lambda device="cpu": generator(self.device(device)))
 
-        class StandsForReal(type):
-            def __instancecheck__(cls, instance: object) -> bool:
-                return isinstance(instance, real)
+        def make_device(*args: Any, **kwargs: Any) -> Any:
+            is_index = len(args) == 1 and isinstance(args[0], int)
+            return device("cuda", *args) if is_index else device(*args, **kwargs)
 
-            def __call__(cls, device: Any = "cpu") -> Any:
-                return real(placement.device(device))
+        torch.device = _stand_in(device, make_device)
+        _builtins._register_builtin(torch.device, "aten::device")
+        copyreg.pickle(device, lambda each: (torch.device, (str(each),)))
 
-        return StandsForReal("Generator", (), {"__module__": "torch"})
+
+def _stand_in(real: type, make: Callable[..., Any]) -> type:
+    """Passes for a class of C++ that cannot be patched, but makes its instances with `make`."""
+
+    class StandIn(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return make(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, real)
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is real
+
+        def __hash__(cls) -> int:
+            return hash(real)
+
+    return StandIn(real.__name__, (), {"__module__": "torch"})
 
 
 def _without_device_ids(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:

@@ -132,8 +132,10 @@ def cuda_idioms():
         assert model(x).dtype == torch.bfloat16
     assert torch.amp.GradScaler().is_enabled()
     assert not x.is_cuda
-    torch.save(x, f"x{RANK}.pt")
-    assert torch.load(f"x{RANK}.pt", map_location=f"cuda:{RANK}").equal(x)
+    torch.save([x, torch.device(RANK)], f"x{RANK}.pt")
+    loaded, device = torch.load(f"x{RANK}.pt", map_location=f"cuda:{RANK}")
+    assert isinstance(device, torch.device)
+    assert loaded.to(device).equal(x)
     assert torch.compile(lambda t: t + 1)(x).sum() == 24
 
 
