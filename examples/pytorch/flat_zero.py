@@ -6,11 +6,10 @@ shardcheck torch --nproc 4 --oracle examples/pytorch/flat_zero.py [--clip-per-sh
 import sys
 from collections.abc import Iterator
 
+import shardcheck
 import torch
 import torch.distributed as dist
 from torch import Tensor
-
-import shardcheck
 
 ROWS, COLUMNS, STEPS, RATE, MAX_NORM = 7, 5, 3, 0.1, 0.5
 SIZE = ROWS * COLUMNS

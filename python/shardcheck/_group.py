@@ -120,7 +120,9 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         ]
         return self._start(calls, outputs)
 
-    def alltoall(self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None) -> Work:
+    def alltoall(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None
+    ) -> Work:
         sources, targets = (self._sorted(self._one_each(side)) for side in (inputs, outputs))
         counts = {
             "send_counts": [buffer.tensor.numel() for buffer in sources],
@@ -227,7 +229,9 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         sides = (buffers, []) if root == self.rank() else ([], buffers)
         return Call("broadcast", *sides, peer=self._global_rank("broadcast", root))
 
-    def _reduce_to(self, root: int, sources: list[Buffer], targets: list[Buffer], opts: Any) -> Call:
+    def _reduce_to(
+        self, root: int, sources: list[Buffer], targets: list[Buffer], opts: Any
+    ) -> Call:
         call = _reduction("reduce", sources, targets if root == self.rank() else [], opts)
         call.peer = self._global_rank("reduce", root)
         return call
@@ -236,7 +240,9 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         sides = ([Buffer(tensor)], []) if op == "send" else ([], [Buffer(tensor)])
         return Call(op, *sides, peer=self._global_rank(op, peer))
 
-    def _fan(self, op: str, own: Tensor, root_op: str, lists: list[list[Tensor]], root: int) -> Work:
+    def _fan(
+        self, op: str, own: Tensor, root_op: str, lists: list[list[Tensor]], root: int
+    ) -> Work:
         calls = [self._transfer(op, own, root)]
         pieces = lists[0] if root == self.rank() else []
         if root == self.rank():

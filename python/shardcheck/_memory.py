@@ -51,7 +51,9 @@ class Region:
         self.end: int = self.begin + ((reach + 1) * width if tensor.numel() else 0)
 
     def overlaps(self, other: "Region") -> bool:
-        if self.storage != other.storage or max(self.begin, other.begin) >= min(self.end, other.end):
+        if self.storage != other.storage or max(self.begin, other.begin) >= min(
+            self.end, other.end
+        ):
             return False
         if self.tensor.is_contiguous() and other.tensor.is_contiguous():
             return True
@@ -94,7 +96,7 @@ class Buffer(Region):
         self.wire_size: int = alias.numel() * self._wire_type.itemsize
 
     def is_freed(self) -> bool:
-        return self.end > self.begin and self.tensor.untyped_storage().nbytes() < self.end
+        return self.end > max(self.begin, int(self.tensor.untyped_storage().nbytes()))
 
     def read(self) -> bytes:
         with unobserved():

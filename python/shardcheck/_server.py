@@ -69,7 +69,6 @@ def _will_import_dynamo(settings: Settings) -> bool:
 
 def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
     os.environ.update(_ENVIRONMENT)
-    # The script's own folder comes first, as under python SCRIPT, but not before PyTorch is in.
     try:
         import torch
     except ImportError as error:

@@ -54,8 +54,9 @@ def describe(frames: Sequence[Frame]) -> Header:
     if users:
         shown = shown[shown.index(users[0]) :]
     rows = []
-    for owner, run in itertools.groupby(shown, key=lambda frame: _owner(frame[0])):
-        rows += [_row(frame) for frame in run] if owner == "user" else [_folded(owner, list(run))]
+    for owner, group in itertools.groupby(shown, key=lambda frame: _owner(frame[0])):
+        run = list(group)
+        rows += [_row(frame) for frame in run] if owner == "user" else [_folded(owner, run)]
     if len(rows) > _MOST_ROWS:
         rows[2 : 3 - _MOST_ROWS] = [f"[{len(rows) - _MOST_ROWS + 1} more frames]"]
     if not shown:

@@ -46,7 +46,9 @@ class Observer(ABC):
         self.clip_count = 0  # in this step
         self._names: dict[Tensor, str] = {}
         self._modules: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._models: weakref.WeakKeyDictionary[Any, dict[str, Tensor]] = weakref.WeakKeyDictionary()
+        self._models: weakref.WeakKeyDictionary[Any, dict[str, Tensor]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._weights_seen: set[int] = set()  # the models that have run in this step
         self._passes: collections.Counter[str] = collections.Counter()  # over loaders, by site
 
@@ -178,7 +180,9 @@ class Observer(ABC):
         self._passes[site] += 1
         return self.load((site, self._passes[site]), lambda: original(loader))
 
-    def _no_dropout(self, original: Any, input: Tensor, p: float = 0.5, *a: Any, **k: Any) -> Tensor:
+    def _no_dropout(
+        self, original: Any, input: Tensor, p: float = 0.5, *a: Any, **k: Any
+    ) -> Tensor:
         self._note_dropout(p)
         return input
 

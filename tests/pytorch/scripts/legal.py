@@ -1,4 +1,4 @@
-"""Correct programs that a careless checker would call wrong. Each checks its own values. 4 ranks."""
+"""Correct programs that a careless checker would call wrong. Each checks its values. 4 ranks."""
 
 import concurrent.futures
 import os

@@ -2,7 +2,6 @@
 
 import torch
 import torch.distributed as dist
-
 from shardcheck.testing import run_on_ranks
 
 
