@@ -12,7 +12,7 @@ import pytest
         ("a.py", 2, "--nproc is required"),
         ("--nproc 0 a.py", 2, "--nproc"),
         ("--nproc 2 --orcale a.py", 2, 'did you mean "--oracle"'),
-        ("--nproc 2 --emit-scenario a.py a.py", 2, "would overwrite the script"),
+        ("--nproc 2 --emit-scenario a.py a.py", 2, "would overwrite the input"),
         ("--nproc 2 --emit-scenario none/b.json a.py", 3, "there is no folder none"),
         ("--nproc 2 --python ./none a.py", 3, "cannot run ./none"),
         ("--nproc 2 --python false a.py", 3, "false did not start the ranks"),

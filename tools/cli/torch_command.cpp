@@ -1,7 +1,5 @@
 #include <fmt/core.h>
 
-#include <filesystem>
-
 #include "config/write_program.h"
 #include "core/atomic_file.h"
 #include "core/errors.h"
@@ -48,7 +46,8 @@ class TorchCommand final : public Command {
 
   ExitStatus execute(Console& out, Console& err) override {
     files_.check({options_.script});
-    check_scenario_file();
+    if (scenario_file_ == "-") throw InputError("--emit-scenario needs the name of a file");
+    check_output_path("--emit-scenario", scenario_file_, {options_.script});
     options_.output_to_stderr = files_.takes_stdout();
     torch::ScriptRun run = torch::run_script(options_);
     Result& result = run.result;
@@ -77,18 +76,6 @@ class TorchCommand final : public Command {
   }
 
  private:
-  void check_scenario_file() const {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(scenario_file_, options_.script, ignored)) {
-      throw InputError(
-          fmt::format("--emit-scenario {} would overwrite the script", scenario_file_));
-    }
-    const std::filesystem::path folder = std::filesystem::path(scenario_file_).parent_path();
-    if (folder.empty() || std::filesystem::is_directory(folder, ignored)) return;
-    throw CannotRun(
-        fmt::format("cannot write {}: there is no folder {}", scenario_file_, folder.string()));
-  }
-
   // With the options that bear on the result.
   std::string command_line() const {
     const torch::ScriptOptions defaults;
