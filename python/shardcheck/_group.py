@@ -188,8 +188,11 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     # What PyTorch would ask of the backend behind a group.
 
-    def getBackendName(self) -> str:  # noqa: N802
+    def name(self) -> str:
         return self._backend
+
+    def getBackendName(self) -> str:  # noqa: N802
+        return "shardcheck"  # for C++, which would look for a real backend behind "gloo"
 
     def getGroupName(self) -> str:  # noqa: N802
         return self._name
@@ -205,9 +208,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         return [torch.device("cpu")]
 
     def _get_backend(self, device: object) -> Any:
-        return SimpleNamespace(
-            name=self.getBackendName, supports_coalescing=True, supports_splitting=False
-        )
+        return SimpleNamespace(name=self.name, supports_coalescing=True, supports_splitting=False)
 
     def _start(self, calls: list[Call], outputs: list[Tensor]) -> Work:
         work = Work(self._network, [], outputs) if self._batch is None else self._batch[1]

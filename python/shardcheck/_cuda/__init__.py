@@ -12,9 +12,8 @@ class Cuda:
         self._warn: Callable[[str], None] = self._early_warnings.append
 
     def install(self) -> None:
-        moves = placement.Placement(self.warn)
-        moves.install()
-        api.install(moves, self._device_count, self.warn)
+        placement.Placement(self.warn).install()
+        api.install(self._device_count, self.warn)
 
     def warn(self, text: str) -> None:
         self._warn(text)

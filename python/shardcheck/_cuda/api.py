@@ -11,7 +11,6 @@ import torch
 import torch.cuda.nccl
 
 from .._patching import called_by_torch, wrap
-from .placement import Placement
 
 _STREAMS = "CUDA streams and events do nothing, so a missing wait between streams is not found"
 _SEEDS = "CUDA's random generators are not simulated: all random numbers come from the CPU's"
@@ -84,7 +83,7 @@ class _Api:
         return self._current
 
 
-def install(placement: Placement, device_count: int, warn: Callable[[str], None]) -> None:
+def install(device_count: int, warn: Callable[[str], None]) -> None:
     api, cuda = _Api(warn), torch.cuda
     for owner in (cuda, torch.accelerator):
         api.constant(owner, "is_available is_initialized is_bf16_supported", True)
@@ -120,20 +119,20 @@ def install(placement: Placement, device_count: int, warn: Callable[[str], None]
     api.constant(cuda.nvtx, "range_push range_pop mark", 0)
     api.constant(cuda.nvtx, "range", contextlib.nullcontext())
 
-    wrap(torch.autocast, "__init__", _autocast(placement))
+    wrap(torch.autocast, "__init__", _autocast(warn))
     wrap(torch.amp.GradScaler, "__init__", _scale_on_the_cpu)
     wrap(torch, "compile", _warning_when_called(warn))
 
 
-def _autocast(placement: Placement) -> Callable[..., None]:
-    redirect = placement.redirect("device_type", _AUTOCAST)
-
+def _autocast(warn: Callable[[str], None]) -> Callable[..., None]:
     def around(
         original: Any, context: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any
     ) -> None:
-        if device_type == "cuda" and dtype is None:
-            dtype = torch.float16  # the CPU's default is bfloat16
-        redirect(original, context, device_type, dtype, *args, **kwargs)
+        if device_type == "cuda":
+            if args[0] if args else kwargs.get("enabled", True):
+                warn(_AUTOCAST)
+            device_type, dtype = "cpu", dtype or torch.float16  # the CPU's default is bfloat16
+        original(context, device_type, dtype, *args, **kwargs)
 
     return around
 

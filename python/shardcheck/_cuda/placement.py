@@ -57,19 +57,17 @@ class Placement:
         wrap(torch.Tensor, "record_stream", lambda _, tensor, stream: None)
         torch.Tensor.is_cuda = property(self._is_cuda)
         wrap(torch, "load", self._load)
-        wrap(torch.utils._device.DeviceContext, "__init__", self.redirect("device"))
-        wrap(device_mesh.DeviceMesh, "__init__", self.redirect("device_type"))
+        wrap(torch.utils._device.DeviceContext, "__init__", self._redirect("device"))
+        wrap(device_mesh.DeviceMesh, "__init__", self._redirect("device_type"))
         wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _without_device_ids)
         self._replace_classes()
 
-    def redirect(self, parameter: str, warning: str = "") -> Callable[..., Any]:
+    def _redirect(self, parameter: str) -> Callable[..., Any]:
         """A wrapper for a function that takes a device as `parameter`."""
 
         def around(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             call = inspect.signature(original).bind(*args, **kwargs)
             call.apply_defaults()
-            if warning and is_cuda(call.arguments[parameter]) and call.arguments.get("enabled"):
-                self._warn(warning)
             call.arguments[parameter] = self.device(call.arguments[parameter])
             return original(*call.args, **call.kwargs)
 

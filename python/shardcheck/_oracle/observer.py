@@ -75,7 +75,7 @@ class Observer(ABC):
 
     def install(self) -> None:
         register_module_forward_pre_hook(self._before_forward)
-        register_module_forward_hook(self._after_forward)
+        register_module_forward_hook(self._after_forward, with_kwargs=True)
         clip = wrap(torch.nn.utils.clip_grad, "clip_grad_norm_", self._clip)
         torch.nn.utils.clip_grad_norm_ = clip
         wrap(torch.utils.data.DataLoader, "__iter__", self._iterate)
@@ -124,12 +124,13 @@ class Observer(ABC):
             self._name_parameters(module)
         if module not in self._models or not torch.is_grad_enabled():
             return
-        self._measure(inputs)
         if id(module) not in self._weights_seen:
             self._weights_seen.add(id(module))
             self._observe(Phase.WEIGHTS, self._models[module])
 
-    def _after_forward(self, module: Any, inputs: object, output: object) -> None:
+    def _after_forward(self, module: Any, args: object, kwargs: object, output: object) -> None:
+        if module in self._models and torch.is_grad_enabled():
+            self._measure((args, kwargs))
         if isinstance(output, Tensor) and output.requires_grad:
             self.memo.types.add(output.dtype)
 

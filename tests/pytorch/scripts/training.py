@@ -59,8 +59,11 @@ def ddp():
 
 
 def ddp_with_hook():
-    model = DistributedDataParallel(make_model(), static_graph=True, gradient_as_bucket_view=True)
-    model.register_comm_hook(None, allreduce_hook)
+    gloo = dist.new_group(backend="gloo")
+    model = DistributedDataParallel(
+        make_model(), process_group=gloo, static_graph=True, gradient_as_bucket_view=True
+    )
+    model.register_comm_hook(gloo, allreduce_hook)
     train(model)
 
 
