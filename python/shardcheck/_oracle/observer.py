@@ -49,6 +49,7 @@ class Observer(ABC):
         self._models: weakref.WeakKeyDictionary[Any, dict[str, Tensor]] = (
             weakref.WeakKeyDictionary()
         )
+        self._model_count = 0  # ever seen: the garbage collector must have no say in names
         self._weights_seen: set[int] = set()  # the models that have run in this step
         self._passes: collections.Counter[str] = collections.Counter()  # over loaders, by site
 
@@ -137,7 +138,7 @@ class Observer(ABC):
     def _name_parameters(self, model: Any) -> None:
         """A model is a module that is called before any module that contains it."""
         self._modules.update(model.modules())
-        prefix = f"{len(self._models) + 1}:" if self._models else ""
+        prefix = f"{self._model_count + 1}:" if self._model_count else ""
         own = {}
         for name, parameter in model.named_parameters():
             if parameter not in self._names:
@@ -146,6 +147,7 @@ class Observer(ABC):
                 own[f"param.{self._names[parameter]}"] = parameter
         if own:
             self._models[model] = own
+            self._model_count += 1
 
     def _measure(self, inputs: tuple[Any, ...]) -> None:
         """Sums that do not depend on how a batch was split, to tell if two runs had one batch."""
