@@ -26,10 +26,10 @@ find_package(CLI11 2 REQUIRED)
 find_package(tomlplusplus 3 REQUIRED)
 
 foreach(folder core config kernels engine sim real oracle check runner tools)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
+
+include(cmake/install.cmake)
 
 if(SHARDCHECK_TESTS)
   find_package(GTest)

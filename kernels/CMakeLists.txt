@@ -1,2 +1,2 @@
 shardcheck_library(kernels shardcheck_core)
-target_link_libraries(shardcheck_kernels PRIVATE Eigen3::Eigen)
+target_link_libraries(shardcheck_kernels PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)

@@ -1,2 +1,2 @@
 shardcheck_library(oracle shardcheck_core)
-target_link_libraries(shardcheck_oracle PRIVATE Eigen3::Eigen)
+target_link_libraries(shardcheck_oracle PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)

@@ -1,9 +1,6 @@
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(shardcheck ${cli_sources})
 target_link_libraries(shardcheck PRIVATE shardcheck_runner shardcheck_config CLI11::CLI11)
-shardcheck_combine_sources(shardcheck ${cli_sources})
-set_source_files_properties(cli/html_report.cpp PROPERTIES
-  COMPILE_DEFINITIONS SHARDCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 set_source_files_properties(cli/main.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDCHECK_VERSION="${PROJECT_VERSION}"
   # CLI11 takes far longer to optimise than to run.

@@ -15,6 +15,7 @@
 #include <filesystem>
 
 #include "core/errors.h"
+#include "core/own_files.h"
 
 namespace shardcheck::torch {
 namespace {
@@ -23,17 +24,9 @@ constexpr int kImportSeconds = 600;
 constexpr int kExitSeconds = 30;
 constexpr const char* kPackageVariable = "SHARDCHECK_PYTHON_DIR";
 
-// The folder that holds the package: python/ in the checkout that the program was built in.
 std::string package_folder() {
-  if (const char* given = std::getenv(kPackageVariable)) return given;
-  std::error_code ignored;
-  std::filesystem::path folder = std::filesystem::read_symlink("/proc/self/exe", ignored);
-  for (; folder.has_relative_path(); folder = folder.parent_path()) {
-    if (std::filesystem::exists(folder / "python/shardcheck/_server.py", ignored)) {
-      return folder / "python";
-    }
-  }
-  return "";  // the interpreter may have it installed
+  const char* given = std::getenv(kPackageVariable);
+  return given != nullptr ? given : python_package_folder("shardcheck", "python");
 }
 
 // Each rank takes a socket here, and a socket, two pipes and a file in the server.

@@ -3,13 +3,15 @@
 #include <string>
 #include <vector>
 
+#include "core/own_files.h"
+
 namespace shardcheck::torch {
 
 struct ScriptOptions {
   std::string script;  // a file, or with `is_module` a module's name
   std::vector<std::string> arguments;
   int world_size = 1;
-  std::string python = "python3";
+  std::string python = own_interpreter().empty() ? "python3" : own_interpreter();
   std::vector<std::string> preload;  // modules to import once, before the fork
   int timeout_seconds = 60;          // without progress
   int oracle_steps = 10;

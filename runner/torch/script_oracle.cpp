@@ -132,6 +132,7 @@ std::optional<Finding> ScriptOracle::check_values(const HeldTensor& tensor,
   const double tolerance = fields.real("tolerance");
   const Agreement agreement = compare(tensor, expected, tolerance);
   ++tally_.tensors;
+  note_errors(tensor, fields.index("at_step"), agreement, tolerance, tally_.errors);
   if (const int step = fields.index("shown_step"); step > 0) {
     steps_[step].step = step;
     const ValuePair first{expected.front(), tensor.pieces.front().values.front()};
@@ -170,6 +171,7 @@ void ScriptOracle::conclude(Result& result) const {
   for (const auto& [step, summary] : steps_) result.steps.push_back(summary);
   result.passes.front().tensors = tally_.tensors;
   result.passes.front().worst_error = tally_.worst_error;
+  result.passes.front().errors = tally_.errors;
   if (finding_ && doubt_.empty()) {
     add_others_row(also_wrong_, result.findings.emplace_back(*finding_));
     return;

@@ -14,30 +14,16 @@
 #include <optional>
 
 #include "core/errors.h"
+#include "core/own_files.h"
 
 namespace shardcheck::cli {
 namespace {
 
-namespace fs = std::filesystem;
-
-fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
-
-// That of the environment that the program is installed in, or else the checkout's own.
 std::string interpreter() {
   if (const char* chosen = std::getenv("SHARDCHECK_PYTHON")) return chosen;
-  for (const fs::path& folder : {program_folder(), program_folder() / "../../.venv/bin"}) {
-    if (fs::exists(folder / "python3")) return (folder / "python3").lexically_normal().string();
-  }
-  return "python3";
-}
-
-// Empty where pip has installed the package.
-std::string package_folder() {
-  for (const fs::path& folder : {program_folder() / "../share/shardcheck/python",
-                                 fs::path(SHARDCHECK_SOURCE_DIR) / "reports"}) {
-    if (fs::exists(folder / "shardcheck_reports")) return folder.string();
-  }
-  return "";
+  if (std::string own = own_interpreter(); !own.empty()) return own;
+  const auto of_checkout = (program_folder() / "../../.venv/bin/python3").lexically_normal();
+  return std::filesystem::exists(of_checkout) ? of_checkout.string() : "python3";
 }
 
 // Its standard output; nothing if it fails.
@@ -53,7 +39,7 @@ std::optional<std::string> run_python(const std::string& statements, const std::
   std::array<std::string, 4> words{
       interpreter(), "-c",
       "import sys; sys.path = [p for p in [sys.argv.pop(), *sys.path] if p]; " + statements,
-      package_folder()};
+      python_package_folder("shardcheck_reports", "reports")};
   std::array<char*, 5> argv{words[0].data(), words[1].data(), words[2].data(), words[3].data()};
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "core/comm.h"
+#include "core/device.h"
+#include "runner/api/shardcheck/shardcheck.h"
+
+namespace shardcheck::api {
+
+struct Report {
+  int step = 0;
+  std::string name;
+  std::int64_t offset = 0;
+  std::vector<double> values;
+};
+
+struct Rank::State {
+  Comm& comm;
+  Device& device;
+  std::function<void(Report)> on_report;
+  std::vector<Group> groups{comm.world()};
+  int step = 1;
+  std::string site;  // the text of the last label
+};
+
+// Whether a program's first argument means that shardcheck has started it as a rank.
+inline bool is_rank_flag(std::string_view argument) {
+  return argument == "--probe" || argument == "--keep" || argument == "--work";
+}
+
+}  // namespace shardcheck::api
