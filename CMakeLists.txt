@@ -25,7 +25,7 @@ find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS context)
 find_package(CLI11 2 REQUIRED)
 find_package(tomlplusplus 3 REQUIRED)
 
-foreach(folder core config kernels engine sim real oracle check runner tools)
+foreach(folder core config kernels engine sim real oracle check traces runner tools)
   add_subdirectory(${folder})
 endforeach()
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,7 @@ struct Event {
   bool batched : 1 = false;
   bool joins_previous : 1 = false;  // is in the same batch as the event before it
   bool awaited : 1 = false;         // the rank has begun to wait for it
+  bool started : 1 = false;         // pending, and known to be running on the device
 };
 static_assert(sizeof(Event) <= 40, "a large run keeps millions of events");
 
@@ -55,6 +57,42 @@ enum class Ending : std::uint8_t {
   kFailed,
 };
 
+enum class Record : std::uint8_t {
+  kCurrent,
+  kOutdated,  // the rank may have made more calls than it holds
+  kMissing,
+};
+
+// What an event's state is worth.
+enum class Completion : std::uint8_t {
+  kExact,
+  kEnded,    // a call that failed counts as completed, and one that just ended may be pending
+  kUnknown,  // only the launch is on record
+};
+
+constexpr GlobalRank kUnknownRoot{-1};
+
+// What is known of a history that was rebuilt from another tool's dump or log. Such a history may
+// have lost calls and has no steps. A label's site is a source line. Its subject, if there is one,
+// describes a call that a Signature cannot, and must agree between ranks.
+struct Partial {
+  static constexpr std::uint32_t kNowhere = UINT32_MAX;
+
+  struct GroupFacts {
+    std::uint32_t reached = 0;  // collectives made, lost ones too; kNowhere if unknown
+    bool guessed = false;       // it may have more members than it lists
+  };
+
+  Record record = Record::kCurrent;
+  Completion completion = Completion::kExact;
+  bool may_wait_unseen = false;  // in a call that the record does not show as pending
+  // By event: its place among its group's collectives, or among the transfers between its two
+  // ranks, rising with the index. kNowhere if its partners cannot be told.
+  std::vector<std::uint32_t> positions;
+  std::vector<GroupFacts> groups;               // as History::groups
+  std::map<std::uint32_t, std::string> stacks;  // of some events
+};
+
 // A rank's number is the index of its history.
 struct History {
   std::vector<Event> events;  // in launch order
@@ -68,6 +106,8 @@ struct History {
   Ending ending = Ending::kUnfinished;
   std::string failure;    // what the rank threw
   StoredLabel failed_at;  // and where it was
+
+  std::optional<Partial> partial;  // on all histories of a run, or on none
 
   // The rank function returned and nothing is left unmatched.
   bool finished() const {

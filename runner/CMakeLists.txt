@@ -1,8 +1,8 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX /api/serve.cpp$)
 shardcheck_library_of(runner "${sources}"
-                   shardcheck_check shardcheck_config shardcheck_engine shardcheck_kernels
-                   shardcheck_oracle shardcheck_real shardcheck_sim)
+  shardcheck_check shardcheck_config shardcheck_engine shardcheck_kernels
+  shardcheck_oracle shardcheck_real shardcheck_sim shardcheck_traces)
 
 # What a user's program links: it sees one header.
 add_library(shardcheck_api INTERFACE)

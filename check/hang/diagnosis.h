@@ -17,6 +17,11 @@ enum class Reason : std::uint8_t {
   kWentPast,
   kBrokeHabit,  // departed from its own earlier steps
   kMinority,
+  // Only in partial histories:
+  kStalled,  // queued calls and never finished them
+  kStopped,  // made no more calls
+  kUnseen,   // undecided, since those awaited left no record of what they do
+  kAllMet,   // undecided, since every member made the call
   kUndecided,
 };
 
@@ -25,6 +30,10 @@ struct Blame {
   CallRef call;  // the call concerned: for kWentPast, another rank's
   Ranks culprits;
   Ranks suspects;  // only if there are no culprits
+
+  bool lies_outside_program() const {
+    return reason >= Reason::kStalled && reason <= Reason::kAllMet;
+  }
 };
 
 struct Diagnosis {
@@ -32,5 +41,18 @@ struct Diagnosis {
   Blame blame;
   std::vector<Dispute> disputes;
 };
+
+// The first, with the ranks and disputes of the others added.
+inline Diagnosis merged(std::span<const Diagnosis> diagnoses) {
+  Diagnosis folded = diagnoses.front();
+  for (const Diagnosis& other : diagnoses.subspan(1)) {
+    append(folded.blame.culprits, other.blame.culprits);
+    append(folded.blame.suspects, other.blame.suspects);
+    append(folded.disputes, other.disputes);
+  }
+  folded.blame.culprits = sorted_set(std::move(folded.blame.culprits));
+  folded.blame.suspects = sorted_set(std::move(folded.blame.suspects));
+  return folded;
+}
 
 }  // namespace shardcheck::hang

@@ -3,13 +3,32 @@
 #include <algorithm>
 
 namespace shardcheck::hang {
-namespace {
+
+bool arguments_differ(const RunRecord& run, const Calls& calls) {
+  const auto differs = [&](CallRef call) { return !can_meet(run, call, calls.front()); };
+  if (std::any_of(calls.begin(), calls.end(), differs)) return true;
+  return run.signature(calls.front()).op == Op::kAllToAll && !disputed_pairs(run, calls).empty();
+}
+
+bool can_meet(const RunRecord& run, CallRef call, CallRef other) {
+  if (shared_part(run.signature(call)) != shared_part(run.signature(other))) return false;
+  // A description starts with the op, in which a send and its receive rightly differ.
+  const auto told = [&](CallRef one) {
+    const std::string_view text = run.description(one);
+    return is_transfer(run.signature(one).op) ? text.substr(std::min(text.find('('), text.size()))
+                                              : text;
+  };
+  return told(call) == told(other);
+}
 
 Dispute dispute_at(const RunRecord& run, const Stream& stream, std::size_t position) {
   Dispute dispute{&stream, position, stream.calls_at(position)};
   const Calls& present = dispute.present;
   for (std::size_t member = 0; member < stream.members.size(); ++member) {
-    if (!stream.call(member, position)) dispute.absent.push_back(stream.members[member]);
+    if (stream.call(member, position)) continue;
+    const GlobalRank rank = stream.members[member];
+    const bool known = !run.is_partial() || run.partial(rank).record == Record::kCurrent;
+    (known ? dispute.absent : dispute.unknown).push_back(rank);
   }
   dispute.arguments_differ = arguments_differ(run, present);
   bool any_queued = false;
@@ -22,15 +41,6 @@ Dispute dispute_at(const RunRecord& run, const Stream& stream, std::size_t posit
   dispute.settled |=
       stream.transfers && dispute.absent.empty() && !dispute.arguments_differ && !any_queued;
   return dispute;
-}
-
-}  // namespace
-
-bool arguments_differ(const RunRecord& run, const Calls& calls) {
-  const Signature first = shared_part(run.signature(calls.front()));
-  const auto differs = [&](CallRef call) { return shared_part(run.signature(call)) != first; };
-  if (std::any_of(calls.begin(), calls.end(), differs)) return true;
-  return first.op == Op::kAllToAll && !disputed_pairs(run, calls).empty();
 }
 
 std::optional<Dispute> first_open(const RunRecord& run, const Stream& stream) {
@@ -101,7 +111,7 @@ Fallout::Fallout(const RunRecord& run, const std::vector<Dispute>& disputes)
     first = std::min(first, carrier.index + 1);
     for (CallRef call{carrier.rank, carrier.index + 1}; call.index < end; ++call.index) {
       const Place place = run.place(call);
-      if (run.event(call).state != EventState::kCompleted) continue;
+      if (run.event(call).state != EventState::kCompleted || place.stream < 0) continue;
       if (place.position >= spread_from[place.stream]) continue;
       spread_from[place.stream] = place.position;
       append(carriers, run.streams()[place.stream].calls_at(place.position));

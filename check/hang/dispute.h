@@ -13,6 +13,7 @@ struct Dispute {
   std::size_t position = 0;
   Calls present;         // never empty
   Ranks absent;          // members that made no call at this position
+  Ranks unknown;         // members whose record cannot say whether they did
   bool settled = false;  // the calls paired up and ran, rightly or not
   bool arguments_differ = false;
   bool labels_differ = false;
@@ -20,7 +21,11 @@ struct Dispute {
 
 // Of calls at one position of a stream.
 bool arguments_differ(const RunRecord& run, const Calls& calls);
+// Whether two calls can run together, as far as their own arguments go.
+bool can_meet(const RunRecord& run, CallRef call, CallRef other);
 
+// `position` must hold a call.
+Dispute dispute_at(const RunRecord& run, const Stream& stream, std::size_t position);
 // The first position that never ran.
 std::optional<Dispute> first_open(const RunRecord& run, const Stream& stream);
 // The first position whose calls have different labels, whether or not it ran.

@@ -4,6 +4,9 @@
 
 #include "check/hang/incidents.h"
 #include "check/hang/order_hazard.h"
+#include "check/hang/partial_cause.h"
+#include "check/hang/partial_wording.h"
+#include "check/hang/reconcile.h"
 #include "check/hang/root_cause.h"
 #include "check/hang/wording.h"
 
@@ -39,6 +42,24 @@ std::vector<Finding> explain_histories(std::span<const History> histories, const
     findings.push_back(std::move(*hazard));
   }
   return findings;
+}
+
+std::vector<Finding> explain_partial_histories(std::span<History> histories) {
+  const hang::Calls overtaken = hang::reconcile(histories);
+  const hang::RunRecord run(histories, nullptr);
+  if (const auto diagnosis = hang::find_partial_cause(run, overtaken)) {
+    const bool of_program = !diagnosis->blame.lies_outside_program();
+    return {of_program ? hang::word(run, *diagnosis)
+                       : hang::word_stall(run, *diagnosis, overtaken)};
+  }
+  // Where states are known, calls in a dangerous order either ended or show as a cycle.
+  const auto shows_no_state = [](const History& history) {
+    return history.partial->completion == Completion::kUnknown;
+  };
+  if (std::all_of(histories.begin(), histories.end(), shows_no_state)) {
+    if (auto hazard = hang::find_order_hazard(run)) return {std::move(*hazard)};
+  }
+  return {};
 }
 
 }  // namespace shardcheck

@@ -14,4 +14,8 @@ namespace shardcheck {
 // and only once; a healthy run has no findings.
 std::vector<Finding> explain_histories(std::span<const History> histories, const Mesh* mesh);
 
+// The same for histories rebuilt from dumps or logs. First it corrects their states and records by
+// what they show of each other. There is at most one finding.
+std::vector<Finding> explain_partial_histories(std::span<History> histories);
+
 }  // namespace shardcheck

@@ -130,7 +130,8 @@ Ranks outnumbered_in(const RunRecord& run, const Dispute& dispute) {
   }
   const auto arguments = [&](CallRef call) {
     const bool even = run.signature(call).op == Op::kAllToAll && run.pieces(call).even();
-    return std::pair{shared_part(run.signature(call)), even ? run.pieces(call).even_piece : -1};
+    return std::tuple{shared_part(run.signature(call)), even ? run.pieces(call).even_piece : -1,
+                      run.description(call)};
   };
   const auto is_uneven_exchange = [&](CallRef call) { return !run.pieces(call).even(); };
   const auto shared = [&](CallRef call) { return shared_part(run.signature(call)); };

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "check/hang/habits.h"
+#include "check/hang/patterns.h"
 #include "check/hang/phrases.h"
 
 namespace shardcheck::hang {
@@ -66,7 +67,7 @@ class Replay {
   bool takes_part(const Cursor& cursor) const {
     const Event& event = run_.event(cursor.at);
     return event.thread == cursor.thread && event.state == EventState::kCompleted &&
-           !is_transfer(event.signature.op);
+           !is_transfer(event.signature.op) && run_.place(cursor.at).stream >= 0;
   }
 
   void advance(std::size_t index) {
@@ -139,20 +140,23 @@ std::optional<Finding> find_order_hazard(const RunRecord& run) {
   locate(run, call.rank, run.event(call).label, finding);
   std::vector<Ranks> sides;
   Ranks all;
+  Calls turns;
   for (const Edge& edge : cycle) {
     const auto [firsts, seconds] = followers_of(run, edge);
     append(all, sides.emplace_back(ranks_of(firsts)));
+    append(turns, seconds);
     if (finding.details.size() == kMostRows) continue;
     finding.details.push_back({name_side(run, sides.back()),
                                fmt::format("launched {} before {}", describe_calls(run, firsts),
                                            describe_calls(run, seconds))});
   }
   all = sorted_set(std::move(all));
-  finding.culprits = blame(run, sides, all, run.step(call));
+  finding.culprits =
+      run.is_partial() ? Patterns(run).breakers(turns, {}) : blame(run, sides, all, run.step(call));
   if (finding.culprits.empty()) finding.suspects = all;
-  finding.details.push_back({"cause",
-                             "groups that share a GPU need one launch order; NCCL may hang here "
-                             "although this run went on"});
+  finding.details.push_back(
+      {"cause", fmt::format("groups that share a GPU need one launch order; NCCL may hang here{}",
+                            run.is_partial() ? "" : " although this run went on")});
   finding.message = fmt::format("order hazard{}: {} {}, but {} {}", when({.step = finding.step}),
                                 finding.details[0].label, finding.details[0].text,
                                 finding.details[1].label, finding.details[1].text);

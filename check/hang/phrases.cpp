@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "check/hang/wait_graph.h"
+
 namespace shardcheck::hang {
 namespace {
 
@@ -37,9 +39,15 @@ std::string arguments(const RunRecord& run, CallRef call) {
                      plain ? "" : name_of(made.reduce_op));
 }
 
+std::string with_arguments(const RunRecord& run, CallRef call) {
+  if (!run.description(call).empty()) return std::string(run.description(call));
+  return fmt::format("{}{}", name_of(run.signature(call).op), arguments(run, call));
+}
+
 std::string direction(const RunRecord& run, const Calls& calls) {
   const Op op = run.signature(calls.front()).op;
   if (!has_root(op) && !is_transfer(op)) return "";
+  if (run.is_partial() && run.signature(calls.front()).peer == kUnknownRoot) return "";
   const bool towards = op == Op::kSend || op == Op::kReduce;
   return fmt::format(" {} {}", towards ? "to" : "from", name_peers(run, calls));
 }
@@ -93,14 +101,21 @@ std::string describe_calls(const RunRecord& run, const Calls& calls) {
     if (run.key(call).subject != run.key(first).subject) label.subject = 0;
     if (run.key(call).microbatch != run.key(first).microbatch) label.microbatch = -1;
   }
+  if (run.is_partial()) label.subject = 0;
   const std::string site = at_site(run.history(first.rank), label);
-  return fmt::format("{}{}{}{}{}{}", name_of(run.signature(first).op), arguments(run, first),
-                     direction(run, calls), on_groups(run, calls), site.empty() ? "" : ", ", site);
+  return fmt::format("{}{}{}{}{}", with_arguments(run, first), direction(run, calls),
+                     on_groups(run, calls), site.empty() ? "" : ", ", site);
+}
+
+std::string op_name(const RunRecord& run, CallRef call) {
+  const std::string_view told = run.description(call);
+  return std::string(told.empty() ? name_of(run.signature(call).op)
+                                  : told.substr(0, told.find('(')));
 }
 
 std::string name_calls(const RunRecord& run, const Calls& calls) {
   const Op op = run.signature(calls.front()).op;
-  return std::string(name_of(op)) +
+  return op_name(run, calls.front()) +
          (is_transfer(op) ? direction(run, calls) : on_groups(run, calls));
 }
 
@@ -110,8 +125,9 @@ std::vector<Calls> alike_calls(const RunRecord& run, const Calls& calls) {
     // Roots are alike if they have the same place in their groups.
     const auto root = run.group(call).rank_of(signature.peer);
     signature.peer = {has_root(signature.op) && root ? root->value : 0};
-    return std::tuple{signature, std::string_view(run.group(call).name()), run.step(call),
-                      run.key(call).site, EventState{run.event(call).state}};
+    return std::tuple{
+        signature,          std::string_view(run.group(call).name()), run.step(call),
+        run.key(call).site, EventState{run.event(call).state},        run.description(call)};
   });
 }
 
@@ -123,9 +139,8 @@ Detail last_calls(const RunRecord& run, GlobalRank rank, std::uint32_t end) {
     --call.index;
     if (run.group(call).size() == 1 && run.event(call).state == EventState::kLocal) continue;
     const std::string& site = run.site(call);
-    const std::string name = site.empty()
-                                 ? fmt::format("{}{}{}", name_of(run.signature(call).op),
-                                               arguments(run, call), direction(run, {call}))
+    const std::string name = site.empty() || run.is_partial()
+                                 ? with_arguments(run, call) + direction(run, {call})
                                  : site;
     text = shown++ == 0 ? name : fmt::format("{}, {}", name, text);
   }
@@ -136,9 +151,9 @@ void find_waiting(const RunRecord& run, Finding& finding) {
   for (const GlobalRank rank : run.ranks()) {
     const History& history = run.history(rank);
     const bool accused = contains(finding.culprits, rank) || contains(finding.suspects, rank);
-    if (!accused && history.ending != Ending::kFailed && !history.finished()) {
-      finding.waiting.push_back(rank);
-    }
+    const bool stuck = run.is_partial() ? blocking_call(run, rank).has_value()
+                                        : history.ending != Ending::kFailed && !history.finished();
+    if (!accused && stuck) finding.waiting.push_back(rank);
   }
 }
 

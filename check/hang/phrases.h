@@ -26,6 +26,8 @@ void locate(const RunRecord& run, GlobalRank rank, const StoredLabel& label, Fin
 // "all_reduce(1 x fp32) on their pp groups, at norm.reduce_pp", of calls that are alike.
 std::string describe_calls(const RunRecord& run, const Calls& calls);
 
+std::string op_name(const RunRecord& run, CallRef call);
+
 // "recv from pp=0", of calls with one op.
 std::string name_calls(const RunRecord& run, const Calls& calls);
 

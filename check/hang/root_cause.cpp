@@ -205,16 +205,11 @@ Diagnosis fold_first(const RunRecord& run, const Fallout& fallout,
       std::tie(first, best) = std::pair{&other, own};
   }
 
-  Diagnosis folded = *first;
+  std::vector<Diagnosis> alike{*first};
   for (const Diagnosis& other : diagnoses) {
-    if (&other == first || gist(other.blame) != gist(first->blame)) continue;
-    append(folded.blame.culprits, other.blame.culprits);
-    append(folded.blame.suspects, other.blame.suspects);
-    append(folded.disputes, other.disputes);
+    if (&other != first && gist(other.blame) == gist(first->blame)) alike.push_back(other);
   }
-  folded.blame.culprits = sorted_set(std::move(folded.blame.culprits));
-  folded.blame.suspects = sorted_set(std::move(folded.blame.suspects));
-  return folded;
+  return merged(alike);
 }
 
 bool broke_down(const History& history) {

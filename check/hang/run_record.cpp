@@ -5,6 +5,17 @@
 
 namespace shardcheck::hang {
 
+std::optional<CallRef> Stream::call(std::size_t member, std::size_t position) const {
+  std::size_t index = position;
+  if (!positions.empty()) {
+    const std::vector<std::uint32_t>& own = positions[member];
+    index = std::lower_bound(own.begin(), own.end(), position) - own.begin();
+    if (index < own.size() && own[index] != position) return std::nullopt;
+  }
+  if (index >= calls[member].size()) return std::nullopt;
+  return CallRef{members[member], calls[member][index]};
+}
+
 Calls Stream::calls_at(std::size_t position) const {
   Calls present;
   for (std::size_t member = 0; member < members.size(); ++member) {
@@ -20,8 +31,9 @@ RunRecord::RunRecord(std::span<const History> histories, const Mesh* mesh)
   std::map<StreamKey, std::int32_t> known;
   for (const GlobalRank rank : ranks_) {
     line_up(rank, known);
-    find_queued(rank);
+    is_partial() ? find_queued_on_device(rank) : find_queued(rank);
   }
+  from_engine_ &= !is_partial();
 }
 
 void RunRecord::share_strings() {
@@ -48,11 +60,15 @@ void RunRecord::line_up(GlobalRank rank, std::map<StreamKey, std::int32_t>& know
     const Event& made = event(call);
     if (site_of(key(call)) == nullptr) from_engine_ = false;
     if (made.state == EventState::kLocal || made.state == EventState::kRejected) continue;
+    if (is_partial() && partial(rank).positions[call.index] == Partial::kNowhere) continue;
     Seat& seat = seats[{made.group, made.signature.op, made.signature.peer}];
     if (seat.stream < 0) seat = find_seat(call, known);
     std::vector<std::uint32_t>& calls = streams_[seat.stream].calls[seat.member];
     places[call.index] = {seat.stream, static_cast<std::uint32_t>(calls.size())};
     calls.push_back(call.index);
+    if (!is_partial()) continue;
+    places[call.index].position = partial(rank).positions[call.index];
+    streams_[seat.stream].positions[seat.member].push_back(places[call.index].position);
   }
 }
 
@@ -71,6 +87,7 @@ RunRecord::Seat RunRecord::find_seat(CallRef call, std::map<StreamKey, std::int3
     Stream& stream = streams_.emplace_back(
         Stream{&used, transfers, transfers ? Ranks{sender, receiver} : used.members()});
     stream.calls.resize(stream.members.size());
+    if (is_partial()) stream.positions.resize(stream.members.size());
   }
   const int member = transfers ? static_cast<int>(!sends) : used.rank_of(call.rank).value().value;
   return {entry->second, static_cast<std::size_t>(member)};
@@ -92,6 +109,26 @@ void RunRecord::find_queued(GlobalRank rank) {
       for (std::uint32_t index = first; index < end; ++index) queued_.insert({rank, index});
     }
     occupy(held);
+  }
+}
+
+// A dump does not say which calls were asynchronous, so any unfinished call may hold up all later
+// ones. Transfers are often posted ahead, so they hold up no other transfer, and nothing at all
+// once a later call has finished.
+void RunRecord::find_queued_on_device(GlobalRank rank) {
+  const std::vector<Event>& events = history(rank).events;
+  std::uint32_t finished_end = events.size();
+  while (finished_end > 0 && events[finished_end - 1].state == EventState::kPending) --finished_end;
+  bool behind_collective = false;
+  bool behind_transfer = false;
+  for (std::uint32_t index = 0; index < events.size(); ++index) {
+    const Event& event = events[index];
+    if (event.state != EventState::kPending) continue;
+    const bool transfers = is_transfer(event.signature.op);
+    const bool held = behind_collective || (behind_transfer && !transfers);
+    if (held && !event.started) queued_.insert({rank, index});
+    behind_collective |= !transfers;
+    behind_transfer |= transfers && index >= finished_end;
   }
 }
 

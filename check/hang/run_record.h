@@ -26,18 +26,16 @@ using Calls = std::vector<CallRef>;
 struct Stream {
   const Group* group = nullptr;
   bool transfers = false;
-  Ranks members;                                  // of transfers: the sender, then the receiver
-  std::vector<std::vector<std::uint32_t>> calls;  // of each member
+  Ranks members;                                      // of transfers: the sender, then the receiver
+  std::vector<std::vector<std::uint32_t>> calls;      // of each member
+  std::vector<std::vector<std::uint32_t>> positions;  // of those calls, if histories are partial
 
-  std::optional<CallRef> call(std::size_t member, std::size_t position) const {
-    if (position >= calls[member].size()) return std::nullopt;
-    return CallRef{members[member], calls[member][position]};
-  }
+  std::optional<CallRef> call(std::size_t member, std::size_t position) const;
   Calls calls_at(std::size_t position) const;
 };
 
 struct Place {
-  std::int32_t stream = -1;  // none for a local or rejected call
+  std::int32_t stream = -1;  // none for a local or rejected call, or if its partners are lost
   std::uint32_t position = 0;
 };
 
@@ -50,6 +48,15 @@ class RunRecord {
   const std::vector<Stream>& streams() const { return streams_; }
   // Every call is labelled with one of the engine's sites, so labels are unique and must agree.
   bool from_engine() const { return from_engine_; }
+
+  // The histories were rebuilt from dumps or logs.
+  bool is_partial() const { return !histories_.empty() && histories_.front().partial; }
+  const Partial& partial(GlobalRank rank) const { return *history(rank).partial; }
+  // In a partial run, what stands for the op and its arguments; empty if the signature does.
+  std::string_view description(CallRef call) const {
+    return is_partial() ? history(call.rank).strings[event(call).label.subject]
+                        : std::string_view();
+  }
 
   const History& history(GlobalRank rank) const { return histories_[rank.value]; }
   std::uint32_t call_count(GlobalRank rank) const { return history(rank).events.size(); }
@@ -98,6 +105,7 @@ class RunRecord {
   void line_up(GlobalRank rank, std::map<StreamKey, std::int32_t>& known);
   Seat find_seat(CallRef call, std::map<StreamKey, std::int32_t>& known);
   void find_queued(GlobalRank rank);
+  void find_queued_on_device(GlobalRank rank);
 
   std::span<const History> histories_;
   const Mesh* mesh_;

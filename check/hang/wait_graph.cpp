@@ -9,6 +9,8 @@ namespace {
 
 // Whether the rank waits for this call, or for one that may be queued behind it.
 bool holds_up_its_rank(const RunRecord& run, CallRef call) {
+  if (run.is_partial())
+    return run.event(call).state == EventState::kPending && !run.is_queued(call);
   const History& history = run.history(call.rank);
   if (history.ending == Ending::kReturned) return true;
   return std::any_of(history.events.begin() + call.index, history.events.end(),
@@ -18,7 +20,39 @@ bool holds_up_its_rank(const RunRecord& run, CallRef call) {
                      });
 }
 
+// A transfer that later calls have passed is the last resort.
+std::optional<CallRef> first_unfinished(const RunRecord& run, GlobalRank rank) {
+  std::optional<CallRef> transfer;
+  bool passed = false;
+  for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
+    if (run.event(call).state != EventState::kPending) {
+      passed = true;
+    } else if (!is_transfer(run.signature(call).op)) {
+      return transfer && !passed ? transfer : call;
+    } else if (!transfer || passed) {
+      transfer = call;
+      passed = false;
+    }
+  }
+  return transfer;
+}
+
 }  // namespace
+
+std::optional<CallRef> blocking_call(const RunRecord& run, GlobalRank rank) {
+  if (run.is_partial()) return first_unfinished(run, rank);
+  for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
+    const Event& event = run.event(call);
+    if (event.state != EventState::kPending || !event.awaited) continue;
+    const Place place = run.place(call);
+    const Stream& stream = run.streams()[place.stream];
+    const bool others_follow =
+        call.index + 1 < run.call_count(rank) && run.event({rank, call.index + 1}).joins_previous;
+    // Of a batch, name a transfer that has no partner.
+    if (!others_follow || stream.calls_at(place.position).size() < 2) return call;
+  }
+  return std::nullopt;
+}
 
 // The nodes are the ranks and then the disputes, which keeps the edges linear in number.
 std::vector<Knot> find_knots(const RunRecord& run, const std::vector<Dispute>& open) {

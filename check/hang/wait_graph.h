@@ -12,6 +12,9 @@ struct Knot {
   Ranks awaited;  // the ranks that those calls wait for
 };
 
+// The call that a rank is stuck in.
+std::optional<CallRef> blocking_call(const RunRecord& run, GlobalRank rank);
+
 // Follows who waits for whom, from each stream's first open position, to the ends.
 std::vector<Knot> find_knots(const RunRecord& run, const std::vector<Dispute>& open);
 

@@ -4,28 +4,15 @@
 
 #include <algorithm>
 
+#include "check/hang/partial_wording.h"
 #include "check/hang/phrases.h"
+#include "check/hang/wait_graph.h"
 
 namespace shardcheck::hang {
 namespace {
 
 constexpr std::size_t kMostRowsOfAKind = 4;
 constexpr std::int64_t kNcclBufferBytes = 4 << 20;  // NCCL_BUFFSIZE's default
-
-// The call that a rank is stuck in.
-std::optional<CallRef> blocking_call(const RunRecord& run, GlobalRank rank) {
-  for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
-    const Event& event = run.event(call);
-    if (event.state != EventState::kPending || !event.awaited) continue;
-    const Place place = run.place(call);
-    const Stream& stream = run.streams()[place.stream];
-    const bool others_follow =
-        call.index + 1 < run.call_count(rank) && run.event({rank, call.index + 1}).joins_previous;
-    // Of a batch, name a transfer that has no partner.
-    if (!others_follow || stream.calls_at(place.position).size() < 2) return call;
-  }
-  return std::nullopt;
-}
 
 class Wording {
  public:
@@ -46,11 +33,12 @@ class Wording {
     add_call_rows();
     add_absent_rows();
     add_stuck_row(run_, sorted_set(described_), finding_);
-    add_last_calls();
+    if (!run_.is_partial()) add_last_calls();
     add_piece_row();
     add_root_row();
     add_subject_row();
     add_buffering_row();
+    if (run_.is_partial()) append(finding_.details, record_rows(run_, diagnosis_));
     finding_.details.push_back({"cause", cause()});
     finding_.message = message();
     return std::move(finding_);
@@ -65,7 +53,7 @@ class Wording {
       op = op == Op::kSend ? Op::kRecv : Op::kSend;
       if (finding_.site != "pp.exchange_shape") finding_.site = fmt::format("pp.{}", name_of(op));
     }
-    finding_.op = name_of(op);
+    finding_.op = run_.is_partial() ? op_name(run_, blame_.call) : name_of(op);
   }
 
   template <class Class, class AddRow>
@@ -77,8 +65,19 @@ class Wording {
         {"...", fmt::format("and {} more like these", classes.size() - shown)});
   }
 
+  // Without labels, a culprit may wait in the same call as others, far from the one that it left.
+  std::vector<Calls> sides_of(Calls calls) const {
+    if (!run_.is_partial()) return alike_calls(run_, calls);
+    std::stable_partition(calls.begin(), calls.end(),
+                          [&](CallRef call) { return call == blame_.call; });
+    const auto is_culprit = [&](CallRef call) { return contains(blame_.culprits, call.rank); };
+    std::vector<Calls> sides;
+    for (const Calls& part : classes_by(calls, is_culprit)) append(sides, alike_calls(run_, part));
+    return sides;
+  }
+
   void add_call_rows() {
-    std::vector<Calls> classes = alike_calls(run_, present_);
+    std::vector<Calls> classes = sides_of(present_);
     const auto is_innocent = [&](const Calls& calls) {
       return !contains(blame_.culprits, calls.front().rank);
     };
@@ -181,7 +180,7 @@ class Wording {
         if (has_root(made.op)) caller_of_root.try_emplace(made.peer, call.rank);
       }
       for (const auto& [root, caller] : caller_of_root) {
-        if (root.value >= group.size()) continue;
+        if (root.value < 0 || root.value >= group.size()) continue;
         const GlobalRank meant = group.member({root.value});
         if (meant == root || !caller_of_root.contains(meant)) continue;
         hint_ = fmt::format(
@@ -213,7 +212,7 @@ class Wording {
       return made.op == Op::kSend && !run_.is_queued(call) &&
              made.count * static_cast<std::int64_t>(size_of(made.dtype)) <= kNcclBufferBytes;
     };
-    if (finding_.kind != FindingKind::kDeadlock) return;
+    if (finding_.kind != FindingKind::kDeadlock || run_.is_partial()) return;
     if (std::none_of(present_.begin(), present_.end(), is_small_send)) return;
     hint_ = "NCCL's buffering of small sends could hide this";
     finding_.details.push_back(
@@ -265,11 +264,9 @@ class Wording {
         return "left out " + call;
       case Reason::kBrokeHabit:
         return "departed from the pattern of earlier steps, which the others kept";
-      case Reason::kMinority:
-      case Reason::kUndecided:
-        break;
+      default:
+        return "departed from what most of the others did";
     }
-    return "departed from what most of the others did";
   }
 
   std::string cause() const {
@@ -285,7 +282,7 @@ class Wording {
     std::string text;
     const bool mismatch = finding_.kind == FindingKind::kMismatch;
     const std::vector<Calls> sides =
-        alike_calls(run_, mismatch ? diagnosis_.disputes.front().present : present_);
+        sides_of(mismatch ? diagnosis_.disputes.front().present : present_);
     for (const Calls& side : std::span(sides).first(std::min<std::size_t>(sides.size(), 2))) {
       const Ranks ranks = ranks_of(side);
       text += fmt::format(

@@ -47,6 +47,7 @@ std::unique_ptr<Command> make_sweep_command();
 std::unique_ptr<Command> make_shrink_command();
 std::unique_ptr<Command> make_import_command();
 std::unique_ptr<Command> make_torch_command();
+std::unique_ptr<Command> make_diagnose_command();
 
 // Options that several commands share.
 

@@ -97,8 +97,9 @@ void pass_on_arguments(const Usage& usage, Words& arguments) {
 
 ExitStatus dispatch(Words arguments, Console& out, Console& err) {
   std::vector<Entry> entries;
-  for (const auto make : {make_run_command, make_explain_command, make_sweep_command,
-                          make_shrink_command, make_import_command, make_torch_command}) {
+  for (const auto make :
+       {make_run_command, make_explain_command, make_sweep_command, make_shrink_command,
+        make_import_command, make_torch_command, make_diagnose_command}) {
     entries.push_back({make()});
   }
   CLI::App app(kSummary, "shardcheck");

@@ -1,0 +1,1 @@
+shardcheck_library(traces shardcheck_core nlohmann_json::nlohmann_json)

@@ -1,0 +1,46 @@
+// Picks numbers out of text.
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace shardcheck::traces {
+
+constexpr bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+constexpr bool mentions(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+// Removes `prefix` if `text` starts with it.
+constexpr bool consume(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
+// Removes the number that `text` starts with.
+template <class Number = std::int64_t>
+std::optional<Number> consume_number(std::string_view& text, int base = 10) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+  if (error != std::errc()) return std::nullopt;
+  text.remove_prefix(end - text.data());
+  return number;
+}
+
+// What follows the first `marker`; empty if there is none.
+constexpr std::string_view after(std::string_view text, std::string_view marker) {
+  const std::size_t at = text.find(marker);
+  return at == std::string_view::npos ? std::string_view() : text.substr(at + marker.size());
+}
+
+template <class Number = std::int64_t>
+std::optional<Number> number_after(std::string_view text, std::string_view marker, int base = 10) {
+  text = after(text, marker);
+  return consume_number<Number>(text, base);
+}
+
+}  // namespace shardcheck::traces
