@@ -120,10 +120,14 @@ class JobBuilder {
     const auto [known, added] = known_.try_emplace(identify(init, process), known_.size());
     if (added) job_.communicators.push_back({init.size});
     Communicator& communicator = job_.communicators[known->second];
+    if (communicator.size != init.size) {
+      job_.participants[participant].damaged_in = log.file;
+      return;
+    }
     const auto [seat, was_free] = communicator.participants.try_emplace(init.rank, participant);
     if (!was_free && seat->second == participant) {
       process.copy = &log;
-    } else if (!was_free || communicator.size != init.size) {
+    } else if (!was_free) {
       // Old versions print no id, so two communicators of one size can be taken for one.
       process.handles.erase(line.comm);
       ++job_.stray_calls;

@@ -41,9 +41,9 @@ bool lists(const Ranks& members, GlobalRank rank) {
 }  // namespace
 
 DumpSet::DumpSet(std::vector<DumpGroup> given) {
-  for (const DumpGroup& group : given) {
+  for (DumpGroup& group : given) {
     const std::size_t index = share(group);
-    given_[group.name] = index;
+    given_[std::move(group.name)] = index;
   }
 }
 

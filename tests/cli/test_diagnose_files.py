@@ -150,10 +150,13 @@ def test_one_log_of_all_ranks_among_other_output(cli, job, prefix):
     assert "rank 5 departed" in cli.shell("shardcheck diagnose <(cat logs/job.out)").stdout
 
 
-def test_a_garbled_line_is_no_guilt(cli):
+@pytest.mark.parametrize(
+    ("whole", "garbled"), [("count 64 datatype 7", "cou"), ("rank 3 nranks 8", "rank 9 nranks 10")]
+)
+def test_a_garbled_line_is_no_guilt(cli, whole, garbled):
     folder = training().run().write(cli.folder / "logs", "log")
     log = folder / "nccl.703.log"
-    log.write_text(log.read_text().replace("count 64 datatype 7", "cou", 1))
+    log.write_text(log.read_text().replace(whole, garbled, 1))
     result = result_of(cli, "logs")
     assert (result["verdict"], culprits(result)) == ("inconclusive", set())
 
