@@ -8,10 +8,12 @@ add_compile_definitions(EIGEN_NO_DEBUG)
 if(SHARDCHECK_SANITIZE)
   add_compile_options(-fsanitize=${SHARDCHECK_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  # These two take long to compile, and AddressSanitizer sees most of what they would.
+  add_compile_options(-fno-sanitize=null,vptr)
   add_link_options(-fsanitize=${SHARDCHECK_SANITIZE})
 endif()
 
-# Off by default, since it hides a missing #include and makes small rebuilds slow.
+# The scripts in tools/ turn it on. It hides a missing #include and makes small rebuilds slow.
 option(SHARDCHECK_UNITY "Compile the sources of a folder together where their names allow it" OFF)
 
 function(shardcheck_combine_sources target)
@@ -44,6 +46,13 @@ function(shardcheck_library_of name sources)
   shardcheck_combine_sources(shardcheck_${name} ${sources})
 endfunction()
 
+# For code that tests spend their time in. The rest is quicker to sanitize unoptimised.
+function(shardcheck_keep_optimised name)
+  if(SHARDCHECK_SANITIZE)
+    target_compile_options(shardcheck_${name} PRIVATE $<$<CONFIG:Debug>:-Og>)
+  endif()
+endfunction()
+
 # shardcheck_test(NAME DEPENDENCY...): the .cpp files of this folder as the program NAME_test.
 function(shardcheck_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
@@ -54,8 +63,9 @@ function(shardcheck_test name)
   target_compile_options(${name}_test PRIVATE -O0)
   if(SHARDCHECK_SANITIZE)
     # Pointer checks inside GoogleTest's templates take long to compile and find nothing of ours.
-    target_compile_options(${name}_test PRIVATE -fno-sanitize=null,alignment,vptr,pointer-overflow)
+    target_compile_options(${name}_test PRIVATE -fno-sanitize=alignment,pointer-overflow)
   endif()
   shardcheck_combine_sources(${name}_test ${sources})
+  add_dependencies(test-programs ${name}_test)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()

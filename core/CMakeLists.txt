@@ -1,1 +1,2 @@
 shardcheck_library(core fmt::fmt Threads::Threads)
+shardcheck_keep_optimised(core)

@@ -1,1 +1,2 @@
 shardcheck_library(sim shardcheck_core Boost::context)
+shardcheck_keep_optimised(sim)

@@ -1,4 +1,5 @@
 include(GoogleTest)
+add_custom_target(test-programs)
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite ${suites})

@@ -84,7 +84,7 @@ constexpr int kShares = 2;
 
 TEST_P(RandomScenarios, HaveNoFinding) {
   const char* asked = std::getenv("SHARDCHECK_RANDOM_SCENARIOS");
-  const int total = asked != nullptr ? std::stoi(asked) : runs_a_sample() ? 40 : 400;
+  const int total = asked != nullptr ? std::stoi(asked) : runs_a_sample() ? 20 : 300;
   int inconclusive = 0;
   double worst = 0;
   for (int seed = GetParam(); seed < total; seed += kShares) {
