@@ -25,7 +25,7 @@ struct TimedCall {
 struct TimelineLane {
   Ranks ranks;
   std::vector<TimedCall> calls;
-  std::string ending;  // "stuck", "returned" or "failed"
+  std::string ending;  // "stuck", "returned", "failed", or of a dump "record ends"
 };
 
 struct LaneWait {

@@ -110,6 +110,7 @@ TimelineLane make_lane(const RunRecord& run, const Clock& clock, Ranks ranks, st
   TimelineLane lane{std::move(ranks),
                     {},
                     history.ending == Ending::kFailed ? "failed"
+                    : history.partial                 ? "record ends"
                     : history.finished()              ? "returned"
                                                       : "stuck"};
   for (const CallRef call : last_calls(run, first, most)) {

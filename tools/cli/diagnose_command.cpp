@@ -63,6 +63,7 @@ class DiagnoseCommand final : public Command {
          files_.json_option(),
          files_.junit_option(),
          files_.report_option(),
+         files_.trace_option(),
          workers_option(workers_)},
         {"shardcheck diagnose dumps/", "shardcheck diagnose slurm-1234.out --json -",
          "shardcheck diagnose dumps/ --groups groups.json --emit-scenario hang.json"}};
@@ -80,6 +81,8 @@ class DiagnoseCommand final : public Command {
 
     Result& result = diagnosed.result;
     note_blind_spots(result);
+    draw_calls(diagnosed.histories, files_.drawings(), result);
+    files_.add_trace(result);
     if (!scenario_path_.empty()) emit_scenario(diagnosed);
     Console& reader = files_.takes_stdout() ? err : out;
     const std::string command = command_line();
