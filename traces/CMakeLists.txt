@@ -1,1 +1,1 @@
-shardcheck_library(traces shardcheck_core nlohmann_json::nlohmann_json)
+shardcheck_library(traces shardcheck_core $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

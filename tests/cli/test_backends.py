@@ -40,7 +40,8 @@ class Installed:
     def start(self, *arguments, launcher="", **env):
         command = [*launcher.split(), self.bin / "shardcheck", "run", *arguments, "--json", "-"]
         process = subprocess.Popen(
-            list(map(str, command)),
+            # A shell makes its background jobs, and so a CI run, ignore Ctrl-C.
+            ["env", "--default-signal=INT", *map(str, command)],
             cwd=self.cli.folder,
             env=self.cli.env | {"TMPDIR": str(self.cli.folder)} | env,
             stdout=subprocess.PIPE,

@@ -13,6 +13,7 @@ LIBRARIES = {"core", "config", "engine", "kernels", "sim", "real", "oracle", "ch
 MAY_USE = {folder: {"core"} for folder in LIBRARIES} | {
     "real": {"core", "kernels"},
     "runner": LIBRARIES,
+    "examples": set(),
     "tools": LIBRARIES | {"runner"},
     "tests": LIBRARIES | {"runner", "tools"},
 }
