@@ -41,7 +41,7 @@ class Installed:
         command = [*launcher.split(), self.bin / "shardcheck", "run", *arguments, "--json", "-"]
         process = subprocess.Popen(
             # A shell makes its background jobs, and so a CI run, ignore Ctrl-C.
-            ["env", "--default-signal=INT", *map(str, command)],
+            [shutil.which("env"), "--default-signal=INT", *map(str, command)],
             cwd=self.cli.folder,
             env=self.cli.env | {"TMPDIR": str(self.cli.folder)} | env,
             stdout=subprocess.PIPE,
