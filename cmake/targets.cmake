@@ -1,10 +1,15 @@
 # Flags and helpers that every folder's target shares.
 
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
-# Fused multiply-adds would make results depend on the compiler and the processor.
+# A formula rounds as it is written. Only matrix products fuse multiplications with additions.
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-ffp-contract=off>"
                     "$<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers>")
 add_compile_definitions(EIGEN_NO_DEBUG)
+
+include(CheckCXXSourceCompiles)
+check_cxx_source_compiles("extern \"C\" void _ZGVdN4v_erf(); int main() { _ZGVdN4v_erf(); }"
+                          SHARDCHECK_HAS_LIBMVEC)
+
 if(SHARDCHECK_SANITIZE)
   add_compile_options(-fsanitize=${SHARDCHECK_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
@@ -46,11 +51,24 @@ function(shardcheck_library_of name sources)
   shardcheck_combine_sources(shardcheck_${name} ${sources})
 endfunction()
 
-# For code that tests spend their time in. The rest is quicker to sanitize unoptimised.
-function(shardcheck_keep_optimised name)
+# For code that runs spend their time in. The rest is quicker to sanitize unoptimised.
+function(shardcheck_hot_loops name)
   if(SHARDCHECK_SANITIZE)
     target_compile_options(shardcheck_${name} PRIVATE $<$<CONFIG:Debug>:-Og>)
+    return()
   endif()
+  # These let loops be vectorised, and change no value.
+  target_compile_options(shardcheck_${name} PRIVATE -fno-math-errno -fno-trapping-math)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+    target_compile_options(shardcheck_${name} PRIVATE -ftree-vectorize -fvect-cost-model=dynamic)
+    target_compile_definitions(shardcheck_${name} PRIVATE
+                               $<$<BOOL:${SHARDCHECK_HAS_LIBMVEC}>:SHARDCHECK_VECTOR_MATH>)
+  endif()
+endfunction()
+
+function(shardcheck_fuse_multiply_adds source)
+  set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast
+                                                   SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
 # shardcheck_test(NAME DEPENDENCY...): the .cpp files of this folder as the program NAME_test.

@@ -1,2 +1,2 @@
 shardcheck_library(core fmt::fmt Threads::Threads)
-shardcheck_keep_optimised(core)
+shardcheck_hot_loops(core)

@@ -86,6 +86,8 @@ class Device {
 
   // Filled with zeros.
   virtual Tensor allocate(std::int64_t size, DType dtype) = 0;
+  // For the output of a call that writes every element.
+  virtual Tensor allocate_output(std::int64_t size, DType dtype) { return allocate(size, dtype); }
   virtual void upload(std::span<const double> values, const Tensor& out) = 0;
   virtual std::vector<double> download(const Tensor& tensor) = 0;
 

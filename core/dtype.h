@@ -36,8 +36,9 @@ decltype(auto) with_element_type(DType dtype, Visitor&& visit) {
   return visit(double{});
 }
 
-inline std::size_t size_of(DType dtype) {
-  return with_element_type(dtype, [](auto element) { return sizeof element; });
+constexpr std::size_t size_of(DType dtype) {
+  constexpr std::array<std::uint8_t, 7> kBytes{8, 4, 2, 2, 8, 4, 1};
+  return kBytes[static_cast<std::size_t>(dtype)];
 }
 
 constexpr bool is_half(DType dtype) { return dtype == DType::kBf16 || dtype == DType::kFp16; }

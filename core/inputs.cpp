@@ -30,6 +30,12 @@ int length_quantum(const Job& job) {
 
 }  // namespace
 
+Values SeededTensor::first(std::int64_t count) const {
+  Values values(count);
+  for (std::int64_t index = 0; index < count; ++index) values[index] = (*this)[index];
+  return values;
+}
+
 SeededTensor initial_weights(const Job& job, const Parameter& parameter) {
   const RandomStream stream = RandomStream(job.train.seed).at("weights").at(parameter.name);
   if (parameter.is_matrix()) {

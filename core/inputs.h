@@ -17,6 +17,7 @@ struct SeededTensor {
   double operator[](std::int64_t index) const {
     return static_cast<float>(centre + spread * stream.at(index).symmetric());
   }
+  Values first(std::int64_t count) const;
 };
 
 SeededTensor initial_weights(const Job& job, const Parameter& parameter);

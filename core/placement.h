@@ -1,6 +1,7 @@
 // What each rank of a launch should hold: its parameters, its tp slice of each, and its buckets.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "core/layout.h"
@@ -21,6 +22,21 @@ struct Block {
   // Where the block's element `index` lies in a whole matrix of `whole_cols` columns.
   std::int64_t whole_index(std::int64_t index, std::int64_t whole_cols) const {
     return (first_row + index / cols) * whole_cols + first_col + index % cols;
+  }
+  // Cuts elements [begin, begin + count) into runs that are consecutive in the whole matrix too,
+  // and calls visit(elements before the run, its whole index, its length).
+  template <class Visit>
+  void for_each_run(std::int64_t begin, std::int64_t count, std::int64_t whole_cols,
+                    Visit visit) const {
+    if (count == 0) return;
+    std::int64_t index = whole_index(begin, whole_cols);
+    std::int64_t room = cols == whole_cols ? count : cols - begin % cols;
+    for (std::int64_t done = 0; done < count; room = cols) {
+      const std::int64_t length = std::min(room, count - done);
+      visit(done, index, length);
+      done += length;
+      index += length + whole_cols - cols;
+    }
   }
 };
 

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <type_traits>
+
+#include "core/vectors.h"
 
 namespace shardcheck {
 namespace {
@@ -32,20 +33,16 @@ T extreme(T a, T b, bool largest) {
   return (largest ? a < b : b < a) ? b : a;
 }
 
-template <class T>
-T load(const Bytes& bytes, std::size_t offset) {
-  T value;
-  std::memcpy(static_cast<void*>(&value), bytes.data() + offset, sizeof value);
-  return value;
-}
-
 // total[i] = combine(total[i], input[i])
 template <class T, class Combine>
 void fold(Bytes& total, const Bytes& input, Combine combine) {
-  for (std::size_t offset = 0; offset < total.size(); offset += sizeof(T)) {
-    const T value = combine(load<T>(total, offset), load<T>(input, offset));
-    std::memcpy(total.data() + offset, &value, sizeof value);
-  }
+  vectorised([&] {
+    T* totals = reinterpret_cast<T*>(total.data());
+    const T* inputs = reinterpret_cast<const T*>(input.data());
+    const std::size_t count = total.size() / sizeof(T);
+    SHARDCHECK_INDEPENDENT_ITERATIONS
+    for (std::size_t i = 0; i < count; ++i) totals[i] = combine(totals[i], inputs[i]);
+  });
 }
 
 template <class T>

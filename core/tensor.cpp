@@ -2,33 +2,37 @@
 
 #include <fmt/core.h>
 
+#include <cstring>
 #include <stdexcept>
 
 namespace shardcheck {
 namespace {
 
 struct HostStorage final : Storage {
-  explicit HostStorage(std::size_t size) : memory(size) { bytes = memory.data(); }
-  std::vector<std::byte> memory;
+  explicit HostStorage(std::size_t size)
+      : memory(std::make_unique_for_overwrite<std::byte[]>(size)) {
+    bytes = memory.get();
+  }
+  std::unique_ptr<std::byte[]> memory;
 };
 
 }  // namespace
 
-Tensor Tensor::on_host(std::int64_t size, DType dtype) {
+Tensor Tensor::uninitialised_on_host(std::int64_t size, DType dtype) {
   if (size < 0) throw std::length_error(fmt::format("a tensor cannot have {} elements", size));
   return {std::make_shared<HostStorage>(static_cast<std::size_t>(size) * size_of(dtype)), size,
           dtype};
 }
 
-Tensor Tensor::slice(std::int64_t offset, std::int64_t size) const {
-  if (offset < 0 || size < 0 || offset + size > size_) {
-    throw std::out_of_range(
-        fmt::format("elements [{}, {}) lie outside a tensor of {}", offset, offset + size, size_));
-  }
-  Tensor part = *this;
-  part.byte_offset_ += static_cast<std::size_t>(offset) * size_of(dtype_);
-  part.size_ = size;
-  return part;
+Tensor Tensor::on_host(std::int64_t size, DType dtype) {
+  Tensor tensor = uninitialised_on_host(size, dtype);
+  std::memset(tensor.address(), 0, tensor.byte_size());
+  return tensor;
+}
+
+void Tensor::refuse_range(std::int64_t offset, std::int64_t size) const {
+  throw std::out_of_range(
+      fmt::format("elements [{}, {}) lie outside a tensor of {}", offset, offset + size, size_));
 }
 
 void Tensor::claim(const void* owner, Access use, std::function<void(Access)> on_conflict) const {
@@ -42,10 +46,10 @@ void Tensor::release(const void* owner) const {
   std::erase_if(storage_->claims, [owner](const Claim& claim) { return claim.owner == owner; });
 }
 
-void Tensor::report_conflicts(Access access) const {
-  const std::size_t end = byte_offset_ + byte_size();
+void Tensor::report_conflicts(std::int64_t count, Access access) const {
+  const std::size_t end = byte_offset_ + static_cast<std::size_t>(count) * size_of(dtype_);
   for (const Claim& claim : storage_->claims) {
-    const bool overlaps = size_ > 0 && byte_offset_ < claim.end && claim.begin < end;
+    const bool overlaps = count > 0 && byte_offset_ < claim.end && claim.begin < end;
     const bool either_writes = access == Access::kWrite || claim.use == Access::kWrite;
     if (overlaps && either_writes) claim.on_conflict(access);
   }

@@ -36,6 +36,7 @@ class Tensor {
 
   // Zeroed host memory.
   static Tensor on_host(std::int64_t size, DType dtype);
+  static Tensor uninitialised_on_host(std::int64_t size, DType dtype);
 
   std::int64_t size() const { return size_; }
   DType dtype() const { return dtype_; }
@@ -43,11 +44,20 @@ class Tensor {
   std::size_t byte_size() const { return static_cast<std::size_t>(size_) * size_of(dtype_); }
 
   // Shares memory with this tensor. Throws std::out_of_range past its end.
-  Tensor slice(std::int64_t offset, std::int64_t size) const;
+  Tensor slice(std::int64_t offset, std::int64_t size) const {
+    require_range(offset, size);
+    Tensor part = *this;
+    part.byte_offset_ += static_cast<std::size_t>(offset) * size_of(dtype_);
+    part.size_ = size;
+    return part;
+  }
 
   // The address for a Device: the access is reported to every claim that it races with.
-  std::byte* access(Access access) const {
-    if (storage_ && !storage_->claims.empty()) report_conflicts(access);
+  std::byte* access(Access access) const { return access_first(size_, access); }
+  // As slice(0, count).access(access).
+  std::byte* access_first(std::int64_t count, Access access) const {
+    require_range(0, count);
+    if (storage_ && !storage_->claims.empty()) report_conflicts(count, access);
     return address();
   }
   // The address for the Comm that holds the claim.
@@ -57,7 +67,11 @@ class Tensor {
   void release(const void* owner) const;
 
  private:
-  void report_conflicts(Access access) const;
+  void require_range(std::int64_t offset, std::int64_t size) const {
+    if (offset < 0 || size < 0 || offset + size > size_) refuse_range(offset, size);
+  }
+  [[noreturn]] void refuse_range(std::int64_t offset, std::int64_t size) const;
+  void report_conflicts(std::int64_t count, Access access) const;
 
   std::shared_ptr<Storage> storage_;
   std::size_t byte_offset_ = 0;

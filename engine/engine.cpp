@@ -188,6 +188,9 @@ LaunchPlan::LaunchPlan(const Job& planned_job, const Launch& launch, const Preci
       checkpoint(resume_from),
       placement(planned_job, launch),
       timetable(make_timetable(launch)) {
+  for (const Parameter& parameter : placement.parameters()) {
+    initial_weights.push_back(shardcheck::initial_weights(job, parameter).first(parameter.size()));
+  }
   if (job.model.tie_embeddings && launch.parallel.pp > 1) {
     tied_pairs = plan_tied_pairs(placement.mesh());
   }

@@ -20,6 +20,7 @@ struct LaunchPlan {
   const Checkpoint* checkpoint;
   Placement placement;
   std::vector<std::vector<Turn>> timetable;
+  TensorSet initial_weights;
   std::vector<GroupSplit> tied_pairs;  // of the first and last stage, in order of creation
 };
 

@@ -10,13 +10,13 @@ Strided within(const Tensor& matrix, const Maths::Window& window) {
 }  // namespace
 
 Tensor Maths::from_host(const std::vector<double>& values, DType dtype) const {
-  Tensor out = zeros(std::ssize(values), dtype);
+  Tensor out = output(std::ssize(values), dtype);
   device_.upload(values, out);
   return out;
 }
 
 Tensor Maths::mapped(const Elementwise& f, const Tensor& a, const Tensor& b) const {
-  Tensor out = zeros_like(a);
+  Tensor out = output(a.size(), a.dtype());
   apply(f, a, b, out);
   return out;
 }
@@ -29,33 +29,33 @@ Tensor Maths::mapped_rows(RowFormula formula, std::int64_t cols, const Tensor& a
 }
 
 Tensor Maths::converted(const Tensor& x, DType dtype) const {
-  Tensor out = zeros(x.size(), dtype);
+  Tensor out = output(x.size(), dtype);
   copy(x, out);
   return out;
 }
 
 Tensor Maths::row_totals(Reduction reduction, const Tensor& x, Extent extent, DType dtype) const {
-  Tensor out = zeros(extent.rows, dtype);
+  Tensor out = output(extent.rows, dtype);
   device_.reduce_rows(reduction, extent, by_rows(x, extent.cols), out);
   return out;
 }
 
 Tensor Maths::column_sums(const Tensor& x, Extent extent, DType dtype) const {
-  Tensor out = zeros(extent.cols, dtype);
+  Tensor out = output(extent.cols, dtype);
   device_.reduce_rows(Reduction::kSum, {extent.cols, extent.rows},
                       transposed(by_rows(x, extent.cols)), out);
   return out;
 }
 
 Tensor Maths::product(const Strided& a, const Strided& b, const ProductShape& shape) const {
-  Tensor out = zeros(shape.rows * shape.cols, a.tensor.dtype());
+  Tensor out = output(shape.rows * shape.cols, a.tensor.dtype());
   device_.multiply(shape, 1, {a}, {b}, {by_rows(out, shape.cols)});
   return out;
 }
 
 Tensor Maths::gathered(const Tensor& table, const std::vector<std::int64_t>& rows,
                        std::int64_t cols) const {
-  Tensor out = zeros(std::ssize(rows) * cols, table.dtype());
+  Tensor out = output(std::ssize(rows) * cols, table.dtype());
   device_.gather_rows(table, rows, cols, out);
   return out;
 }

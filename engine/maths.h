@@ -12,6 +12,10 @@ class Maths {
   Device& device() const { return device_; }
 
   Tensor zeros(std::int64_t size, DType dtype) const { return device_.allocate(size, dtype); }
+  // Its elements are undefined until a call has written all of them.
+  Tensor output(std::int64_t size, DType dtype) const {
+    return device_.allocate_output(size, dtype);
+  }
   Tensor zeros_like(const Tensor& x) const { return zeros(x.size(), x.dtype()); }
   Tensor from_host(const std::vector<double>& values, DType dtype) const;
   double to_host(const Tensor& scalar) const { return device_.download(scalar).at(0); }

@@ -102,11 +102,18 @@ class ProgramRun {
 
 }  // namespace
 
-void run_program(const Program& program, Comm& comm, Device& device) {
+std::vector<GroupSplit> splits_of(const Program& program) {
+  std::vector<GroupSplit> splits;
+  splits.reserve(program.groups.size());
   for (const Group& group : program.groups) {
-    comm.create_groups(GroupSplit(group.name(), {group.members()}, program.world_size),
-                       {.subject = group.name()});
+    splits.push_back({group.name(), {group.members()}, program.world_size});
   }
+  return splits;
+}
+
+void run_program(const Program& program, std::span<const GroupSplit> splits, Comm& comm,
+                 Device& device) {
+  for (const GroupSplit& split : splits) comm.create_groups(split, {.subject = split.name()});
   ProgramRun run(program, comm, device);
   for (const ProgramLine& line : program.lines) {
     if (std::binary_search(line.ranks.begin(), line.ranks.end(), comm.rank())) run.run_line(line);

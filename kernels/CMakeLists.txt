@@ -1,3 +1,3 @@
 shardcheck_library(kernels shardcheck_core)
-target_link_libraries(shardcheck_kernels PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen>)
-shardcheck_keep_optimised(kernels)
+shardcheck_hot_loops(kernels)
+shardcheck_fuse_multiply_adds(cpu_product.cpp)

@@ -4,10 +4,11 @@
 
 namespace shardcheck {
 
-// Tensors in host memory, and products by Eigen. It has no state, so ranks may share one.
+// Tensors in host memory. It has no state, so ranks may share one.
 class CpuDevice : public Device {
  public:
   Tensor allocate(std::int64_t size, DType dtype) override;
+  Tensor allocate_output(std::int64_t size, DType dtype) override;
   void upload(std::span<const double> values, const Tensor& out) override;
   std::vector<double> download(const Tensor& tensor) override;
   void map(const Elementwise& f, Extent extent, const Strided& a, const Strided& b,

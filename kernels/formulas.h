@@ -94,7 +94,10 @@ template <class T>
 SHARDCHECK_HOST_DEVICE void softmax_row(const T* a, std::int64_t visible, std::int64_t cols,
                                         T* out) {
   const T top = static_cast<T>(reduce_row(Reduction::kMax, a, visible, 1));
-  for (std::int64_t i = 0; i < cols; ++i) out[i] = i < visible ? std::exp(a[i] - top) : T(0);
+  // Hidden places too, since a loop over the whole row vectorises.
+  for (std::int64_t i = 0; i < cols; ++i) out[i] = a[i] > top ? T(0) : a[i] - top;
+  for (std::int64_t i = 0; i < cols; ++i) out[i] = std::exp(out[i]);
+  for (std::int64_t i = visible; i < cols; ++i) out[i] = 0;
   const T total = static_cast<T>(reduce_row(Reduction::kSum, out, visible, 1));
   for (std::int64_t i = 0; i < visible; ++i) out[i] /= total;
 }
@@ -151,11 +154,12 @@ template <class T>
 SHARDCHECK_HOST_DEVICE void rank_row(const T* a, std::int64_t cols, T* out) {
   for (std::int64_t i = 0; i < cols; ++i) {
     const T mine = std::isnan(a[i]) ? -T(HUGE_VAL) : a[i];
-    out[i] = 0;
-    for (std::int64_t j = 0; j < cols; ++j) {
-      const T other = std::isnan(a[j]) ? -T(HUGE_VAL) : a[j];
-      if (other > mine || (other == mine && j < i)) out[i] += 1;
-    }
+    std::int64_t ahead = 0;
+    for (std::int64_t j = 0; j < i; ++j) ahead += a[j] >= mine ? 1 : 0;
+    for (std::int64_t j = i + 1; j < cols; ++j) ahead += a[j] > mine ? 1 : 0;
+    // Then all that are to its left go first, NaNs too.
+    for (std::int64_t j = 0; mine == -T(HUGE_VAL) && j < i; ++j) ahead += std::isnan(a[j]) ? 1 : 0;
+    out[i] = static_cast<T>(ahead);
   }
 }
 

@@ -9,8 +9,14 @@
 
 namespace shardcheck {
 
-// The leading part of the tensor that the operand reaches. Throws std::out_of_range if the tensor
-// is too short. An undefined operand stays undefined.
+// How many leading elements of its tensor the operand reaches; none if it is undefined.
+inline std::int64_t reach_of(const Strided& operand, Extent extent) {
+  if (!operand.tensor.defined() || extent.size() == 0) return 0;
+  return (extent.rows - 1) * operand.row_stride + (extent.cols - 1) * operand.col_stride + 1;
+}
+std::int64_t reach_of(const Matrices& operand, Extent extent, const ProductShape& shape);
+
+// Those elements. Throws std::out_of_range if the tensor is too short.
 Tensor reach(const Strided& operand, Extent extent);
 Tensor reach(const Matrices& operand, Extent extent, const ProductShape& shape);
 
@@ -21,6 +27,12 @@ void check_rows(const Tensor& table, std::span<const std::int64_t> rows, std::in
 void check_operands(Formula formula, const Strided& a, const Strided& b);
 
 // Whether a call with these operands computes in fp64.
-bool needs_fp64(std::initializer_list<const Tensor*> operands);
+inline bool needs_fp64(std::initializer_list<const Tensor*> operands) {
+  bool wide = false;
+  for (const Tensor* operand : operands) {
+    wide |= operand->defined() && operand->dtype() == DType::kFp64;
+  }
+  return wide;
+}
 
 }  // namespace shardcheck

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/reference.h"
+#include "core/vectors.h"
 
 namespace shardcheck::oracle {
 
@@ -21,11 +22,22 @@ class GradientSum {
   }
 
   void add(std::size_t parameter, std::span<const double> summand) {
-    Values& sum = sums_[parameter];
-    Values& magnitude = magnitudes_[parameter];
-    for (std::size_t i = 0; i < summand.size(); ++i) {
-      sum[i] += summand[i];
-      magnitude[i] += std::abs(summand[i]);
+    vectorised([&] {
+      Values& sum = sums_[parameter];
+      Values& magnitude = magnitudes_[parameter];
+      for (std::size_t i = 0; i < summand.size(); ++i) {
+        sum[i] += summand[i];
+        magnitude[i] += std::abs(summand[i]);
+      }
+    });
+  }
+
+  void add(const GradientSum& other) {
+    for (std::size_t p = 0; p < sums_.size(); ++p) {
+      for (std::size_t i = 0; i < sums_[p].size(); ++i) {
+        sums_[p][i] += other.sums_[p][i];
+        magnitudes_[p][i] += other.magnitudes_[p][i];
+      }
     }
   }
 
@@ -45,6 +57,21 @@ class GradientSum {
  private:
   TensorSet sums_;
   TensorSet magnitudes_;
+};
+
+// What some of a step's microbatches come to.
+struct PartialGradients {
+  GradientSum sum;
+  double loss = 0;
+  double peak = 0;
+  double routing_regret = 0;
+
+  void add(const PartialGradients& other) {
+    sum.add(other.sum);
+    loss += other.loss;
+    peak = std::max(peak, other.peak);
+    routing_regret = std::max(routing_regret, other.routing_regret);
+  }
 };
 
 }  // namespace shardcheck::oracle

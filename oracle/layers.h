@@ -3,21 +3,28 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "core/vectors.h"
 #include "oracle/pass.h"
 
 namespace shardcheck::oracle {
 
 inline Matrix softmax_rows(Matrix scores) {
-  for (auto row : scores.rowwise()) {
-    const double top = row.maxCoeff();
-    for (double& score : row) score = std::exp(score - top);
-    row /= row.sum();
-  }
+  for (auto row : scores.rowwise()) row.array() -= row.maxCoeff();
+  vectorised([elements = elements_of(scores)] {
+    // A masked score would send a whole vector down exp's slow path.
+    for (double& score : elements) {
+      const bool masked = score < -std::numeric_limits<double>::max();
+      const double odds = std::exp(masked ? 0 : score);
+      score = masked ? 0 : odds;
+    }
+  });
+  for (auto row : scores.rowwise()) row /= row.sum();
   return scores;
 }
 
@@ -51,13 +58,13 @@ enum class Biased : bool { kNo, kYes };
 class Linear {
  public:
   Linear(const Pass& pass, const std::string& name, Biased biased = Biased::kYes)
-      : weight_(pass.weight(name + ".weight")) {
+      : weight_(pass.weight(name + ".weight")), transposed_(weight_.values.transpose()) {
     if (biased == Biased::kYes) bias_.emplace(pass, name);
   }
 
   Matrix forward(Pass& pass, const Matrix& input) {
     input_ = input;
-    Matrix output = pass.stored(product_abt(input, weight_.values));
+    Matrix output = pass.stored(product(input, transposed_));
     if (bias_) output = bias_->forward(pass, std::move(output));
     return output;
   }
@@ -69,6 +76,7 @@ class Linear {
 
  private:
   Weight weight_;
+  Matrix transposed_;
   std::optional<Bias> bias_;
   Matrix input_;
 };
@@ -135,13 +143,16 @@ class Mlp final : public Branch {
   Matrix forward(Pass& pass, const Matrix& input) override {
     Matrix hidden = up_.forward(pass, input);
     slopes_.resizeLike(hidden);
-    for (Index i = 0; i < hidden.size(); ++i) {
-      const double x = hidden(i);
-      const double normal_cdf = std::erfc(-x / std::numbers::sqrt2) / 2;
-      const double normal_pdf = std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi);
-      hidden(i) = x * normal_cdf;
-      slopes_(i) = normal_cdf + x * normal_pdf;
-    }
+    vectorised([values = elements_of(hidden), slopes = elements_of(slopes_)] {
+      constexpr double kRootHalf = 1 / std::numbers::sqrt2;
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        const double x = values[i];
+        const double normal_cdf = std::erfc(-x * kRootHalf) / 2;
+        const double normal_pdf = std::exp(-x * x / 2) * (kRootHalf * std::numbers::inv_sqrtpi);
+        values[i] = x * normal_cdf;
+        slopes[i] = normal_cdf + x * normal_pdf;
+      }
+    });
     return down_.forward(pass, pass.stored(std::move(hidden)));
   }
   Matrix backward(Pass& pass, const Matrix& gradient) const override {

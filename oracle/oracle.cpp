@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/inputs.h"
+#include "core/ordered_pool.h"
 #include "oracle/gradient_sum.h"
 #include "oracle/network.h"
 #include "oracle/optimizers.h"
@@ -14,6 +15,8 @@
 
 namespace shardcheck::oracle {
 namespace {
+
+constexpr int kMostParts = 64;
 
 double replay_scaler(const LossScaler& scaler, const OverflowHistory& overflows) {
   double scale = scaler.initial;
@@ -34,13 +37,20 @@ double replay_scaler(const LossScaler& scaler, const OverflowHistory& overflows)
 
 class Oracle final : public Reference {
  public:
-  explicit Oracle(Job job) : job_(std::move(job)), parameters_(list_parameters(job_)) {}
+  Oracle(Job job, int workers)
+      : job_(std::move(job)), parameters_(list_parameters(job_)), workers_(workers) {}
 
   Gradients gradients(const TensorSet& weights, const GradientQuery& query) const override {
-    GradientQuery ranged = query;
-    if (!ranged.microbatches) ranged.microbatches = {0, microbatch_count(query.step)};
-    if (job_.model.optimizer_only()) return seeded_gradients(ranged);
-    return network_gradients(job_, parameters_, weights, ranged, labelled_tokens(query.step));
+    // Both passes of an fp32 job start from the same weights, and so ask the same first question.
+    const bool is_first_question = query.step == 1 && !query.microbatches &&
+                                   query.rounding == kWidePrecision && query.backward_scale == 1 &&
+                                   query.routing == nullptr;
+    if (!is_first_question) return compute_gradients(weights, query);
+    const std::lock_guard lock(first_answer_mutex_);
+    if (!first_answer_ || first_answer_->first != weights) {
+      first_answer_ = {weights, compute_gradients(weights, query)};
+    }
+    return first_answer_->second;
   }
 
   double norm(const TensorSet& gradients) const override {
@@ -93,6 +103,36 @@ class Oracle final : public Reference {
     return entry->second;
   }
 
+  Gradients compute_gradients(const TensorSet& weights, GradientQuery query) const {
+    if (!query.microbatches) query.microbatches = {0, microbatch_count(query.step)};
+    if (job_.model.optimizer_only()) return seeded_gradients(query);
+    PartialGradients total = sum_in_parts(weights, query);
+    Gradients result = std::move(total.sum).unscaled(query.backward_scale);
+    result.loss = total.loss;
+    result.peak = total.peak;
+    result.routing_regret = total.routing_regret;
+    return result;
+  }
+
+  // The parts depend on the query alone, so any number of workers gives the same bits.
+  PartialGradients sum_in_parts(const TensorSet& weights, const GradientQuery& query) const {
+    const std::int64_t first = query.microbatches->first;
+    const std::int64_t count = query.microbatches->second - first;
+    std::int64_t parts = 1;
+    while (parts < kMostParts && 16 * parts * parts <= count) parts *= 2;
+    const std::int64_t tokens = labelled_tokens(query.step);
+    std::optional<PartialGradients> total;
+    run_in_order(parts, workers_, [&](std::int64_t index) -> Report {
+      GradientQuery own = query;
+      own.microbatches = {first + count * index / parts, first + count * (index + 1) / parts};
+      return [&total, part = network_gradients(job_, parameters_, weights, own, tokens)]() mutable {
+        if (total) return total->add(part);
+        total = std::move(part);
+      };
+    });
+    return std::move(*total);
+  }
+
   Gradients seeded_gradients(const GradientQuery& query) const {
     const double microbatches = microbatch_count(query.step);
     Rounder working(query.rounding.working);
@@ -116,8 +156,11 @@ class Oracle final : public Reference {
 
   Job job_;
   std::vector<Parameter> parameters_;
+  int workers_;
   mutable std::mutex mutex_;
   mutable std::map<int, std::int64_t> labelled_tokens_;  // by step
+  mutable std::mutex first_answer_mutex_;
+  mutable std::optional<std::pair<TensorSet, Gradients>> first_answer_;
 };
 
 }  // namespace
@@ -125,8 +168,8 @@ class Oracle final : public Reference {
 
 namespace shardcheck {
 
-std::unique_ptr<Reference> make_oracle(const Job& job) {
-  return std::make_unique<oracle::Oracle>(job);
+std::unique_ptr<Reference> make_oracle(const Job& job, int workers) {
+  return std::make_unique<oracle::Oracle>(job, workers);
 }
 
 }  // namespace shardcheck

@@ -10,6 +10,6 @@
 namespace shardcheck {
 
 // The result keeps its own copy of `job`, and may be called from several threads at once.
-std::unique_ptr<Reference> make_oracle(const Job& job);
+std::unique_ptr<Reference> make_oracle(const Job& job, int workers = 1);
 
 }  // namespace shardcheck

@@ -1,7 +1,6 @@
 // What the layers of the network share while they answer one GradientQuery.
 #pragma once
 
-#include <Eigen/Core>
 #include <map>
 #include <span>
 #include <string>
@@ -11,19 +10,10 @@
 #include "core/inputs.h"
 #include "core/reference.h"
 #include "oracle/gradient_sum.h"
+#include "oracle/product.h"
 #include "oracle/rounding.h"
 
 namespace shardcheck::oracle {
-
-using Eigen::Index;
-// Activations have one row for each token.
-using Matrix = Eigen::Matrix<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-using MatrixView = Eigen::Ref<const Matrix>;
-
-// Every product goes through these three, so that each is compiled once.
-inline Matrix product(const MatrixView& a, const MatrixView& b) { return a * b; }
-inline Matrix product_abt(const MatrixView& a, const MatrixView& b) { return a * b.transpose(); }
-inline Matrix product_atb(const MatrixView& a, const MatrixView& b) { return a.transpose() * b; }
 
 inline std::span<double> elements_of(Matrix& matrix) {
   return {matrix.data(), static_cast<std::size_t>(matrix.size())};
@@ -82,12 +72,8 @@ class Pass {
 
   void note_regret(double regret) { regret_ = std::max(regret_, regret); }
 
-  Gradients finish(double loss) && {
-    Gradients result = std::move(sum_).unscaled(query_.backward_scale);
-    result.loss = loss;
-    result.peak = working_.peak();
-    result.routing_regret = regret_;
-    return result;
+  PartialGradients finish(double loss) && {
+    return {std::move(sum_), loss, working_.peak(), regret_};
   }
 
  private:

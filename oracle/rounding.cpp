@@ -3,6 +3,8 @@
 #include <Eigen/Core>
 #include <algorithm>
 
+#include "core/vectors.h"
+
 namespace shardcheck::oracle {
 namespace {
 
@@ -19,9 +21,8 @@ void narrow_to(std::span<double> values) {
 }  // namespace
 
 void Rounder::round(std::span<double> values) {
-  if (values.empty()) return;
-  const Eigen::Map<const Eigen::ArrayXd> array(values.data(), std::ssize(values));
-  peak_ = std::max(peak_, array.abs().maxCoeff());
+  if (dtype_ == DType::kFp64) return;
+  peak_ = std::max(peak_, largest_magnitude_by(values.size(), [&](auto i) { return values[i]; }));
   if (dtype_ == DType::kFp32) narrow_to<float>(values);
   if (dtype_ == DType::kBf16) narrow_to<Eigen::bfloat16>(values);
   if (dtype_ == DType::kFp16) narrow_to<Eigen::half>(values);

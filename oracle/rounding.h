@@ -18,7 +18,7 @@ class Rounder {
     return value;
   }
 
-  // The largest magnitude met so far, before rounding.
+  // The largest magnitude met so far, before rounding. In fp64 nothing is looked at.
   double peak() const { return peak_; }
 
  private:

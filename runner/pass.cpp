@@ -58,6 +58,7 @@ PassOutcome run_pass(const Job& job, const Reference& reference, const PassReque
                      FaultSet& faults, Backend& backend) {
   int last_dumped = -1;  // a resumed launch starts from a step that is already written
   Comparison comparison(job, reference, request.precision, [&](const StepRecord& record) {
+    if (request.on_step_checked) request.on_step_checked(record.step());
     if (!request.dump_dir || record.step() <= last_dumped) return;
     dump_step(*request.dump_dir, record, comparison.catalogue(), request.precision.master);
     last_dumped = record.step();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 #include "core/result.h"
@@ -14,6 +15,7 @@ struct PassRequest {
   Precision precision;
   std::optional<std::filesystem::path> dump_dir;
   bool keep_histories = false;
+  std::function<void(int step)> on_step_checked;  // may be empty
 };
 
 struct PassOutcome {

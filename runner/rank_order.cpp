@@ -77,7 +77,7 @@ void carry_out_order(std::string_view order, const real::RankTools& tools) {
   in.get(source.text, source.origin, source.options.overrides, source.options.no_faults);
   const Scenario scenario = source.read();
   if (const auto* program = std::get_if<Program>(&scenario.work)) {
-    return run_program(*program, tools.comm, tools.device);
+    return run_program(*program, splits_of(*program), tools.comm, tools.device);
   }
   run_launch(scenario, in, tools);
 }

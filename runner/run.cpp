@@ -4,9 +4,11 @@
 
 #include "check/hang/explain.h"
 #include "core/errors.h"
+#include "core/ordered_pool.h"
 #include "kernels/cpu_device.h"
 #include "oracle/oracle.h"
 #include "runner/expectation.h"
+#include "runner/memory.h"
 #include "runner/pass.h"
 #include "runner/sim_backend.h"
 
@@ -48,20 +50,29 @@ std::vector<MeshAxis> axes_of(const Mesh& mesh) {
 // The logic pass decides, since it alone tells a small bug from rounding.
 void run_job(const Job& job, FaultSet& faults, Backend& backend, const RunOptions& options,
              Result& result) {
-  const std::unique_ptr<Reference> oracle = make_oracle(job);
+  const std::unique_ptr<Reference> oracle =
+      make_oracle(job, options.workers > 0 ? options.workers : usable_cores());
   const bool draws = options.drawings.timeline || options.drawings.trace;
   const bool declared_wide = job.train.precision == kWidePrecision;
-  PassOutcome outcome =
-      run_pass(job, *oracle,
-               {"logic", kWidePrecision, declared_wide ? options.dump_dir : std::nullopt, draws},
-               faults, backend);
+  const auto run = [&](const char* name, const Precision& precision) {
+    const bool is_last = precision == job.train.precision;
+    const auto report = [&](int checked) {
+      const int passes = declared_wide ? 1 : 2;
+      const double done = (is_last ? passes - 1 : 0) + 1.0 * checked / job.steps();
+      if (!options.on_progress || checked == job.steps()) return;
+      options.on_progress({name, checked + 1, job.steps(), done / passes});
+    };
+    return run_pass(job, *oracle,
+                    {name, precision, is_last ? options.dump_dir : std::nullopt, draws, report},
+                    faults, backend);
+  };
+  PassOutcome outcome = run("logic", kWidePrecision);
   result.passes.push_back(outcome.summary);
   bool ran_to_end = outcome.ran_to_end;
 
   const bool values_wrong = !outcome.findings.empty() && concerns_values(outcome.findings.front());
   if (!declared_wide && !backend.lost_a_rank() && (!values_wrong || options.dump_dir)) {
-    PassOutcome declared = run_pass(
-        job, *oracle, {"precision", job.train.precision, options.dump_dir, draws}, faults, backend);
+    PassOutcome declared = run("precision", job.train.precision);
     result.passes.push_back(declared.summary);
     ran_to_end |= declared.ran_to_end;
     // A hang that both passes meet is told in the types that the user would see.
@@ -99,6 +110,7 @@ void run_calls(const Program& program, Backend& backend, const RunOptions& optio
 }  // namespace
 
 Result run_scenario(const Scenario& scenario, Backend& backend, const RunOptions& options) {
+  if (backend.name() == "sim") require_memory(scenario, options.os_threads);
   Result result{.name = scenario.name, .backend = backend.name()};
   if (const Job* job = std::get_if<Job>(&scenario.work)) {
     FaultSet faults(scenario.faults);

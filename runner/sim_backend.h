@@ -1,6 +1,5 @@
 #pragma once
 
-#include "engine/program.h"
 #include "runner/backend.h"
 #include "sim/simulator.h"
 
@@ -9,23 +8,24 @@ namespace shardcheck {
 // Simulated ranks that share `device`, which must keep its tensors in host memory.
 class SimBackend final : public Backend {
  public:
-  SimBackend(Device& device, const SimOptions& options) : device_(device), options_(options) {}
+  // Enough for the engine and for the comparison, which runs on the last rank to end a step.
+#if defined(__OPTIMIZE__) && !defined(__SANITIZE_ADDRESS__)
+  static constexpr std::size_t kStackBytes = 96 << 10;
+#else
+  static constexpr std::size_t kStackBytes = SimOptions().stack_bytes;
+#endif
+
+  SimBackend(Device& device, const SimOptions& options)
+      : device_(device), options_{options.workers, options.os_threads, kStackBytes} {}
 
   std::string name() const override { return "sim"; }
-
   std::vector<History> launch(const LaunchPlan& plan, FaultSet& faults,
-                              SnapshotSink& sink) override {
-    return simulate(
-        plan.placement.mesh().world_size(),
-        [&](Comm& comm) { run_rank(plan, faults, comm, device_, sink); }, options_);
-  }
-
-  std::vector<History> launch(const Program& program) override {
-    return simulate(
-        program.world_size, [&](Comm& comm) { run_program(program, comm, device_); }, options_);
-  }
+                              SnapshotSink& sink) override;
+  std::vector<History> launch(const Program& program) override;
 
  private:
+  std::vector<History> run_ranks(int world_size, const std::function<void(Comm&)>& rank_main) const;
+
   Device& device_;
   SimOptions options_;
 };

@@ -1,2 +1,2 @@
 shardcheck_library(sim shardcheck_core Boost::context)
-shardcheck_keep_optimised(sim)
+shardcheck_hot_loops(sim)

@@ -5,7 +5,9 @@
 #include <cxxabi.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/errors.h"
@@ -24,9 +26,7 @@ namespace {
 
 namespace context = boost::context::detail;
 
-constexpr std::size_t kStackSize = std::size_t{1} << 20U;
-constexpr std::size_t kGuardSize = std::size_t{64} << 10U;  // a whole number of pages anywhere
-constexpr std::size_t kStride = kGuardSize + kStackSize;
+constexpr std::size_t kLeastGuard = 16 << 10;
 // Each guard costs two of the 65,530 mappings that Linux allows a process by default.
 constexpr int kMostGuards = 2048;
 
@@ -42,7 +42,10 @@ void confirm_switch(void* fake_stack, const void** old_bottom, std::size_t* old_
 
 }  // namespace
 
-FiberStacks::FiberStacks(int count) : size_(kStride * static_cast<std::size_t>(count)) {
+FiberStacks::FiberStacks(int count, std::size_t bytes_each)
+    : guard_(std::max<std::size_t>(kLeastGuard, getpagesize())),
+      stride_(guard_ + (bytes_each - kLeastGuard + guard_ - 1) / guard_ * guard_),
+      size_(stride_ * static_cast<std::size_t>(count)) {
   void* memory = mmap(nullptr, size_, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) {
@@ -52,17 +55,17 @@ FiberStacks::FiberStacks(int count) : size_(kStride * static_cast<std::size_t>(c
   }
   memory_ = static_cast<std::byte*>(memory);
 #ifdef MADV_NOHUGEPAGE
-  madvise(memory_, size_, MADV_NOHUGEPAGE);  // a huge page would make two whole stacks resident
+  madvise(memory_, size_, MADV_NOHUGEPAGE);  // a huge page would make whole stacks resident
 #endif
   for (int index = 0; index < count && index < kMostGuards; ++index) {
-    mprotect(memory_ + kStride * index, kGuardSize, PROT_NONE);
+    mprotect(memory_ + stride_ * index, guard_, PROT_NONE);
   }
 }
 
 FiberStacks::~FiberStacks() { munmap(memory_, size_); }
 
 std::span<std::byte> FiberStacks::stack(int index) const {
-  return {memory_ + kStride * index + kGuardSize, kStackSize};
+  return {memory_ + stride_ * index + guard_, stride_ - guard_};
 }
 
 Fiber::Fiber(std::span<std::byte> stack, std::function<void()> body)

@@ -12,7 +12,7 @@ namespace shardcheck {
 class FiberStacks {
  public:
   // Throws CannotRun if the address space is not to be had.
-  explicit FiberStacks(int count);
+  FiberStacks(int count, std::size_t bytes_each);
   FiberStacks(const FiberStacks&) = delete;
   FiberStacks& operator=(const FiberStacks&) = delete;
   ~FiberStacks();
@@ -20,6 +20,8 @@ class FiberStacks {
   std::span<std::byte> stack(int index) const;
 
  private:
+  std::size_t guard_;
+  std::size_t stride_;
   std::size_t size_;
   std::byte* memory_ = nullptr;
 };

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "core/errors.h"
+#include "core/ordered_pool.h"
 
 namespace shardcheck {
 namespace {
@@ -19,7 +20,7 @@ constexpr bool kFibersWork = true;
 #endif
 
 int count_workers(int ranks, int wanted) {
-  if (wanted <= 0) wanted = static_cast<int>(std::thread::hardware_concurrency());
+  if (wanted <= 0) wanted = usable_cores();
   return std::clamp(wanted, 1, ranks);
 }
 
@@ -37,7 +38,7 @@ Scheduler::Scheduler(int ranks, const SimOptions& options)
       block_(block_size(ranks, workers_.size())),
       fibers_(os_threads_ ? 0 : ranks),
       runnable_(ranks) {
-  if (!os_threads_) stacks_.emplace(ranks);
+  if (!os_threads_) stacks_.emplace(ranks, options.stack_bytes);
   for (int rank = 0; rank < ranks; ++rank) {
     worker_of(rank).ranks.push_back(rank);
     worker_of(rank).ready.push_back(rank);
@@ -102,7 +103,8 @@ void Scheduler::wake(int rank) {
   Worker& worker = worker_of(rank);
   const std::lock_guard lock(mutex_);
   ++runnable_;
-  worker.ready.push_back(rank);
+  // Ranks that have just met go next, while their memory is still in the cache.
+  worker.ready.push_front(rank);
   if (worker.ready.size() == 1) worker.changed.notify_one();
 }
 

@@ -12,6 +12,7 @@ namespace shardcheck {
 struct SimOptions {
   int workers = 0;          // threads that run the ranks; 0: one for each core; 1: the caller alone
   bool os_threads = false;  // give each rank an OS thread, for gdb and ThreadSanitizer
+  std::size_t stack_bytes = 1 << 20;  // of a rank that has no OS thread, with its guard
 };
 
 // Calls `rank_main` once for each rank, lets every rank run until it can go no further, and returns

@@ -9,6 +9,17 @@ target_compile_options(shardcheck PRIVATE $<$<CONFIG:Release>:-O1>)
 list(FILTER cli_sources EXCLUDE REGEX /main.cpp$)
 shardcheck_combine_sources(shardcheck ${cli_sources})
 
+add_executable(time-parts EXCLUDE_FROM_ALL benchmarks/time_parts.cpp)
+target_link_libraries(time-parts PRIVATE shardcheck_runner)
+
+# Ranks take and drop small buffers all the time. mimalloc pools them by size and by thread.
+find_package(mimalloc 2 QUIET)
+if(mimalloc_FOUND AND NOT SHARDCHECK_SANITIZE)
+  foreach(program shardcheck time-parts)
+    target_link_libraries(${program} PRIVATE -Wl,--push-state,--no-as-needed mimalloc -Wl,--pop-state)
+  endforeach()
+endif()
+
 # The rank programs of the real backends. `shardcheck` looks for them beside itself.
 add_custom_target(backend-mpi)
 add_custom_target(backend-nccl)

@@ -20,6 +20,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # clang-tidy refuses to run with no check at all; this one costs nothing.
 PARSE_ONLY = "--checks=-*,misc-static-assert"
+GCC_ONLY = "-fvect-cost-model"
 COMPILE_ERROR = re.compile(r"^(\S.*?):\d+:\d+: error: .*\[clang-diagnostic-error\]$", re.MULTILINE)
 
 Flags = tuple[str, ...]
@@ -57,7 +58,7 @@ def read_flags(build: Path) -> dict[Path, Flags]:
     """The compiler options of each C++ source that the build knows."""
     flags = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        words = shlex.split(entry["command"])
+        words = [word for word in shlex.split(entry["command"]) if not word.startswith(GCC_ONLY)]
         if entry["file"].endswith(".cpp"):
             flags[Path(entry["file"]).resolve()] = tuple(words[1 : words.index("-o")])
     return flags

@@ -18,15 +18,15 @@ void Comparison::begin_launch(const Placement& placement) {
 }
 
 void Comparison::record(GlobalRank rank, Snapshot snapshot) {
-  unsent_[rank.value].push_back(std::move(snapshot));
+  replicas_.share(unsent_[rank.value].emplace_back(rank, std::move(snapshot)));
 }
 
 Comparison::OpenStep& Comparison::hand_in(GlobalRank rank, int step) {
   OpenStep& open = open_steps_[step];
-  open.snapshots.resize(unsent_.size());
-  std::vector<Snapshot> later;
-  for (Snapshot& snapshot : unsent_[rank.value]) {
-    (snapshot.step == step ? open.snapshots[rank.value] : later).push_back(std::move(snapshot));
+  open.reports.resize(unsent_.size());
+  std::vector<ReportedPiece> later;
+  for (ReportedPiece& report : unsent_[rank.value]) {
+    (report.step == step ? open.reports[rank.value] : later).push_back(std::move(report));
   }
   unsent_[rank.value] = std::move(later);
   return open;
@@ -36,8 +36,9 @@ void Comparison::end_step(GlobalRank rank, int step) {
   const std::scoped_lock lock(mutex_);
   OpenStep& open = hand_in(rank, step);
   if (++open.ranks_done < std::ssize(unsent_)) return;
+  replicas_.forget_up_to(step);
   try {
-    StepRecord record(catalogue_, step, std::move(open.snapshots));
+    StepRecord record(catalogue_, step, std::move(open.reports));
     checker_.check(record, *coverage_);
     if (on_step_) on_step_(record);
   } catch (const std::exception&) {
@@ -52,7 +53,7 @@ bool Comparison::end_launch() {
   const Launch& launch = coverage_->placement().launch();
   if (next_step_ > launch.last_step) return true;
   for (GlobalRank rank; rank.value < std::ssize(unsent_); ++rank.value) hand_in(rank, next_step_);
-  StepRecord record(catalogue_, next_step_, std::move(open_steps_[next_step_].snapshots));
+  StepRecord record(catalogue_, next_step_, std::move(open_steps_[next_step_].reports));
   checker_.summarise_unfinished(record, launch);
   return false;
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "check/compare/replicas.h"
 #include "check/compare/step_checker.h"
 
 namespace shardcheck {
@@ -28,7 +29,7 @@ class Comparison final : public SnapshotSink {
 
  private:
   struct OpenStep {
-    std::vector<std::vector<Snapshot>> snapshots;  // by rank
+    std::vector<std::vector<ReportedPiece>> reports;  // by rank
     int ranks_done = 0;
   };
 
@@ -38,7 +39,8 @@ class Comparison final : public SnapshotSink {
   StepChecker checker_;
   std::function<void(const StepRecord&)> on_step_;
   std::unique_ptr<Coverage> coverage_;
-  std::vector<std::vector<Snapshot>> unsent_;  // each rank alone touches its own
+  std::vector<std::vector<ReportedPiece>> unsent_;  // each rank alone touches its own
+  Replicas replicas_;
   std::mutex mutex_;
   std::map<int, OpenStep> open_steps_;
   int next_step_ = 0;

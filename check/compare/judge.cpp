@@ -108,7 +108,7 @@ void Judge::check_identical_replicas(const TensorId& id, std::string_view site) 
   for (const Piece& piece : tensor.pieces) {
     const Group& group = coverage_.placement().replica_group(id.parameter, piece.rank);
     const Piece& first = *first_of_group.try_emplace(group.members().front(), &piece).first->second;
-    if (first.begin != piece.begin || first.values == piece.values) continue;
+    if (first.begin != piece.begin || std::ranges::equal(first.values, piece.values)) continue;
     const std::string message = fmt::format(
         "{} differs by {:.1e} between ranks {} and {}, which got it from one collective",
         tensor.name, largest_gap(first.values, piece.values), first.rank.value, piece.rank.value);

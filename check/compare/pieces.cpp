@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/vectors.h"
 
 namespace shardcheck {
 namespace {
@@ -11,6 +15,28 @@ double gap(double a, double b) {
   if (a == b) return 0;
   const double difference = std::abs(a - b);
   return std::isnan(difference) ? std::numeric_limits<double>::infinity() : difference;
+}
+
+double largest_gap(const double* a, const double* b, std::size_t count) {
+  return gap(
+      largest_magnitude_by(count, [=](std::size_t i) { return a[i] == b[i] ? 0 : a[i] - b[i]; }),
+      0);
+}
+
+// The first of its elements with the largest error, which is looked for only above `tolerance`.
+WrongPiece worst_element(const HeldTensor& tensor, const Piece& piece, const Values& expected,
+                         double tolerance) {
+  double largest = 0;
+  tensor.for_each_run(piece, [&](std::int64_t at, std::int64_t index, std::int64_t length) {
+    largest = std::max(largest, largest_gap(piece.values.data() + at, &expected[index], length));
+  });
+  if (largest <= tolerance) return {.error = largest};
+  WrongPiece worst;
+  tensor.for_each(piece, [&](std::int64_t index, double value) {
+    const double error = gap(value, expected[index]);
+    if (error > worst.error) worst = {nullptr, index, value, error};
+  });
+  return worst;
 }
 
 }  // namespace
@@ -24,11 +50,16 @@ Ranks HeldTensor::holders() const {
 Assembled assemble(const HeldTensor& tensor) {
   Assembled whole{Values(tensor.size(), std::numeric_limits<double>::quiet_NaN())};
   std::vector<char> seen(tensor.size());
+  std::unordered_set<const double*> shared;
   for (const Piece& piece : tensor.pieces) {
-    tensor.for_each(piece, [&](std::int64_t index, double value) {
-      if (seen[index] == 0) whole.values[index] = value;
-      seen[index] = 1;
-      whole.spread = std::max(whole.spread, gap(value, whole.values[index]));
+    if (piece.values.is_shared() && !shared.insert(piece.values.data()).second) continue;
+    tensor.for_each_run(piece, [&](std::int64_t at, std::int64_t index, std::int64_t length) {
+      const double* values = piece.values.data() + at;
+      double* first = &whole.values[index];
+      char* marks = &seen[index];
+      for (std::int64_t i = 0; i < length; ++i) first[i] = marks[i] != 0 ? first[i] : values[i];
+      std::fill_n(marks, length, 1);
+      whole.spread = std::max(whole.spread, largest_gap(values, first, length));
     });
   }
   return whole;
@@ -47,12 +78,13 @@ Ranks Agreement::wrong_ranks() const {
 
 Agreement compare(const HeldTensor& tensor, const Values& expected, double tolerance) {
   Agreement agreement;
+  std::unordered_map<const double*, WrongPiece> shared;
   for (const Piece& piece : tensor.pieces) {
-    WrongPiece worst{&piece};
-    tensor.for_each(piece, [&](std::int64_t index, double value) {
-      const double error = gap(value, expected[index]);
-      if (error > worst.error) worst = {&piece, index, value, error};
-    });
+    const auto known = shared.find(piece.values.data());
+    WrongPiece worst =
+        known != shared.end() ? known->second : worst_element(tensor, piece, expected, tolerance);
+    worst.piece = &piece;
+    if (piece.values.is_shared()) shared.try_emplace(piece.values.data(), worst);
     agreement.errors.push_back(worst.error);
     agreement.largest_error = std::max(agreement.largest_error, worst.error);
     if (!(worst.error <= tolerance)) agreement.wrong.push_back(worst);
@@ -94,16 +126,17 @@ void note_errors(const HeldTensor& tensor, int step, const Agreement& agreement,
   if (worst.size() > kKept) worst.pop_back();
 }
 
+bool all_finite(const TensorSet& tensors) {
+  return std::ranges::all_of(
+      tensors, [](const Values& values) { return std::isfinite(largest_magnitude(values)); });
+}
+
 double largest_magnitude(const Values& values) {
-  double largest = 0;
-  for (const double value : values) largest = std::max(largest, gap(value, 0));
-  return largest;
+  return gap(largest_magnitude_by(values.size(), [&](std::size_t i) { return values[i]; }), 0);
 }
 
 double largest_gap(const Values& a, const Values& b) {
-  double largest = 0;
-  for (std::size_t i = 0; i < a.size(); ++i) largest = std::max(largest, gap(a[i], b[i]));
-  return largest;
+  return largest_gap(a.data(), b.data(), a.size());
 }
 
 }  // namespace shardcheck

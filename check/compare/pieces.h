@@ -1,6 +1,7 @@
 // One tensor as the ranks hold it, and its comparison with what it should be.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,12 +11,31 @@
 
 namespace shardcheck {
 
-// Consecutive elements of a block, on one rank.
+// Values that nobody changes, so that copies can share them.
+class SharedValues {
+ public:
+  SharedValues(Values values = {})  // NOLINT(google-explicit-constructor)
+      : values_(std::make_shared<const Values>(std::move(values))) {}
+  operator const Values&() const { return *values_; }  // NOLINT(google-explicit-constructor)
+
+  const double* data() const { return values_->data(); }
+  std::size_t size() const { return values_->size(); }
+  auto begin() const { return values_->begin(); }
+  auto end() const { return values_->end(); }
+  double front() const { return values_->at(0); }
+  double operator[](std::size_t index) const { return (*values_)[index]; }
+  bool is_shared() const { return values_.use_count() > 1; }
+
+ private:
+  std::shared_ptr<const Values> values_;
+};
+
+// Consecutive elements of a block, on one rank. Pieces that share values have one place.
 struct Piece {
   GlobalRank rank;
   Block block;
   std::int64_t begin = 0;
-  Values values;
+  SharedValues values;
 };
 
 // The inverse of Block::whole_index, for an element within the block's columns.
@@ -35,14 +55,14 @@ struct HeldTensor {
   // Calls visit(index in the whole tensor, value).
   template <class Visit>
   void for_each(const Piece& piece, Visit visit) const {
-    std::int64_t index = index_of(piece, 0);
-    std::int64_t col = piece.begin % piece.block.cols;
-    for (const double value : piece.values) {
-      visit(index++, value);
-      if (++col < piece.block.cols) continue;
-      col = 0;
-      index += columns - piece.block.cols;
-    }
+    for_each_run(piece, [&](std::int64_t at, std::int64_t index, std::int64_t length) {
+      for (std::int64_t i = 0; i < length; ++i) visit(index + i, piece.values[at + i]);
+    });
+  }
+  // As Block::for_each_run.
+  template <class Visit>
+  void for_each_run(const Piece& piece, Visit visit) const {
+    piece.block.for_each_run(piece.begin, std::ssize(piece.values), columns, visit);
   }
   Ranks holders() const;
 
@@ -77,10 +97,15 @@ struct Agreement {
 // Every piece is held against `expected`, replicas too.
 Agreement compare(const HeldTensor& tensor, const Values& expected, double tolerance);
 
+inline bool agrees(const HeldTensor& tensor, const Values& expected, double tolerance) {
+  return compare(tensor, expected, tolerance).wrong.empty();
+}
+
 // Keeps the tensor in `worst` if it is among the few with the largest errors.
 void note_errors(const HeldTensor& tensor, int step, const Agreement& agreement, double tolerance,
                  std::vector<TensorErrors>& worst);
 
+bool all_finite(const TensorSet& tensors);
 double largest_magnitude(const Values& values);
 double largest_gap(const Values& a, const Values& b);
 

@@ -52,25 +52,27 @@ OptimizerStates Catalogue::zero_states() const {
   return zeros;
 }
 
+ReportedPiece::ReportedPiece(GlobalRank rank, Snapshot snapshot)
+    : step(snapshot.step),
+      id{snapshot.what, snapshot.parameter, snapshot.state},
+      piece{rank, snapshot.parameter < 0 ? Block{0, 1} : snapshot.block, snapshot.begin,
+            std::move(snapshot.values)} {}
+
 StepRecord::StepRecord(const Catalogue& catalogue, int step,
-                       std::vector<std::vector<Snapshot>> snapshots)
+                       std::vector<std::vector<ReportedPiece>> reports)
     : catalogue_(catalogue), step_(step) {
-  for (int rank = 0; rank < std::ssize(snapshots); ++rank) {
-    for (Snapshot& snapshot : snapshots[rank]) {
-      if (snapshot.what == Observed::kSavedCounters) continue;
-      if (snapshot.what == Observed::kRouting) {
-        std::vector<int>& choices = routing_[{snapshot.state, snapshot.parameter}];
-        choices.resize(std::max(choices.size(), snapshot.begin + snapshot.values.size()));
-        std::transform(snapshot.values.begin(), snapshot.values.end(),
-                       choices.begin() + snapshot.begin,
+  for (std::vector<ReportedPiece>& of_rank : reports) {
+    for (auto& [unused, id, piece] : of_rank) {
+      if (id.what == Observed::kRouting) {
+        std::vector<int>& choices = routing_[{id.state, id.parameter}];
+        choices.resize(std::max(choices.size(), piece.begin + piece.values.size()));
+        std::transform(piece.values.begin(), piece.values.end(), choices.begin() + piece.begin,
                        [](double expert) { return static_cast<int>(expert); });
-        continue;
+      } else if (id.what != Observed::kSavedCounters) {
+        entry(id).pieces.push_back(std::move(piece));
       }
-      if (snapshot.parameter < 0) snapshot.block = {0, 1};
-      entry({snapshot.what, snapshot.parameter, snapshot.state})
-          .pieces.push_back({{rank}, snapshot.block, snapshot.begin, std::move(snapshot.values)});
     }
-    snapshots[rank] = std::vector<Snapshot>();
+    of_rank = std::vector<ReportedPiece>();
   }
 }
 
@@ -85,7 +87,7 @@ const HeldTensor& StepRecord::operator[](const TensorId& id) { return entry(id);
 std::optional<double> StepRecord::scalar(Observed what) {
   const std::vector<Piece>& pieces = entry({what}).pieces;
   if (pieces.empty()) return std::nullopt;
-  return pieces.front().values.at(0);
+  return pieces.front().values.front();
 }
 
 }  // namespace shardcheck

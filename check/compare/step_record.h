@@ -34,10 +34,19 @@ class Catalogue {
   std::vector<std::vector<StateSpec>> states_;
 };
 
+// A snapshot, as the comparison keeps it.
+struct ReportedPiece {
+  ReportedPiece(GlobalRank rank, Snapshot snapshot);
+
+  int step;
+  TensorId id;
+  Piece piece;
+};
+
 class StepRecord {
  public:
-  // `snapshots` has one list for each rank.
-  StepRecord(const Catalogue& catalogue, int step, std::vector<std::vector<Snapshot>> snapshots);
+  // `reports` has one list for each rank.
+  StepRecord(const Catalogue& catalogue, int step, std::vector<std::vector<ReportedPiece>> reports);
 
   int step() const { return step_; }
   // With no pieces if no rank reported it.

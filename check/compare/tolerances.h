@@ -16,7 +16,7 @@ class Tolerances {
   Tolerances(const Job& job, const Launch& launch, const Precision& precision)
       : job_(job), launch_(launch), precision_(precision) {}
 
-  // `draws` are the oracle's results in the run's types; in fp64 there are none.
+  // `draws` are the oracle's results in the run's types. There may be none.
   double loss(const Gradients& exact, std::span<const Gradients> draws) const;
   // One for each parameter.
   std::vector<double> gradients(const Gradients& exact, std::span<const Gradients> draws,

@@ -32,7 +32,7 @@ Tensor layer_norm(const LayerContext& layer, Tape& tape, const Tensor& x) {
   const std::int64_t cols = layer.model().hidden;
   const Extent extent{x.size() / cols, cols};
   const auto times_gain = [&layer, extent](const Tensor& a, DType dtype) {
-    Tensor out = layer.maths().zeros(a.size(), dtype);
+    Tensor out = layer.maths().output(a.size(), dtype);
     layer.maths().device().map({Formula::kProduct}, extent, by_rows(a, extent.cols),
                                one_per_col(layer.weights.working(layer.parameter(0))),
                                by_rows(out, extent.cols));

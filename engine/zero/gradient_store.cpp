@@ -120,10 +120,10 @@ void GradientStore::divide() {
   }
 }
 
-// The bucket as it goes on the wire. Sets visit.no_local_grad.
-Tensor GradientStore::pack(const LocalBucket& bucket, Visit& visit) {
+// The bucket as it goes on the wire, at the start of `packed`. Sets visit.no_local_grad.
+Tensor GradientStore::pack(const LocalBucket& bucket, Visit& visit, const Tensor& packed) {
   const Maths& maths = context_.maths;
-  const Tensor packed = maths.converted(buffers_[bucket.index].local, context_.precision.comm);
+  maths.copy(buffers_[bucket.index].local, packed);
   std::int64_t omitted = 0;
   for (const int index : bucket.parameters) {
     const LocalParameter& parameter = shards_[index];
@@ -148,7 +148,6 @@ Tensor GradientStore::pack(const LocalBucket& bucket, Visit& visit) {
 // With overlap the copy runs on a stream of its own, which a call on the rank's own group stands
 // for.
 void GradientStore::stage(const Visit& visit, const Tensor& packed, const Tensor& staged) {
-  if (!context_.parallel.overlap) return context_.maths.copy(packed, staged);
   const Visit wait = visit.at("bucket.wait_producers");
   const Call copy{.op = Op::kAllGather,
                   .group = context_.group(GroupKind::kSelf),
@@ -164,9 +163,13 @@ void GradientStore::send_off(const LocalBucket& bucket, int microbatch, int inst
   Visit visit = during(bucket.visit("grad.reduce_dp"), microbatch);
   visit.instance = instance;
   context_.comm.mark(context_.network.label(visit));
-  const Tensor packed = pack(bucket, visit);
+  const bool overlap = context_.parallel.overlap;
+  const Tensor packed =
+      pack(bucket, visit,
+           overlap ? context_.maths.output(bucket.layout->size, context_.precision.comm)
+                   : lane.staging.slice(0, bucket.layout->size));
   const Tensor staged = lane.staging.slice(0, packed.size());
-  stage(visit, packed, staged);
+  if (overlap) stage(visit, packed, staged);
 
   Call call{.op = Op::kAllReduce, .group = *bucket.group, .output = staged};
   if (reduces_each_microbatch() && bucket.layout->owner) {
@@ -178,7 +181,6 @@ void GradientStore::send_off(const LocalBucket& bucket, int microbatch, int inst
     call.input = staged;
     call.output = staged.slice(bucket.group->rank_of(context_.rank)->value * size, size);
   }
-  const bool overlap = context_.parallel.overlap;
   const Work work = context_.network.issue_prescaled(visit, std::move(call), overlap);
   lane = {lane.staging, &bucket, work, microbatch};
   if (!overlap) return collect(lane);

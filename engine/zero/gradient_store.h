@@ -55,7 +55,7 @@ class GradientStore {
   bool waits_for_tied_sync(const LocalBucket& bucket) const;
   void expect(std::span<const int> parameters, int passes);
   void divide(const LocalBucket& bucket, int microbatch);
-  Tensor pack(const LocalBucket& bucket, Visit& visit);
+  Tensor pack(const LocalBucket& bucket, Visit& visit, const Tensor& packed);
   void stage(const Visit& visit, const Tensor& packed, const Tensor& staged);
   void send_off(const LocalBucket& bucket, int microbatch, int instance);
   void collect(Lane& lane);

@@ -27,12 +27,15 @@ Tensor Weights::working(const LocalParameter& parameter) const {
 
 void Weights::initialise() {
   for (const LocalParameter& parameter : shards_.parameters()) {
-    SeededTensor seeded = initial_weights(context_.job, *parameter.whole);
+    Values values = values_of_block(context_.plan.initial_weights[parameter.index], parameter);
     // Each stage draws its own values, as real ones do; only init.tied_sync makes the copies agree.
-    if (parameter.is_tied_copy) seeded.stream = seeded.stream.at("copy");
-    context_.at_site(parameter.visit("init.weights"), [&] {
-      context_.maths.device().upload(values_of_block(seeded, parameter), working(parameter));
-    });
+    if (parameter.is_tied_copy) {
+      SeededTensor seeded = initial_weights(context_.job, *parameter.whole);
+      seeded.stream = seeded.stream.at("copy");
+      values = values_of_block(seeded, parameter);
+    }
+    context_.at_site(parameter.visit("init.weights"),
+                     [&] { context_.maths.device().upload(values, working(parameter)); });
   }
 }
 

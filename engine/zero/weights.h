@@ -56,7 +56,9 @@ template <class Whole>
 Values values_of_block(const Whole& whole, std::int64_t cols, const Block& block,
                        std::int64_t begin, std::int64_t size) {
   Values values(size);
-  for (std::int64_t i = 0; i < size; ++i) values[i] = whole[block.whole_index(begin + i, cols)];
+  block.for_each_run(begin, size, cols, [&](std::int64_t at, std::int64_t index, std::int64_t run) {
+    for (std::int64_t i = 0; i < run; ++i) values[at + i] = whole[index + i];
+  });
   return values;
 }
 

@@ -98,7 +98,7 @@ class ProgramMaker {
 std::vector<Finding> check(const Program& program, const SimOptions& options) {
   const auto rank_main = [&](Comm& comm) {
     CpuDevice device;
-    run_program(program, comm, device);
+    run_program(program, splits_of(program), comm, device);
   };
   return explain_histories(simulate(program.world_size, rank_main, options), nullptr);
 }

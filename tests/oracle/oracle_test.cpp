@@ -129,12 +129,16 @@ TEST(OracleRounding, ASmallScaleUnderflowsInFp16ButNotInBf16) {
 
 TEST(OraclePeak, CoversActivationsAndScaledGradients) {
   const double scale = 0x1p30;
-  const Gradients scaled = gradients_of({}, {.microbatches = {{0, 1}}, .backward_scale = scale});
-  for (const double size : scaled.summand_size) EXPECT_GE(scaled.peak, size * scale);
-  EXPECT_EQ(gradients_of({}, {.microbatches = {{0, 1}}, .backward_scale = 2 * scale}).peak,
-            2 * scaled.peak);
+  const Gradients scaled =
+      gradients_of({}, {.microbatches = {{0, 1}}, .rounding = kBf16, .backward_scale = scale});
+  for (const double size : scaled.summand_size)
+    EXPECT_GE(round_to(DType::kBf16, scaled.peak), size * scale);
+  EXPECT_EQ(
+      gradients_of({}, {.microbatches = {{0, 1}}, .rounding = kBf16, .backward_scale = 2 * scale})
+          .peak,
+      2 * scaled.peak);
   // A normalised activation has unit variance, so some element reaches 1.
-  EXPECT_GT(gradients_of({}, {.backward_scale = 1 / scale}).peak, 1);
+  EXPECT_GT(gradients_of({}, {.rounding = kBf16, .backward_scale = 1 / scale}).peak, 1);
 }
 
 TEST(OraclePeak, ReportsAnOverflowWhileGradientsStayFinite) {

@@ -4,9 +4,9 @@
 
 #include "core/atomic_file.h"
 #include "core/errors.h"
+#include "core/ordered_pool.h"
 #include "runner/diagnose.h"
 #include "tools/cli/command.h"
-#include "tools/cli/ordered_pool.h"
 #include "tools/cli/progress_bar.h"
 #include "tools/cli/result_files.h"
 #include "tools/cli/result_json.h"

@@ -6,12 +6,13 @@
 
 #include "config/text_file.h"
 #include "core/errors.h"
+#include "core/ordered_pool.h"
 #include "tools/cli/backend_options.h"
 #include "tools/cli/command.h"
-#include "tools/cli/ordered_pool.h"
 #include "tools/cli/result_files.h"
 #include "tools/cli/result_json.h"
 #include "tools/cli/result_text.h"
+#include "tools/cli/run_progress.h"
 #include "tools/cli/scenario_files.h"
 #include "tools/cli/text.h"
 
@@ -103,13 +104,18 @@ class RunCommand final : public Command {
     const BackendSet backends(chosen);
     files_.check(paths_);
     const int threads = workers_ > 0 ? workers_ : usable_cores();
-    const std::vector<Task> tasks = plan(threads);
+    std::vector<Task> tasks = plan(threads);
+    RunProgress progress(err, tasks.size());
+    for (std::size_t index = 0; index < tasks.size(); ++index) {
+      tasks[index].options.run.on_progress = progress.listener(index);
+    }
     Console& reader = files_.takes_stdout() ? err : out;
     std::vector<Outcome> outcomes;
     const bool several = tasks.size() * chosen.names.size() > 1;
     const int side_by_side = backends.starts_processes() ? 1 : threads;
     run_in_order(tasks.size(), side_by_side, [&](std::size_t index) -> Report {
       return [&, made = run_task(tasks[index], backends, reader)]() mutable {
+        const auto hidden = progress.finish_one();
         for (Outcome& outcome : made) {
           outcome.ran ? reader.write(outcome.text) : err.complain(outcome.text);
           if (several) reader.write("\n");

@@ -6,16 +6,13 @@ reduction. Exits 1 if shardcheck does not name that rank alone.
 
 import argparse
 import json
-import os
 import pickle
-import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from measure import PROGRAM, Cost, measure
+
 TP = 8
 CULPRIT = 5
 STEP = [("tp", 4096, 40)] * 8 + [("dp", 1 << 20, 52), ("default_pg", 1, 60)]
@@ -92,24 +89,8 @@ def dump_of(rank: int, world: int, steps: int) -> dict[str, object]:
     }
 
 
-@dataclass(frozen=True)
-class Cost:
-    wall: float
-    cpu: float
-    mebibytes: float
-
-
-def measure(name: str, command: list[str], expected_status: int) -> Cost:
-    with tempfile.TemporaryFile("w+") as output:
-        started = time.monotonic()
-        with subprocess.Popen(command, stdout=output, stderr=output) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        cost = Cost(
-            time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-        )
-        if os.waitstatus_to_exitcode(status) != expected_status:
-            output.seek(0)
-            sys.exit(f"{name} failed:\n{output.read()[-2000:]}")
+def timed(name: str, command: list[str], expected_status: int) -> Cost:
+    cost = measure(command, expected_status)
     print(f"{name:10} {cost.wall:7.2f} s  {cost.cpu:7.2f} s of CPU  {cost.mebibytes:6.0f} MiB")
     return cost
 
@@ -118,8 +99,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=1024, help="a multiple of 8, from 16")
     parser.add_argument("--entries", type=int, default=2000, help="of each rank, from 30")
-    parser.add_argument("--python", help="one that has PyTorch; without it, fr_trace is left out")
-    parser.add_argument("--program", default=str(ROOT / "build/bin/shardcheck"))
+    parser.add_argument("--alone", action="store_true", help="leave out fr_trace, which is slow")
     options = parser.parse_args()
     if options.ranks % TP or options.ranks < 2 * TP or options.entries < 3 * len(STEP):
         parser.error("--ranks must be a multiple of 8 from 16, and --entries at least 30")
@@ -133,15 +113,15 @@ def main() -> None:
         size = sum(file.stat().st_size for file in folder.iterdir())
         print(f"{options.ranks} ranks x {options.entries} entries, {size >> 20} MiB", flush=True)
 
-        command = [options.program, "diagnose", str(folder), "--json", str(result)]
-        ours = measure("shardcheck", command, expected_status=1)
+        command = [PROGRAM, "diagnose", str(folder), "--json", str(result)]
+        ours = timed("shardcheck", command, expected_status=1)
         culprits = json.loads(result.read_text())["results"][0]["findings"][0]["culprits"]
         if culprits != [CULPRIT]:
             sys.exit(f"shardcheck named {culprits}, not rank {CULPRIT}")
-        if not options.python:
+        if options.alone:
             return
-        command = [options.python, "-m", "torch.distributed.flight_recorder.fr_trace"]
-        theirs = measure(
+        command = [sys.executable, "-m", "torch.distributed.flight_recorder.fr_trace"]
+        theirs = timed(
             "fr_trace", [*command, str(folder), "--prefix", "rank_"], expected_status=0
         )
     print(

@@ -1,7 +1,6 @@
-#!/usr/bin/env python3
 """Times a script under `shardcheck torch` and under torchrun with Gloo, and measures its memory.
 
-Run it with an interpreter that has PyTorch, on Linux. Gloo stays on the loopback interface.
+Gloo stays on the loopback interface.
 """
 
 import argparse
@@ -13,27 +12,11 @@ import sys
 import time
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-ENVIRONMENT = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-ENVIRONMENT.pop("PYTHONDONTWRITEBYTECODE", None)  # or both sides would mostly compile PyTorch
+from measure import ENVIRONMENT, PROGRAM, measure, torchrun
 
 
 def simulated(script: str, ranks: int) -> list[str]:
-    program = str(ROOT / "build/bin/shardcheck")
-    return [program, "torch", f"--nproc={ranks}", "--python", sys.executable, script]
-
-
-def torchrun(script: str, ranks: int) -> list[str]:
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
-    return [*launcher, f"--nproc-per-node={ranks}", script]
-
-
-def seconds(command: list[str]) -> float:
-    start = time.perf_counter()
-    done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
-    return time.perf_counter() - start
+    return [PROGRAM, "torch", f"--nproc={ranks}", "--python", sys.executable, script]
 
 
 def tree_kib(process: int) -> int:
@@ -66,8 +49,8 @@ def main() -> None:
     options = parser.parse_args()
 
     ours, theirs = simulated(options.script, options.ranks), torchrun(options.script, options.ranks)
-    seconds(ours)  # fills the file cache
-    pairs = [(seconds(ours), seconds(theirs)) for _ in range(options.repeats)]
+    measure(ours)  # fills the file cache
+    pairs = [(measure(ours).wall, measure(theirs).wall) for _ in range(options.repeats)]
     own, other = (statistics.median(side) for side in zip(*pairs, strict=True))
     print(f"{options.ranks} ranks: shardcheck {own:.2f} s, torchrun {other:.2f} s", end="")
     print(f", {other / own:.1f} times faster (medians of {options.repeats})")

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <functional>
 
-namespace shardcheck::cli {
+namespace shardcheck {
 
 // The cores that this process may use.
 int usable_cores();
@@ -16,4 +16,4 @@ using Report = std::function<void()>;
 // stops new work and is thrown again here.
 void run_in_order(std::size_t count, int threads, const std::function<Report(std::size_t)>& work);
 
-}  // namespace shardcheck::cli
+}  // namespace shardcheck

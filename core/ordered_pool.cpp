@@ -1,4 +1,4 @@
-#include "tools/cli/ordered_pool.h"
+#include "core/ordered_pool.h"
 
 #include <sched.h>
 
@@ -11,7 +11,7 @@
 #include <thread>
 #include <vector>
 
-namespace shardcheck::cli {
+namespace shardcheck {
 namespace {
 
 class OrderedPool {
@@ -78,4 +78,4 @@ void run_in_order(std::size_t count, int threads, const std::function<Report(std
   pool.rethrow_failure();
 }
 
-}  // namespace shardcheck::cli
+}  // namespace shardcheck
