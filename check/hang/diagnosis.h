@@ -22,6 +22,8 @@ enum class Reason : std::uint8_t {
   kStopped,  // made no more calls
   kUnseen,   // undecided, since those awaited left no record of what they do
   kAllMet,   // undecided, since every member made the call
+  // Undecided, in any history:
+  kSkippedOrExtra,  // some went past a call that may be one too many
   kUndecided,
 };
 

@@ -1,6 +1,7 @@
 #include "check/hang/dispute.h"
 
 #include <algorithm>
+#include <set>
 
 namespace shardcheck::hang {
 
@@ -65,12 +66,17 @@ std::optional<Dispute> first_slip(const RunRecord& run, const Stream& stream) {
   const auto longest = std::max_element(stream.calls.begin(), stream.calls.end(),
                                         [](auto& a, auto& b) { return a.size() < b.size(); });
   const GlobalRank reference = stream.members[longest - stream.calls.begin()];
+  // In other programs, a send and its receive are on different lines.
+  const bool steps_only = stream.transfers && !run.from_engine();
+  const auto label = [&](CallRef call) {
+    return steps_only ? StoredLabel{run.step(call)} : run.key(call);
+  };
   std::size_t first = longest->size();
   for (std::size_t member = 0; member < stream.members.size(); ++member) {
     const std::vector<std::uint32_t>& calls = stream.calls[member];
     for (std::size_t position = 0; position < std::min(first, calls.size()); ++position) {
-      const StoredLabel own = run.key({stream.members[member], calls[position]});
-      if (own != run.key({reference, (*longest)[position]})) first = position;
+      const StoredLabel own = label({stream.members[member], calls[position]});
+      if (own != label({reference, (*longest)[position]})) first = position;
     }
   }
   if (first == longest->size()) return std::nullopt;
@@ -93,6 +99,28 @@ std::vector<std::pair<CallRef, CallRef>> disputed_pairs(const RunRecord& run, co
     if (sender && receiver) pairs.emplace_back(*sender, *receiver);
   }
   return pairs;
+}
+
+Calls calls_in(const std::vector<Dispute>& disputes) {
+  Calls calls;
+  for (const Dispute& dispute : disputes) append(calls, dispute.present);
+  return calls;
+}
+
+std::optional<CallRef> awaited_call(const RunRecord& run, const Calls& calls,
+                                    const Ranks& culprits) {
+  std::set<std::uint64_t> waits_on;
+  for (const CallRef call : calls) {
+    if (call.rank == culprits.front()) waits_on.insert(run.group(call).id());
+  }
+  std::optional<CallRef> first_innocent;
+  for (const CallRef call : calls) {
+    if (contains(culprits, call.rank)) continue;
+    const Group& group = run.group(call);
+    if (group.rank_of(culprits.front()) && !waits_on.contains(group.id())) return call;
+    if (!first_innocent) first_innocent = call;
+  }
+  return first_innocent;
 }
 
 Fallout::Fallout(const RunRecord& run, const std::vector<Dispute>& disputes)

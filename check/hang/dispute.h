@@ -34,6 +34,13 @@ std::optional<Dispute> first_slip(const RunRecord& run, const Stream& stream);
 // The pairs of `calls`, all all_to_alls of one group, that disagree on a piece: sender, receiver.
 std::vector<std::pair<CallRef, CallRef>> disputed_pairs(const RunRecord& run, const Calls& calls);
 
+Calls calls_in(const std::vector<Dispute>& disputes);
+
+// The call after which a finding is named: one of the innocent, and if possible on a group of the
+// first culprit on which that rank does not itself wait.
+std::optional<CallRef> awaited_call(const RunRecord& run, const Calls& calls,
+                                    const Ranks& culprits);
+
 // Which calls may be mere consequences of calls that paired up wrongly, since data flowed to them.
 class Fallout {
  public:

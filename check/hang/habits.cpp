@@ -99,7 +99,9 @@ Ranks Habits::breakers(const Ranks& ranks, int step) {
   const std::size_t kept = by_habit[Habit::kKept].size();
   if (kept == 0) return {};
   if (!by_habit[Habit::kBroke].empty()) return by_habit[Habit::kBroke];
-  return by_habit[Habit::kTurned].size() <= kept ? by_habit[Habit::kTurned] : Ranks{};
+  // Without steps, of two equal sides the one that left its loop may have counted right.
+  const Ranks& turned = by_habit[Habit::kTurned];
+  return turned.size() < kept || (step > 0 && turned.size() == kept) ? turned : Ranks{};
 }
 
 }  // namespace shardcheck::hang

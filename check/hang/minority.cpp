@@ -94,14 +94,18 @@ Ranks outnumbered_beside(const RunRecord& run, const Ranks& crowd, const Dispute
   if (absent.empty() || !without(absent, crowd).empty()) return {};
   if (holders.size() > absent.size()) return {};  // a majority of its own
 
+  if (small.stream->transfers) return {};  // others' transfers follow their own roles
   const CallRef call = small.present.front();
   const std::int64_t made_by_absent = count_like(run, absent.front(), call);
   const Ranks bystanders = without(crowd, absent);
   const auto made_more = std::count_if(bystanders.begin(), bystanders.end(), [&](GlobalRank rank) {
     return count_like(run, rank, call) > made_by_absent;
   });
-  if (made_more == 0) return holders;
-  return !small.stream->transfers && 2 * made_more > std::ssize(bystanders) ? absent : Ranks{};
+  if (made_more > 0) return 2 * made_more > std::ssize(bystanders) ? absent : Ranks{};
+  const auto votes = [&](GlobalRank rank) { return used_like_group(run, rank, run.group(call)); };
+  const bool outnumbered =
+      holders.size() < absent.size() || std::any_of(bystanders.begin(), bystanders.end(), votes);
+  return outnumbered ? holders : Ranks{};
 }
 
 Ranks outnumbered_in_cycle(const RunRecord& run, const Knot& knot) {
@@ -122,6 +126,16 @@ Ranks outnumbered_in_cycle(const RunRecord& run, const Knot& knot) {
 }
 
 }  // namespace
+
+bool used_like_group(const RunRecord& run, GlobalRank rank, const Group& group) {
+  for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
+    const bool finished = run.event(call).state == EventState::kCompleted;
+    const Op op = run.signature(call).op;
+    if (!finished || is_transfer(op) || op == Op::kCreateGroup) continue;
+    if (run.group(call).size() == group.size()) return true;
+  }
+  return false;
+}
 
 Ranks outnumbered_in(const RunRecord& run, const Dispute& dispute) {
   const Calls& calls = dispute.present;

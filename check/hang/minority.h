@@ -10,4 +10,8 @@ Ranks outnumbered_in(const RunRecord& run, const Dispute& dispute);
 
 Ranks outnumbered_in(const RunRecord& run, const Knot& knot);
 
+// Whether `rank` finished a collective on a group of that size. If not, that it did without a call
+// on `group` is no vote against the call.
+bool used_like_group(const RunRecord& run, GlobalRank rank, const Group& group);
+
 }  // namespace shardcheck::hang

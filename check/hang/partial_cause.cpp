@@ -49,12 +49,6 @@ Disputes those(Disputes disputes, Predicate wanted) {
   return disputes;
 }
 
-Calls calls_in(const Disputes& disputes) {
-  Calls calls;
-  for (const Dispute& dispute : disputes) append(calls, dispute.present);
-  return calls;
-}
-
 // Those with culprits, as one; or else all.
 Diagnosis fold(std::vector<Diagnosis> diagnoses) {
   const auto undecided = [](const Diagnosis& one) { return one.blame.culprits.empty(); };
@@ -99,22 +93,8 @@ class PartialJudge {
     Blame blame{Reason::kBrokeHabit, calls.front(), patterns_.breakers(calls, groups)};
     if (blame.culprits.empty()) blame = {Reason::kMinority, calls.front(), outnumbered()};
     if (blame.culprits.empty()) return {Reason::kUndecided, calls.front(), {}, ranks_of(calls)};
-    const auto innocent = std::find_if(calls.begin(), calls.end(), [&](CallRef call) {
-      return !contains(blame.culprits, call.rank) && was_due(blame.culprits.front(), calls, call);
-    });
-    const auto any = std::find_if(calls.begin(), calls.end(), [&](CallRef call) {
-      return !contains(blame.culprits, call.rank);
-    });
-    if (any != calls.end()) blame.call = innocent != calls.end() ? *innocent : *any;
+    blame.call = awaited_call(run_, calls, blame.culprits).value_or(blame.call);
     return blame;
-  }
-
-  // Whether `call` is on a group of `culprit` on which that rank is not itself waiting.
-  bool was_due(GlobalRank culprit, const Calls& calls, CallRef call) const {
-    const Group& group = run_.group(call);
-    return group.rank_of(culprit) && std::none_of(calls.begin(), calls.end(), [&](CallRef other) {
-             return other.rank == culprit && run_.group(other) == group;
-           });
   }
 
   std::optional<Diagnosis> by_mismatch(const Disputes& mismatches) {

@@ -97,8 +97,7 @@ Finding word_stall(const RunRecord& run, const Diagnosis& diagnosis, const Calls
   find_waiting(run, finding);
   add_culprit_rows(run, overtaken, finding);
 
-  Calls waiting;
-  for (const Dispute& dispute : diagnosis.disputes) append(waiting, dispute.present);
+  Calls waiting = calls_in(diagnosis.disputes);
   std::erase_if(waiting, [&](CallRef call) { return contains(blame.culprits, call.rank); });
   const auto is_queued = [&](CallRef call) { return run.is_queued(call); };
   if (!std::all_of(waiting.begin(), waiting.end(), is_queued)) std::erase_if(waiting, is_queued);

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "check/hang/call_order.h"
 #include "check/hang/habits.h"
 #include "check/hang/minority.h"
 #include "check/hang/stray_calls.h"
 #include "check/hang/wait_graph.h"
+#include "check/hang/went_past.h"
 
 namespace shardcheck::hang {
 namespace {
@@ -14,23 +14,23 @@ namespace {
 // Weighs the evidence in its order: labels, a rank's own earlier steps, the majority.
 class Judge {
  public:
-  explicit Judge(const RunRecord& run) : run_(run), order_(run), strays_(run), habits_(run) {}
+  explicit Judge(const RunRecord& run)
+      : run_(run), strays_(run), habits_(run), went_past_(run, habits_) {}
 
   // Empty if the members that are absent may merely be late.
   std::optional<Diagnosis> judge(const Dispute& dispute) {
     const bool mismatch = dispute.arguments_differ || (run_.from_engine() && dispute.labels_differ);
     std::optional<Blame> blame = by_labels(dispute);
     if (!blame && !mismatch) return std::nullopt;
-    if (!blame) blame = by_conduct(dispute.present, contenders(dispute), dispute);
+    if (!blame) blame = by_conduct({dispute}, contenders(dispute), dispute);
     return Diagnosis{mismatch ? FindingKind::kMismatch : FindingKind::kDeadlock, *blame, {dispute}};
   }
 
   Diagnosis judge(const Knot& knot) {
-    Calls calls;
-    for (const Dispute& dispute : knot.disputes) append(calls, dispute.present);
-    Ranks involved = ranks_of(calls);
+    Ranks involved = ranks_of(calls_in(knot.disputes));
     append(involved, knot.awaited);
-    return {FindingKind::kDeadlock, by_conduct(calls, sorted_set(involved), knot), knot.disputes};
+    return {FindingKind::kDeadlock, by_conduct(knot.disputes, sorted_set(involved), knot),
+            knot.disputes};
   }
 
  private:
@@ -41,78 +41,7 @@ class Judge {
         if (auto stray = strays_.blame(dispute, side)) return stray;
       }
     }
-    std::vector<Blame> charges;
-    for (const Calls& side : sides) {
-      Blame charge{Reason::kWentPast, side.front(), went_past(dispute, side)};
-      if (!charge.culprits.empty()) charges.push_back(std::move(charge));
-    }
-    // Believe only a side that is not itself charged.
-    for (const Blame& charge : charges) {
-      const auto charges_it = [&](const Blame& other) {
-        return contains(other.culprits, charge.call.rank);
-      };
-      if (std::any_of(charges.begin(), charges.end(), charges_it)) continue;
-      if (!run_.from_engine()) return unless_call_was_extra(charge, dispute);
-      if (!siblings_did_without(charge, dispute)) return charge;
-      return Blame{Reason::kUndecided, charge.call, {}, dispute.stream->members};
-    }
-    return std::nullopt;
-  }
-
-  Ranks went_past(const Dispute& dispute, const Calls& side) {
-    const Ranks holders = ranks_of(side);
-    const Ranks& members = dispute.stream->members;
-    Ranks past;
-    for (std::size_t member = 0; member < members.size(); ++member) {
-      if (contains(holders, members[member])) continue;
-      if (order_.went_past(dispute, member, side.front())) past.push_back(members[member]);
-    }
-    return past;
-  }
-
-  // Whether a like group of the same stage went past the call too, and none made it. The call may
-  // then be one too many.
-  bool siblings_did_without(const Blame& charge, const Dispute& dispute) {
-    const Stream& own = *dispute.stream;
-    if (run_.mesh() == nullptr || own.transfers) return false;
-    const auto stage = [&](const Stream& stream) {
-      return run_.mesh()->coordinates(stream.members.front()).pp;
-    };
-    // Ranks that own different tensors rightly differ in their calls, but not in their sites.
-    const bool owns_alike = run_.mesh()->parallel().layout != LayoutKind::kWholeParam;
-    const auto is_the_call = [&](CallRef call) {
-      const StoredLabel made = run_.key(call);
-      const StoredLabel awaited = run_.key(charge.call);
-      return owns_alike ? made == awaited : made.site == awaited.site && made.step == awaited.step;
-    };
-    bool did_without = false;
-    for (const Stream& other : run_.streams()) {
-      const bool sibling = &other != &own && !other.transfers &&
-                           other.group->name() == own.group->name() && stage(other) == stage(own);
-      if (!sibling || other.calls[0].empty()) continue;
-      std::size_t position = 0;
-      for (; other.call(0, position); ++position) {
-        if (is_the_call(*other.call(0, position))) return false;
-      }
-      did_without |=
-          order_.went_past({&other, std::min(position, dispute.position)}, 0, charge.call);
-    }
-    return did_without;
-  }
-
-  // Where labels are not unique, going past a call is no fault if earlier steps had no such call.
-  Blame unless_call_was_extra(const Blame& charge, const Dispute& dispute) {
-    const int step = run_.step(charge.call);
-    const Ranks holders = without(ranks_of(dispute.present), charge.culprits);
-    const auto all_have = [&](const Ranks& ranks, Habit habit) {
-      return std::all_of(ranks.begin(), ranks.end(),
-                         [&](GlobalRank rank) { return habits_.of(rank, step) == habit; });
-    };
-    const bool fewer = holders.size() < charge.culprits.size();
-    const bool extra =
-        all_have(charge.culprits, Habit::kKept) &&
-        (all_have(holders, Habit::kBroke) || (fewer && all_have(holders, Habit::kTurned)));
-    return extra ? Blame{Reason::kBrokeHabit, charge.call, holders} : charge;
+    return went_past_.blame(dispute, sides);
   }
 
   // In an all_to_all, only the members of pairs that disagree.
@@ -128,28 +57,47 @@ class Judge {
     return ranks_of(parties.empty() ? calls : parties);
   }
 
+  // Whether one of `accused` holds up nobody, and makes the same call as a rank that is not
+  // accused. Then it is the pattern that has ended, as it does after the last step.
+  bool accuses_a_bystander(const Ranks& accused, const std::vector<Dispute>& disputes) const {
+    Ranks in_line;
+    Ranks awaited;
+    for (const Dispute& dispute : disputes) {
+      append(awaited, dispute.absent);
+      const auto arguments = [&](CallRef call) { return run_.signature(call); };
+      for (const Calls& side : classes_by(dispute.present, arguments)) {
+        const Ranks ranks = ranks_of(side);
+        if (!without(ranks, accused).empty()) append(in_line, ranks);
+      }
+    }
+    const Ranks bystanders = without(sorted_set(in_line), sorted_set(awaited));
+    return without(accused, bystanders) != accused;
+  }
+
   template <class Trouble>
-  Blame by_conduct(const Calls& calls, const Ranks& involved, const Trouble& trouble) {
+  Blame by_conduct(const std::vector<Dispute>& disputes, const Ranks& involved,
+                   const Trouble& trouble) {
+    const Calls calls = calls_in(disputes);
     const auto earlier = [&](CallRef a, CallRef b) { return run_.step(a) < run_.step(b); };
     Blame blame{Reason::kBrokeHabit, *std::min_element(calls.begin(), calls.end(), earlier)};
     blame.culprits = habits_.breakers(involved, run_.step(blame.call));
+    if (!run_.from_engine() && accuses_a_bystander(blame.culprits, disputes))
+      blame.culprits.clear();
     if (blame.culprits.empty()) {
       blame.reason = Reason::kMinority;
       blame.culprits = outnumbered_in(run_, trouble);
     }
     if (blame.culprits.empty()) return {Reason::kUndecided, blame.call, {}, involved};
-    // The finding is named after the call that the innocent were making.
-    const auto innocent = std::find_if(calls.begin(), calls.end(), [&](CallRef call) {
-      return !contains(blame.culprits, call.rank) && run_.step(call) == run_.step(blame.call);
-    });
-    if (innocent != calls.end()) blame.call = *innocent;
+    Calls of_step = calls;
+    std::erase_if(of_step, [&](CallRef call) { return run_.step(call) != run_.step(blame.call); });
+    blame.call = awaited_call(run_, of_step, blame.culprits).value_or(blame.call);
     return blame;
   }
 
   const RunRecord& run_;
-  CallOrder order_;
   StrayCalls strays_;
   Habits habits_;
+  WentPast went_past_;
 };
 
 // Each stream's first trouble. In the engine, different labels are trouble even if the calls ran.

@@ -137,8 +137,10 @@ bool StrayCalls::misaddressed(CallRef call) {
 // Only sharding and overlap rightly bring a once-a-step site into the microbatch loop.
 bool StrayCalls::misplaced(CallRef call) const {
   const StoredLabel key = run_.key(call);
-  if (key.microbatch < 0 || run_.site_of(key)->sequence != Sequence::kStep) return false;
+  if (key.microbatch < 0) return false;
   const std::string_view site = run_.site_of(key)->name;
+  if (site.starts_with("optim.")) return true;  // these move with the update that makes them
+  if (run_.site_of(key)->sequence != Sequence::kStep) return false;
   const Mesh* mesh = run_.mesh();
   if (site == "grad.reduce_dp") {
     return mesh != nullptr && mesh->parallel().zero < 2 && !mesh->parallel().overlap;

@@ -65,9 +65,10 @@ class Wording {
         {"...", fmt::format("and {} more like these", classes.size() - shown)});
   }
 
-  // Without labels, a culprit may wait in the same call as others, far from the one that it left.
+  // Outside the engine, a culprit may wait in the same call as others, far from the one that it
+  // left.
   std::vector<Calls> sides_of(Calls calls) const {
-    if (!run_.is_partial()) return alike_calls(run_, calls);
+    if (run_.from_engine()) return alike_calls(run_, calls);
     std::stable_partition(calls.begin(), calls.end(),
                           [&](CallRef call) { return call == blame_.call; });
     const auto is_culprit = [&](CallRef call) { return contains(blame_.culprits, call.rank); };
@@ -144,7 +145,12 @@ class Wording {
   void add_last_calls() {
     const Dispute& dispute = diagnosis_.disputes.front();
     std::map<GlobalRank, std::uint32_t> ends;
-    const std::vector<Calls> sides = alike_calls(run_, present_);
+    std::vector<Calls> sides = sides_of(present_);
+    const auto is_accused = [&](const Calls& side) {
+      return contains(blame_.culprits, side.front().rank);
+    };
+    // The culprits come second, after the call that the finding is named for.
+    if (!run_.from_engine()) std::stable_partition(sides.begin() + 1, sides.end(), is_accused);
     for (const Calls& side : std::span(sides).first(std::min<std::size_t>(sides.size(), 2))) {
       ends[side.front().rank] = side.front().index + 1;
     }
@@ -272,6 +278,9 @@ class Wording {
   std::string cause() const {
     if (!blame_.culprits.empty()) {
       return fmt::format("{} {}{}", one_culprit(), telling_facts(), deed());
+    }
+    if (blame_.reason == Reason::kSkippedOrExtra) {
+      return "either one side left this call out, or the other made a call too many";
     }
     return blame_.reason == Reason::kRegrouped
                ? "the two sides made this call on different groups; nothing shows which is right"

@@ -182,6 +182,87 @@ TEST(Blame, PutsARanksOwnPatternBeforeTheMajority) {
   EXPECT_EQ(gist(sole_finding(3, rank_main)), "mismatch culprits 1-2");
 }
 
+// Each step is one all_reduce. `odd` ranks follow that of `odd_step` with another, at `site`.
+std::string with_extra_call(int world_size, const std::vector<int>& odd, int odd_step,
+                            std::string_view site) {
+  return gist(sole_finding(world_size, [&](Comm& comm, int rank) {
+    for (int step = 1; step <= 4; ++step) {
+      run(comm, all_reduce(comm.world(), zeros(8), {step, "train.py:1"}));
+      if (step != odd_step || std::ranges::count(odd, rank) == 0) continue;
+      run(comm, all_reduce(comm.world(), zeros(1), {step, site}));
+    }
+  }));
+}
+
+TEST(Blame, SparesRanksThatWentPastACallWhichMayBeExtra) {
+  EXPECT_EQ(with_extra_call(4, {2}, 1, "log.py:2"), "mismatch step 1 log.py:2 suspects 0-3");
+  EXPECT_EQ(with_extra_call(2, {1}, 1, "train.py:1"), "mismatch step 1 train.py:1 suspects 0-1");
+  EXPECT_EQ(with_extra_call(4, {2}, 3, "log.py:2"), "mismatch step 3 log.py:2 culprits 2");
+  EXPECT_EQ(with_extra_call(4, {0, 1, 3}, 1, "log.py:2"), "mismatch step 1 log.py:2 culprits 2");
+}
+
+TEST(Blame, AsksOtherGroupsWhetherALabelledCallWasDue) {
+  const auto made_by = [](const std::vector<int>& callers) {
+    return gist(sole_finding(4, [&](Comm& comm, int rank) {
+      const std::array groups{create_group(comm, "a", {0, 1}), create_group(comm, "b", {2, 3})};
+      const Group& own = groups[rank / 2];
+      run(comm, all_reduce(own, zeros(8), {1, "train.py:1"}));
+      if (std::ranges::count(callers, rank) > 0) {
+        run(comm, all_reduce(own, zeros(1), {1, "train.py:2"}));
+      }
+      run(comm, all_reduce(own, zeros(8), {2, "train.py:1"}));
+    }));
+  };
+  EXPECT_EQ(made_by({0}), "mismatch step 1 train.py:2 suspects 0-1");
+  EXPECT_EQ(made_by({0, 2, 3}), "mismatch step 1 train.py:2 culprits 1");
+}
+
+TEST(Blame, TracesLabelledTransfersBackToWhereTheyFellOutOfStep) {
+  const auto rank_main = [](Comm& comm, int rank) {
+    for (int step = 1; step <= 4; ++step) {
+      const Call call = rank == 0 ? send_to(comm.world(), zeros(8), 1, {step, "train.py:1"})
+                                  : recv_from(comm.world(), zeros(8), 0, {step, "train.py:2"});
+      run(comm, call);
+      if (rank == 0 && step == 3) run(comm, call);
+    }
+  };
+  EXPECT_EQ(gist(sole_finding(2, rank_main)), "deadlock step 3 train.py:1 culprits 0");
+}
+
+// The ranks in the barrier cannot tell a skip by rank 0 from a call too many by rank 1.
+TEST(Blame, TakesNoVoteFromRanksWithoutAPartInTheCall) {
+  for (const bool transfers : {true, false}) {
+    const Finding finding = sole_finding(4, [=](Comm& comm, int rank) {
+      const Group pair = create_group(comm, "pair", {0, 1});
+      const Call call =
+          transfers ? recv_from(comm.world(), zeros(8), 0) : all_reduce(pair, zeros(8));
+      if (rank == 1) run(comm, call);
+      run(comm, {.op = Op::kBarrier, .group = comm.world()});
+    });
+    EXPECT_THAT(finding.culprits, testing::IsEmpty()) << finding.message;
+    EXPECT_THAT(finding.suspects, testing::IsSupersetOf(ranks({0, 1})));
+  }
+}
+
+TEST(Blame, CannotTellWhichOfTwoRanksMiscountedALoop) {
+  const auto rank_main = [](Comm& comm, int rank) {
+    for (int i = 0; i < 4 + rank; ++i) run(comm, all_reduce(comm.world(), zeros(1)));
+    run(comm, {.op = Op::kBarrier, .group = comm.world()});
+  };
+  EXPECT_EQ(gist(sole_finding(2, rank_main)), "mismatch suspects 0-1");
+}
+
+TEST(Blame, NamesTheCallThatTheCulpritLeftOut) {
+  const auto rank_main = [](Comm& comm, int rank) {
+    const std::array groups{create_group(comm, "a", {0, 1}), create_group(comm, "b", {2, 3})};
+    for (int round = 0; round < 5; ++round) {
+      if (rank != 2 || round != 3) run(comm, all_reduce(groups[rank / 2], zeros(8), {0, "due"}));
+      run(comm, all_reduce(comm.world(), zeros(1), {0, "next"}));
+    }
+  };
+  EXPECT_EQ(gist(sole_finding(4, rank_main)), "deadlock due culprits 2");
+}
+
 TEST(Blame, FallsOnTheRankThatThrows) {
   const Finding finding = sole_finding(3, [](Comm& comm, int rank) {
     comm.mark({2, "optim.update"});

@@ -149,6 +149,24 @@ INSTANTIATE_TEST_SUITE_P(Operators, NoBlindSite,
                                          FaultOp::kRegroup, FaultOp::kCast),
                          [](const auto& named) { return std::string(name_of(named.param)); });
 
+// With one group on the axis, no other shows that the faulty rank's call is one too many.
+TEST(NoBlindSite, ExtraCallsOnALoneGroupBlameNoOtherRank) {
+  const auto finding = [](const char* parallel, const char* fault) {
+    const std::string base = fmt::format(
+        R"("parallel": {}, "optimizer": {{"kind": "lamb", "clip_norm": 0.1}},
+           "train": {{"precision": "fp64", "steps": 1}})",
+        parallel);
+    return try_fault(base, fault, R"("rank": 1)", "").value().findings.at(0);
+  };
+  const Finding retagged =
+      finding(R"({"tp": 4})", R"("do": "retag", "site": "grad.placement", "value": "partial")");
+  EXPECT_EQ(format_ranks(retagged.suspects), "0-3");
+  const Finding moved =
+      finding(R"({"dp": 3, "zero": 1})",
+              R"("do": "move", "site": "optim.update", "into": "microbatch_loop")");
+  EXPECT_EQ(format_ranks(moved.culprits), "1");
+}
+
 TEST(NoBlindSite, BasesAreCleanWithoutFaults) {
   for (const std::string& base : bases()) EXPECT_TRUE(is_clean("{" + base + "}"));
 }
