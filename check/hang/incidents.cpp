@@ -9,7 +9,6 @@
 namespace shardcheck::hang {
 namespace {
 
-constexpr std::size_t kMostRows = 4;
 constexpr std::size_t kMostFindings = 8;
 
 void keep_earliest(std::vector<Finding>& findings) {
@@ -59,13 +58,9 @@ Finding word_bad_rank(const RunRecord& run, const Calls& calls) {
   const std::vector<Calls> sides = classes_by(calls, [&](CallRef call) {
     return std::pair{run.group(call).id(), run.signature(call).peer};
   });
-  for (const Calls& side : std::span(sides).first(std::min(sides.size(), kMostRows))) {
+  add_rows(sides, finding, [&](const Calls& side) {
     finding.details.push_back({name_side(run, ranks_of(side)), describe_bad_rank(run, side)});
-  }
-  if (sides.size() > kMostRows) {
-    finding.details.push_back(
-        {"...", fmt::format("and {} more like these", sides.size() - kMostRows)});
-  }
+  });
   find_waiting(run, finding);
   add_stuck_row(run, {}, finding);
   finding.details.push_back(last_calls(run, calls.front().rank, calls.front().index + 1));
@@ -86,13 +81,13 @@ Finding word_failure(const RunRecord& run, const Ranks& ranks) {
   locate(run, ranks.front(), first.failed_at, finding);
   const auto sides = classes_by(
       ranks, [&](GlobalRank rank) { return std::string_view(run.history(rank).failure); });
-  for (const Ranks& side : std::span(sides).first(std::min(sides.size(), kMostRows))) {
+  add_rows(sides, finding, [&](const Ranks& side) {
     const History& history = run.history(side.front());
     const std::string site = at_site(history, history.failed_at);
     finding.details.push_back(
         {name_side(run, side),
          fmt::format("failed{}{}: {}", site.empty() ? "" : " ", site, history.failure)});
-  }
+  });
   find_waiting(run, finding);
   add_stuck_row(run, {}, finding);
   finding.details.push_back(last_calls(run, ranks.front(), run.call_count(ranks.front())));

@@ -11,8 +11,6 @@
 namespace shardcheck::hang {
 namespace {
 
-constexpr std::size_t kMostSides = 4;
-
 std::string numbered(const RunRecord& run, CallRef call) {
   if (is_transfer(run.signature(call).op) || run.place(call).stream < 0) return "";
   return fmt::format(" (collective {} of the group)", run.place(call).position + 1);
@@ -45,13 +43,9 @@ std::string conduct_of(const RunRecord& run, GlobalRank rank, const Calls& overt
 void add_culprit_rows(const RunRecord& run, const Calls& overtaken, Finding& finding) {
   const auto sides = classes_by(finding.culprits,
                                 [&](GlobalRank rank) { return conduct_of(run, rank, overtaken); });
-  for (const Ranks& side : std::span(sides).first(std::min(sides.size(), kMostSides))) {
+  add_rows(sides, finding, [&](const Ranks& side) {
     finding.details.push_back({name_ranks(side), conduct_of(run, side.front(), overtaken)});
-  }
-  if (sides.size() > kMostSides) {
-    finding.details.push_back(
-        {"...", fmt::format("and {} more like these", sides.size() - kMostSides)});
-  }
+  });
 }
 
 std::string why_unseen(const RunRecord& run, const Ranks& suspects) {
@@ -108,10 +102,10 @@ Finding word_stall(const RunRecord& run, const Diagnosis& diagnosis, const Calls
     return fmt::format("{} in {}{}", agree(ranks_of(side), "waits", "wait"),
                        describe_calls(run, side), numbered(run, side.front()));
   };
-  for (const Calls& side : std::span(sides).first(std::min(sides.size(), kMostSides))) {
+  add_rows(sides, finding, [&](const Calls& side) {
     finding.details.push_back({name_ranks(ranks_of(side)), waits(side)});
     append(described, ranks_of(side));
-  }
+  });
   add_stuck_row(run, sorted_set(std::move(described)), finding);
   add_stack_row(run, blame.call, finding.details);
   if (!blame.suspects.empty()) finding.details.push_back({"suspects", name_ranks(blame.suspects)});

@@ -1,6 +1,7 @@
 // The pieces from which findings are worded.
 #pragma once
 
+#include <algorithm>
 #include <string>
 
 #include "check/hang/run_record.h"
@@ -36,6 +37,16 @@ std::vector<Calls> alike_calls(const RunRecord& run, const Calls& calls);
 
 // The row that lists the calls of a rank up to, and without, the one at `end`.
 Detail last_calls(const RunRecord& run, GlobalRank rank, std::uint32_t end);
+
+// Calls `add_row` for the first few of `sides`, and adds a row that counts the rest.
+template <class Side, class AddRow>
+void add_rows(const std::vector<Side>& sides, Finding& finding, AddRow add_row) {
+  constexpr std::size_t kMostRows = 4;
+  std::for_each_n(sides.begin(), std::min(sides.size(), kMostRows), add_row);
+  if (sides.size() <= kMostRows) return;
+  finding.details.push_back(
+      {"...", "and " + std::to_string(sides.size() - kMostRows) + " more like these"});
+}
 
 // Sets the finding's waiting ranks: all that are stuck and not accused.
 void find_waiting(const RunRecord& run, Finding& finding);

@@ -11,7 +11,6 @@
 namespace shardcheck::hang {
 namespace {
 
-constexpr std::size_t kMostRowsOfAKind = 4;
 constexpr std::int64_t kNcclBufferBytes = 4 << 20;  // NCCL_BUFFSIZE's default
 
 class Wording {
@@ -56,15 +55,6 @@ class Wording {
     finding_.op = run_.is_partial() ? op_name(run_, blame_.call) : name_of(op);
   }
 
-  template <class Class, class AddRow>
-  void add_rows(const std::vector<Class>& classes, AddRow add_row) {
-    const std::size_t shown = std::min(classes.size(), kMostRowsOfAKind);
-    std::for_each_n(classes.begin(), shown, add_row);
-    if (shown == classes.size()) return;
-    finding_.details.push_back(
-        {"...", fmt::format("and {} more like these", classes.size() - shown)});
-  }
-
   // Outside the engine, a culprit may wait in the same call as others, far from the one that it
   // left.
   std::vector<Calls> sides_of(Calls calls) const {
@@ -95,8 +85,8 @@ class Wording {
       if (run_.is_queued(first)) text += ", queued behind an earlier call";
       finding_.details.push_back({name_side(run_, ranks), text});
     };
-    add_rows(std::vector(classes.begin(), accused), add_row);
-    add_rows(std::vector(accused, classes.end()), add_row);
+    add_rows(std::vector(classes.begin(), accused), finding_, add_row);
+    add_rows(std::vector(accused, classes.end()), finding_, add_row);
     append(described_, ranks_of(present_));
   }
 
@@ -113,7 +103,7 @@ class Wording {
                         call ? std::string_view(run_.group(*call).name()) : ""};
     });
     const bool elsewhere = blame_.reason == Reason::kRegrouped;
-    add_rows(classes, [&](const Ranks& ranks) {
+    add_rows(classes, finding_, [&](const Ranks& ranks) {
       finding_.details.push_back(
           {name_side(run_, ranks),
            fmt::format("never made that call{}: {} {}", elsewhere ? " on that group" : "",
