@@ -1,21 +1,14 @@
-// Compares calls between ranks, and between two runs of one scenario.
+// Compares calls between two runs of one scenario.
 #pragma once
 
 #include <optional>
-#include <span>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "core/finding.h"
 #include "core/history.h"
 
 namespace shardcheck {
-
-// NCCL never compares arguments and may buffer, so a call can complete although it disagrees with
-// its partners, or has none. This makes such calls, and those behind them in their sequence,
-// pending again, as the simulator would have left them, and drops the failures that their data may
-// have caused. Returns whether any arguments disagree.
-bool reopen_unmatched_calls(std::vector<History>& histories);
 
 // The launches of one pass on one backend.
 struct CallRecord {

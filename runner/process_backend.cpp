@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
+#include "check/hang/reopen.h"
 #include "core/errors.h"
 #include "real/watchdog.h"
-#include "runner/compare_calls.h"
 
 namespace shardcheck {
 

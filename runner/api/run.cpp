@@ -8,12 +8,12 @@
 
 #include "check/compare/departure_text.h"
 #include "check/hang/explain.h"
+#include "check/hang/reopen.h"
 #include "core/errors.h"
 #include "core/wire.h"
 #include "kernels/cpu_device.h"
 #include "real/watchdog.h"
 #include "runner/api/rank_state.h"
-#include "runner/compare_calls.h"
 #include "sim/simulator.h"
 
 namespace shardcheck::api {
