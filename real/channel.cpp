@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -77,15 +76,6 @@ bool adopt(const Descriptor& socket) {
 }
 
 }  // namespace
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
-bool Descriptor::readable_within(Seconds limit) const {
-  pollfd wanted{.fd = number_, .events = POLLIN};
-  return poll(&wanted, 1, static_cast<int>(1000 * limit.count())) > 0;
-}
 
 bool Channel::send(Topic topic, std::string_view body) const {
   const std::string frame = to_wire(topic, body);

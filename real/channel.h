@@ -6,28 +6,10 @@
 #include <string_view>
 #include <utility>
 
+#include "real/descriptor.h"
 #include "real/protocol.h"
 
 namespace shardcheck::real {
-
-// Owns a file descriptor.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  int number() const { return number_; }
-  // Also true once the other end has closed.
-  bool readable_within(Seconds limit) const;
-
- private:
-  int number_;
-};
 
 // One thread may send while another receives.
 class Channel {

@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <thread>
@@ -78,6 +80,29 @@ bool Child::ends_within(Seconds limit) {
     }
   }
   return true;
+}
+
+pid_t spawn(const CommandLine& command, const SpawnOptions& options) {
+  const std::vector<char*> words = argument_vector(command);
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  if (options.input) {
+    posix_spawn_file_actions_adddup2(&files, *options.input, STDIN_FILENO);
+  } else {
+    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  }
+  if (options.output != STDOUT_FILENO) {
+    posix_spawn_file_actions_adddup2(&files, options.output, STDOUT_FILENO);
+  }
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  if (options.own_group) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  pid_t id = -1;
+  const int error = posix_spawnp(&id, words[0], &files, &attributes, words.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  errno = error;
+  return error == 0 ? id : -1;
 }
 
 void replace_process(const CommandLine& command) {

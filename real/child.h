@@ -1,4 +1,4 @@
-// A process that cannot outlive the thread that started it.
+// Starts other programs.
 #pragma once
 
 #include <sys/types.h>
@@ -20,6 +20,7 @@ struct ChildOptions {
   int output = 2;            // takes both its streams: standard output is kept for results
 };
 
+// A process that cannot outlive the thread that started it.
 class Child {
  public:
   Child(const CommandLine& command, const ChildOptions& options);
@@ -38,6 +39,15 @@ class Child {
   int end_signal_;
   std::optional<int> status_;
 };
+
+struct SpawnOptions {
+  std::optional<int> input;  // the descriptor of its standard input, or else /dev/null
+  int output = 1;            // and of its standard output
+  bool own_group = false;
+};
+
+// Starts a process that the caller must end and wait for. Returns -1, with errno set, if it cannot.
+pid_t spawn(const CommandLine& command, const SpawnOptions& options);
 
 // Returns only if the program cannot be started, with errno set.
 void replace_process(const CommandLine& command);

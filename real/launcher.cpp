@@ -12,7 +12,7 @@
 #include "core/errors.h"
 #include "core/names.h"
 #include "core/random.h"
-#include "real/channel.h"
+#include "real/descriptor.h"
 
 namespace shardcheck::real {
 namespace {

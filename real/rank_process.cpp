@@ -95,6 +95,10 @@ void work_as_rank(const Invitation& invitation, const TransportLibrary& library,
 
 }  // namespace
 
+bool is_rank_flag(std::string_view argument) {
+  return argument == "--probe" || argument == "--keep" || argument == "--work";
+}
+
 int run_rank_program(const CommandLine& arguments, const TransportLibrary& library,
                      const RankWork& work) {
   try {

@@ -24,6 +24,9 @@ struct TransportLibrary {
   std::unique_ptr<Transport> (*make)(const Seat&);
 };
 
+// Whether a program's first argument means that shardcheck has started it as a rank.
+bool is_rank_flag(std::string_view argument);
+
 // A launcher starts the program as a keeper, which starts it again as the worker. The keeper says
 // how the worker ended, hides that from the launcher until the diagnosis is out, and kills the
 // worker when the watchdog goes away.

@@ -22,9 +22,4 @@ struct Rank::State {
   std::string site;  // the text of the last label
 };
 
-// Whether a program's first argument means that shardcheck has started it as a rank.
-inline bool is_rank_flag(std::string_view argument) {
-  return argument == "--probe" || argument == "--keep" || argument == "--work";
-}
-
 }  // namespace shardcheck::api

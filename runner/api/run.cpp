@@ -12,6 +12,7 @@
 #include "core/errors.h"
 #include "core/wire.h"
 #include "kernels/cpu_device.h"
+#include "real/rank_process.h"
 #include "real/watchdog.h"
 #include "runner/api/rank_state.h"
 #include "sim/simulator.h"
@@ -42,7 +43,7 @@ void stop_if_started_as_rank() {
   std::ifstream arguments("/proc/self/cmdline");
   std::string word;
   std::getline(arguments, word, '\0');
-  if (!std::getline(arguments, word, '\0') || !is_rank_flag(word)) return;
+  if (!std::getline(arguments, word, '\0') || !real::is_rank_flag(word)) return;
   fmt::print(stderr, "main() must call shardcheck::api::serve_as_rank first\n");
   std::_Exit(EXIT_FAILURE);
 }

@@ -6,7 +6,7 @@
 namespace shardcheck::api {
 
 std::optional<int> serve_as_rank(int argc, char** argv, const std::vector<Check>& checks) {
-  if (argc < 2 || !is_rank_flag(argv[1])) return std::nullopt;
+  if (argc < 2 || !real::is_rank_flag(argv[1])) return std::nullopt;
   const auto work = [&checks](std::string_view order, const real::RankTools& tools) {
     WireReader in(order);
     const auto backend = in.next<std::string>();

@@ -39,15 +39,6 @@ std::vector<T> items_of(const Value& object, std::string_view key) {
 
 }  // namespace
 
-Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {
-  std::swap(number_, other.number_);
-  return *this;
-}
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) ::close(number_);
-}
-
 std::int64_t Fields::integer(std::string_view key) const {
   return member_or_default<std::int64_t>(*object_, key);
 }

@@ -8,22 +8,11 @@
 #include <vector>
 
 #include "config/value.h"
+#include "real/descriptor.h"
 
 namespace shardcheck::torch {
 
-// Owns a file descriptor.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept;
-  ~Descriptor();
-
-  int number() const { return number_; }
-
- private:
-  int number_;
-};
+using real::Descriptor;
 
 // Reads a JSON object. A key that is absent or null reads as zero, false or empty.
 class Fields {

@@ -1,8 +1,6 @@
 #include "runner/torch/fork_server.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <spawn.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -16,6 +14,7 @@
 
 #include "core/errors.h"
 #include "core/own_files.h"
+#include "real/child.h"
 
 namespace shardcheck::torch {
 namespace {
@@ -46,27 +45,13 @@ pid_t spawn_server(const ScriptOptions& options, int control) {
       "from shardcheck._server import main\n"
       "main({})",
       control);
-  std::array<std::string, 4> words{options.python, "-c", start, package_folder()};
-  std::array<char*, words.size() + 1> arguments{};
-  for (std::size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  if (options.output_to_stderr) {
-    posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
-  }
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  pid_t id = -1;
-  const int error = posix_spawnp(&id, arguments[0], &files, &attributes, arguments.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  if (error == 0) return id;
+  const real::CommandLine command{options.python, "-c", start, package_folder()};
+  const int output = options.output_to_stderr ? STDERR_FILENO : STDOUT_FILENO;
+  if (const pid_t id = real::spawn(command, {.output = output, .own_group = true}); id >= 0)
+    return id;
   throw CannotRun(
       fmt::format("cannot run {}: {}; name an interpreter that has PyTorch with --python",
-                  options.python, std::strerror(error)));
+                  options.python, std::strerror(errno)));
 }
 
 Value settings_of(const ScriptOptions& options, const std::vector<Descriptor>& sockets) {

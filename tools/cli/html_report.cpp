@@ -1,11 +1,8 @@
 #include "tools/cli/html_report.h"
 
 #include <fmt/core.h>
-#include <spawn.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -15,6 +12,7 @@
 
 #include "core/errors.h"
 #include "core/own_files.h"
+#include "real/child.h"
 
 namespace shardcheck::cli {
 namespace {
@@ -36,19 +34,13 @@ std::optional<std::string> run_python(const std::string& statements, const std::
     throw CannotRun("cannot write a temporary file for the report");
   }
   // Replaces the working directory on the module path, whose files must not be imported.
-  std::array<std::string, 4> words{
+  const real::CommandLine command{
       interpreter(), "-c",
       "import sys; sys.path = [p for p in [sys.argv.pop(), *sys.path] if p]; " + statements,
       python_package_folder("shardcheck_reports", "reports")};
-  std::array<char*, 5> argv{words[0].data(), words[1].data(), words[2].data(), words[3].data()};
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, fileno(in.get()), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, fileno(out.get()), STDOUT_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) return std::nullopt;
+  const pid_t child =
+      real::spawn(command, {.input = fileno(in.get()), .output = fileno(out.get())});
+  if (child < 0) return std::nullopt;
   int status = -1;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
   if (status != 0) return std::nullopt;

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <utility>
+
+#include "real/protocol.h"
+
+namespace shardcheck::real {
+
+// Owns a file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int number() const { return number_; }
+  // Also true once the other end has closed.
+  bool readable_within(Seconds limit) const;
+
+ private:
+  int number_;
+};
+
+}  // namespace shardcheck::real
