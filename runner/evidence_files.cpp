@@ -8,6 +8,7 @@
 #include <set>
 
 #include "config/text_file.h"
+#include "core/folder_search.h"
 #include "traces/limits.h"
 #include "traces/scan.h"
 
@@ -83,21 +84,9 @@ FileKind kind_of(std::string head) {
   return binary ? FileKind::kOther : FileKind::kText;
 }
 
-std::vector<std::string> files_below(const std::string& folder) {
-  std::vector<std::string> files;
-  std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::error_code broken_link;
-    if (entry->path().filename().string().starts_with('.')) {
-      entry.disable_recursion_pending();
-    } else if (entry->is_regular_file(broken_link)) {
-      files.push_back(entry->path().string());
-    }
-  }
-  if (error) throw InputError("cannot search the folder: " + error.message());
-  std::sort(files.begin(), files.end());
-  return files;
+bool is_plain_file(const fs::directory_entry& entry) {
+  std::error_code broken_link;
+  return entry.is_regular_file(broken_link);
 }
 
 }  // namespace
@@ -122,8 +111,7 @@ std::vector<EvidenceFile> find_evidence(const std::vector<std::string>& paths) {
       add(path, true);
       continue;
     }
-    for (const std::string& file : naming(path, [&] { return files_below(path); }))
-      add(file, false);
+    for (const std::string& file : search_folder(path, is_plain_file)) add(file, false);
   }
   return files;
 }
