@@ -230,6 +230,8 @@ def test_files_that_cannot_be_one_run(cli, job):
     assert "runs/a/rank_0 and runs/b/rank_0 are both dumps of rank 0" in refusal(cli, "runs")
     assert "--world-size is 4" in refusal(cli, "runs/a", "--world-size", 4)
     assert "would overwrite" in refusal(cli, "runs/a", "--emit-scenario", "runs/a/rank_1")
+    assert "needs the name of a file" in refusal(cli, "runs/a", "--emit-scenario", "-")
+    assert "both name" in refusal(cli, "runs/a", "--emit-scenario", "out", "--json", "out")
     (cli.folder / "runs/a/rank_0").rename(cli.folder / "runs/a/rank_9")
     assert "runs/a/rank_9: taken for the dump of rank 9" in refusal(cli, "runs/a")
     assert "absent: cannot read" in refusal(cli, "absent")

@@ -58,8 +58,7 @@ class DiagnoseCommand final : public Command {
          {"--groups", &options_.groups_file, "FILE", "JSON with the ranks of each group"},
          {"--world-size", &options_.world_size, "N", "Ranks in the job, if the files do not say",
           false, 1, traces::kMostRanks},
-         {"--emit-scenario", &scenario_path_, "FILE",
-          "Write the calls around the hang as a scenario"},
+         files_.scenario_option("Write the calls around the hang as a scenario"),
          files_.json_option(),
          files_.junit_option(),
          files_.report_option(),
@@ -73,17 +72,15 @@ class DiagnoseCommand final : public Command {
     Words inputs = paths_;
     inputs.push_back(options_.groups_file);
     files_.check(inputs);
-    refuse_to_overwrite(inputs);
     options_.for_each = [&](std::size_t count, const auto& read) { read_all(count, read, err); };
     Diagnosed diagnosed = diagnose(paths_, options_);
     files_.check(diagnosed.files);
-    refuse_to_overwrite(diagnosed.files);
 
     Result& result = diagnosed.result;
     note_blind_spots(result);
     draw_calls(diagnosed.histories, files_.drawings(), result);
     files_.add_trace(result);
-    if (!scenario_path_.empty()) emit_scenario(diagnosed);
+    if (!files_.scenario_path().empty()) emit_scenario(diagnosed);
     Console& reader = files_.takes_stdout() ? err : out;
     const std::string command = command_line();
     reader.write(title_of(diagnosed, reader));
@@ -108,24 +105,16 @@ class DiagnoseCommand final : public Command {
     });
   }
 
-  void refuse_to_overwrite(const Words& inputs) const {
-    for (const std::string& input : inputs) {
-      std::error_code absent;
-      if (!std::filesystem::equivalent(scenario_path_, input, absent)) continue;
-      throw InputError(
-          fmt::format("--emit-scenario {} would overwrite the input {}", scenario_path_, input));
-    }
-  }
-
   void emit_scenario(Diagnosed& diagnosed) const {
+    const std::string& path = files_.scenario_path();
     Words& notes = diagnosed.result.notes;
     if (diagnosed.result.findings.empty()) {
-      return notes.push_back("there is no finding, so " + scenario_path_ + " was not written");
+      return notes.push_back("there is no finding, so " + path + " was not written");
     }
-    const Reenactment made = reenact(diagnosed, std::filesystem::path(scenario_path_).stem());
-    write_file_atomically(scenario_path_, made.scenario);
+    const Reenactment made = reenact(diagnosed, std::filesystem::path(path).stem());
+    write_file_atomically(path, made.scenario);
     notes.push_back(fmt::format(
-        "{} {}", run_command_line(scenario_path_, {}),
+        "{} {}", run_command_line(path, {}),
         made.same_finding ? "gives the same finding in the simulator"
                           : "reruns the calls on record, but they alone give another result"));
   }
@@ -142,7 +131,6 @@ class DiagnoseCommand final : public Command {
 
   Words paths_;
   DiagnoseOptions options_;
-  std::string scenario_path_;
   ResultFiles files_;
   int workers_ = 0;
 };

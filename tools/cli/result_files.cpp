@@ -38,8 +38,11 @@ void check_output_path(std::string_view option, const std::string& path, const W
 }
 
 std::vector<std::pair<std::string_view, std::string>> ResultFiles::paths() const {
-  std::vector<std::pair<std::string_view, std::string>> given{
-      {"--json", json_}, {"--junit", junit_}, {"--report", report_}, {"--trace", trace_}};
+  std::vector<std::pair<std::string_view, std::string>> given{{"--json", json_},
+                                                              {"--junit", junit_},
+                                                              {"--report", report_},
+                                                              {"--trace", trace_},
+                                                              {"--emit-scenario", scenario_}};
   std::erase_if(given, [](const auto& entry) { return entry.second.empty(); });
   return given;
 }
@@ -54,6 +57,7 @@ bool ResultFiles::is_file(const std::string& file) const {
 }
 
 void ResultFiles::check(const Words& inputs) const {
+  if (scenario_ == "-") throw InputError("--emit-scenario needs the name of a file");
   std::map<std::filesystem::path, std::string_view> taken;
   for (const auto& [option, path] : paths()) {
     const auto [other, added] = taken.try_emplace(

@@ -11,7 +11,7 @@ namespace shardcheck::cli {
 // Throws if `path` is one of the inputs, or in a folder that does not exist.
 void check_output_path(std::string_view option, const std::string& path, const Words& inputs);
 
-// Each path may be "-", for standard output.
+// Each path but the scenario's may be "-", for standard output.
 class ResultFiles {
  public:
   Option json_option() {
@@ -24,6 +24,12 @@ class ResultFiles {
   Option trace_option() {
     return {"--trace", &trace_, "FILE", "Write every call as a Chrome trace, for Perfetto"};
   }
+
+  // The command writes this one itself.
+  Option scenario_option(std::string help) {
+    return {"--emit-scenario", &scenario_, "FILE", std::move(help)};
+  }
+  const std::string& scenario_path() const { return scenario_; }
 
   bool wanted() const { return !paths().empty(); }
   Drawings drawings() const { return {.timeline = !report_.empty(), .trace = !trace_.empty()}; }
@@ -46,6 +52,7 @@ class ResultFiles {
   std::string junit_;
   std::string report_;
   std::string trace_;
+  std::string scenario_;
   ChromeTrace calls_;
 };
 

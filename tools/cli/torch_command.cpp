@@ -2,7 +2,6 @@
 
 #include "config/write_program.h"
 #include "core/atomic_file.h"
-#include "core/errors.h"
 #include "runner/emit_scenario.h"
 #include "runner/torch/run_script.h"
 #include "tools/cli/command.h"
@@ -34,7 +33,7 @@ class TorchCommand final : public Command {
              {"--timeout", &options_.timeout_seconds, "SECONDS",
               "Give up after this long without a call (default: 60)", false, 1, kLongestTimeout},
              {"--no-races", &options_.no_races, "", "Do not watch each tensor operation; faster"},
-             {"--emit-scenario", &scenario_file_, "FILE", "Save the calls as a program scenario"},
+             files_.scenario_option("Save the calls as a program scenario"),
              files_.json_option(),
              files_.junit_option(),
              files_.report_option(),
@@ -46,8 +45,6 @@ class TorchCommand final : public Command {
 
   ExitStatus execute(Console& out, Console& err) override {
     files_.check({options_.script});
-    if (scenario_file_ == "-") throw InputError("--emit-scenario needs the name of a file");
-    check_output_path("--emit-scenario", scenario_file_, {options_.script});
     options_.output_to_stderr = files_.takes_stdout();
     torch::ScriptRun run = torch::run_script(options_);
     Result& result = run.result;
@@ -68,8 +65,8 @@ class TorchCommand final : public Command {
     Value json = result_json(result, options_.script, command_line());
     json.member("stacks") = std::move(stacks);
     files_.write({{"results", Value::List{std::move(json)}}, {"errors", Value::List{}}}, out);
-    if (!scenario_file_.empty()) {
-      write_file_atomically(scenario_file_,
+    if (!files_.scenario_path().empty()) {
+      write_file_atomically(files_.scenario_path(),
                             program_scenario_text(program_of(run.histories), result.name));
     }
     return status_of(result);
@@ -99,7 +96,6 @@ class TorchCommand final : public Command {
   }
 
   torch::ScriptOptions options_;
-  std::string scenario_file_;
   ResultFiles files_;
 };
 
