@@ -35,6 +35,8 @@ def test_the_bug_is_found(torch, script):
     assert (finding["kind"], finding["culprits"]) == (kind, culprits)
     assert culprits or finding["suspects"]
     source = (FOLDER / script).read_text()
+    if script == "hybrid.py":  # the skipped call, and not the one where rank 5 ends up
+        assert finding["site"] == torch.site(FOLDER / script, lines[0])
     for text in lines:
         number = source[: source.index(text) + len(text)].count("\n") + 1
         assert any(f"{script}:{number} " in row["text"] for row in finding["details"])
