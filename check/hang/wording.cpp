@@ -11,7 +11,6 @@
 namespace shardcheck::hang {
 namespace {
 
-constexpr std::size_t kMostRowsOfAKind = 4;
 constexpr std::int64_t kNcclBufferBytes = 4 << 20;  // NCCL_BUFFSIZE's default
 
 class Wording {
@@ -56,18 +55,10 @@ class Wording {
     finding_.op = run_.is_partial() ? op_name(run_, blame_.call) : name_of(op);
   }
 
-  template <class Class, class AddRow>
-  void add_rows(const std::vector<Class>& classes, AddRow add_row) {
-    const std::size_t shown = std::min(classes.size(), kMostRowsOfAKind);
-    std::for_each_n(classes.begin(), shown, add_row);
-    if (shown == classes.size()) return;
-    finding_.details.push_back(
-        {"...", fmt::format("and {} more like these", classes.size() - shown)});
-  }
-
-  // Without labels, a culprit may wait in the same call as others, far from the one that it left.
+  // Outside the engine, a culprit may wait in the same call as others, far from the one that it
+  // left.
   std::vector<Calls> sides_of(Calls calls) const {
-    if (!run_.is_partial()) return alike_calls(run_, calls);
+    if (run_.from_engine()) return alike_calls(run_, calls);
     std::stable_partition(calls.begin(), calls.end(),
                           [&](CallRef call) { return call == blame_.call; });
     const auto is_culprit = [&](CallRef call) { return contains(blame_.culprits, call.rank); };
@@ -94,8 +85,8 @@ class Wording {
       if (run_.is_queued(first)) text += ", queued behind an earlier call";
       finding_.details.push_back({name_side(run_, ranks), text});
     };
-    add_rows(std::vector(classes.begin(), accused), add_row);
-    add_rows(std::vector(accused, classes.end()), add_row);
+    add_rows(std::vector(classes.begin(), accused), finding_, add_row);
+    add_rows(std::vector(accused, classes.end()), finding_, add_row);
     append(described_, ranks_of(present_));
   }
 
@@ -112,7 +103,7 @@ class Wording {
                         call ? std::string_view(run_.group(*call).name()) : ""};
     });
     const bool elsewhere = blame_.reason == Reason::kRegrouped;
-    add_rows(classes, [&](const Ranks& ranks) {
+    add_rows(classes, finding_, [&](const Ranks& ranks) {
       finding_.details.push_back(
           {name_side(run_, ranks),
            fmt::format("never made that call{}: {} {}", elsewhere ? " on that group" : "",
@@ -144,7 +135,12 @@ class Wording {
   void add_last_calls() {
     const Dispute& dispute = diagnosis_.disputes.front();
     std::map<GlobalRank, std::uint32_t> ends;
-    const std::vector<Calls> sides = alike_calls(run_, present_);
+    std::vector<Calls> sides = sides_of(present_);
+    const auto is_accused = [&](const Calls& side) {
+      return contains(blame_.culprits, side.front().rank);
+    };
+    // The culprits come second, after the call that the finding is named for.
+    if (!run_.from_engine()) std::stable_partition(sides.begin() + 1, sides.end(), is_accused);
     for (const Calls& side : std::span(sides).first(std::min<std::size_t>(sides.size(), 2))) {
       ends[side.front().rank] = side.front().index + 1;
     }
@@ -272,6 +268,9 @@ class Wording {
   std::string cause() const {
     if (!blame_.culprits.empty()) {
       return fmt::format("{} {}{}", one_culprit(), telling_facts(), deed());
+    }
+    if (blame_.reason == Reason::kSkippedOrExtra) {
+      return "either one side left this call out, or the other made a call too many";
     }
     return blame_.reason == Reason::kRegrouped
                ? "the two sides made this call on different groups; nothing shows which is right"

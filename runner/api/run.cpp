@@ -8,12 +8,13 @@
 
 #include "check/compare/departure_text.h"
 #include "check/hang/explain.h"
+#include "check/hang/reopen.h"
 #include "core/errors.h"
 #include "core/wire.h"
 #include "kernels/cpu_device.h"
+#include "real/rank_process.h"
 #include "real/watchdog.h"
 #include "runner/api/rank_state.h"
-#include "runner/compare_calls.h"
 #include "sim/simulator.h"
 
 namespace shardcheck::api {
@@ -42,7 +43,7 @@ void stop_if_started_as_rank() {
   std::ifstream arguments("/proc/self/cmdline");
   std::string word;
   std::getline(arguments, word, '\0');
-  if (!std::getline(arguments, word, '\0') || !is_rank_flag(word)) return;
+  if (!std::getline(arguments, word, '\0') || !real::is_rank_flag(word)) return;
   fmt::print(stderr, "main() must call shardcheck::api::serve_as_rank first\n");
   std::_Exit(EXIT_FAILURE);
 }
