@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 namespace shardcheck {
 namespace {
@@ -15,22 +16,29 @@ Visit during(Visit visit, int microbatch) {
 
 GradientStore::GradientStore(RankContext& context, const Shards& shards)
     : context_(context), shards_(shards), has_gradient_(shards.parameters().size()) {
-  const Precision& precision = context.precision;
   std::int64_t largest = 0;
   for (const LocalBucket& bucket : shards.buckets()) {
-    buffers_.push_back(
-        {context.maths.zeros(bucket.layout->size, precision.gradient),
-         context.maths.zeros(bucket.layout->shard_size(bucket.shard), precision.master)});
+    buffers_.push_back({.shard = context.maths.zeros(bucket.layout->shard_size(bucket.shard),
+                                                     context.precision.master)});
     largest = std::max(largest, bucket.layout->size);
   }
-  lanes_[0].staging = context.maths.zeros(largest, precision.comm);
-  if (context.parallel.overlap) lanes_[1].staging = context.maths.zeros(largest, precision.comm);
+  if (!context.parallel.overlap) return;
+  for (Lane& lane : lanes_) lane.staging = context.maths.zeros(largest, context.precision.comm);
+}
+
+const Tensor& GradientStore::local(const LocalBucket& bucket) {
+  Tensor& tensor = buffers_[bucket.index].local;
+  if (!tensor.defined()) {
+    tensor = context_.maths.zeros(bucket.layout->size, context_.precision.gradient);
+  }
+  return tensor;
 }
 
 void GradientStore::clear() {
   for (const LocalParameter* parameter : shards_.trainable()) {
     context_.at_site(parameter->visit("grad.zero"), [&] {
-      context_.maths.fill(parameter->within_bucket(buffers_[parameter->bucket->index].local), 0);
+      const Tensor& whole = buffers_[parameter->bucket->index].local;
+      if (whole.defined()) context_.maths.fill(parameter->within_bucket(whole), 0);
       context_.maths.fill(shard(*parameter), 0);
     });
   }
@@ -38,7 +46,7 @@ void GradientStore::clear() {
 
 void GradientStore::inject_infinity() {
   const LocalParameter& first = *shards_.trainable().at(0);
-  context_.maths.fill(first.within_bucket(buffers_[first.bucket->index].local).slice(0, 1),
+  context_.maths.fill(first.within_bucket(local(*first.bucket)).slice(0, 1),
                       std::numeric_limits<double>::infinity());
 }
 
@@ -67,7 +75,7 @@ void GradientStore::expect_now(std::span<const int> parameters) {
 void GradientStore::accumulate(const LocalParameter& parameter, const Tensor& gradient,
                                int microbatch) {
   const Visit visit = during(parameter.visit("grad.accumulate"), microbatch);
-  const Tensor total = parameter.within_bucket(buffers_[parameter.bucket->index].local);
+  const Tensor total = parameter.within_bucket(local(*parameter.bucket));
   context_.at_site(visit, [&] {
     context_.maths.blend(total, 1, gradient, context_.faults.factor(visit));
     context_.maths.round_through(total, context_.faults.dtype(visit, total.dtype()));
@@ -83,8 +91,10 @@ void GradientStore::block_done(const Visit& block) {
     if (--buffers.awaited > 0 || waits_for_tied_sync(*bucket)) continue;
     if (!reduces_each_microbatch() && !context_.parallel.overlap) continue;
     divide(*bucket, block.microbatch);
-    send_off(*bucket, block.microbatch, block.instance);
-    context_.maths.fill(buffers.local, 0);
+    Tensor outgoing = std::exchange(buffers.local, {});
+    const DType wire = context_.precision.comm;
+    if (outgoing.dtype() != wire) outgoing = context_.maths.converted(outgoing, wire);
+    send_off(*bucket, outgoing, block.microbatch, block.instance);
     buffers.left_early = true;
   }
 }
@@ -94,7 +104,7 @@ void GradientStore::sync_tied() {
   if (pair == nullptr || shards_.tied()->bucket == nullptr) return;
   const LocalParameter& embedding = *shards_.tied();
   const Buffers& buffers = buffers_[embedding.bucket->index];
-  const Tensor whole = embedding.within_bucket(buffers.local);
+  const Tensor whole = embedding.within_bucket(local(*embedding.bucket));
   // Frameworks reduce in place, so once a bucket is reduced its own part of the buffer is too.
   const Tensor own = whole.slice(embedding.owned.begin, embedding.owned.size);
   if (buffers.reduced) context_.maths.copy(shard(embedding), own);
@@ -109,7 +119,7 @@ void GradientStore::divide(const LocalBucket& bucket, int microbatch) {
     const LocalParameter& parameter = shards_[index];
     const Visit visit = during(parameter.visit("grad.divisor"), microbatch);
     context_.maths.scale(
-        buffers.reduced ? shard(parameter) : parameter.within_bucket(buffers.local),
+        buffers.reduced ? shard(parameter) : parameter.within_bucket(local(bucket)),
         context_.faults.multiplier(visit, 1.0 / context_.parallel.dp));
   }
 }
@@ -120,10 +130,9 @@ void GradientStore::divide() {
   }
 }
 
-// The bucket as it goes on the wire, at the start of `packed`. Sets visit.no_local_grad.
+// Makes `packed` what goes on the wire, and returns the part that does. Sets visit.no_local_grad.
 Tensor GradientStore::pack(const LocalBucket& bucket, Visit& visit, const Tensor& packed) {
   const Maths& maths = context_.maths;
-  maths.copy(buffers_[bucket.index].local, packed);
   std::int64_t omitted = 0;
   for (const int index : bucket.parameters) {
     const LocalParameter& parameter = shards_[index];
@@ -158,16 +167,16 @@ void GradientStore::stage(const Visit& visit, const Tensor& packed, const Tensor
   context_.at_site(wait, [&] { context_.comm.wait(work); });
 }
 
-void GradientStore::send_off(const LocalBucket& bucket, int microbatch, int instance) {
+// `outgoing` is the bucket in the type of the wire, and is used up.
+void GradientStore::send_off(const LocalBucket& bucket, const Tensor& outgoing, int microbatch,
+                             int instance) {
   Lane& lane = lanes_[lane_];
   Visit visit = during(bucket.visit("grad.reduce_dp"), microbatch);
   visit.instance = instance;
   context_.comm.mark(context_.network.label(visit));
   const bool overlap = context_.parallel.overlap;
-  const Tensor packed =
-      pack(bucket, visit,
-           overlap ? context_.maths.output(bucket.layout->size, context_.precision.comm)
-                   : lane.staging.slice(0, bucket.layout->size));
+  const Tensor packed = pack(bucket, visit, outgoing);
+  if (!overlap) lane.staging = outgoing;
   const Tensor staged = lane.staging.slice(0, packed.size());
   if (overlap) stage(visit, packed, staged);
 
@@ -208,13 +217,14 @@ void GradientStore::collect(Lane& lane) {
     begin = faults.index(visit.at("grad.shard_offset"), begin, layout.size - total.size() + 1);
   }
   context_.maths.add_to(total, lane.staging.slice(begin, total.size()));
+  if (!context_.parallel.overlap) lane.staging = {};
 }
 
 void GradientStore::reduce_over_dp() {
   for (const LocalBucket& bucket : shards_.buckets()) {
     Buffers& buffers = buffers_[bucket.index];
     if (buffers.left_early) continue;
-    send_off(bucket, -1, 0);
+    send_off(bucket, context_.maths.converted(local(bucket), context_.precision.comm), -1, 0);
     buffers.reduced = true;
   }
   collect(lanes_[1 - lane_]);

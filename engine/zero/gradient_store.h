@@ -37,7 +37,7 @@ class GradientStore {
 
  private:
   struct Buffers {
-    Tensor local;
+    Tensor local;  // undefined while it would hold only zeros
     Tensor shard;
     int awaited = 0;  // backward passes over its parameters before it is full
     bool left_early = false;
@@ -52,12 +52,13 @@ class GradientStore {
   };
 
   bool reduces_each_microbatch() const { return context_.parallel.zero >= 2; }
+  const Tensor& local(const LocalBucket& bucket);
   bool waits_for_tied_sync(const LocalBucket& bucket) const;
   void expect(std::span<const int> parameters, int passes);
   void divide(const LocalBucket& bucket, int microbatch);
   Tensor pack(const LocalBucket& bucket, Visit& visit, const Tensor& packed);
   void stage(const Visit& visit, const Tensor& packed, const Tensor& staged);
-  void send_off(const LocalBucket& bucket, int microbatch, int instance);
+  void send_off(const LocalBucket& bucket, const Tensor& outgoing, int microbatch, int instance);
   void collect(Lane& lane);
 
   RankContext& context_;

@@ -3,7 +3,6 @@
 #include <filesystem>
 
 #include "core/atomic_file.h"
-#include "core/errors.h"
 #include "core/ordered_pool.h"
 #include "runner/diagnose.h"
 #include "tools/cli/command.h"
