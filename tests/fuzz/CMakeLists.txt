@@ -1,8 +1,15 @@
 # Only tools/fuzz builds these: they need clang.
-foreach(reader Pickle Json Log)
+function(shardcheck_fuzzer reader source)
   string(TOLOWER fuzz_${reader} target)
-  add_executable(${target} EXCLUDE_FROM_ALL fuzz_reader.cpp)
+  add_executable(${target} EXCLUDE_FROM_ALL ${source})
   target_compile_definitions(${target} PRIVATE SHARDCHECK_FUZZED=k${reader})
-  target_link_libraries(${target} PRIVATE shardcheck_traces shardcheck_check)
+  target_link_libraries(${target} PRIVATE ${ARGN})
   target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+endfunction()
+
+foreach(reader Pickle Json Log)
+  shardcheck_fuzzer(${reader} fuzz_traces.cpp shardcheck_traces shardcheck_check)
+endforeach()
+foreach(reader Scenario Import)
+  shardcheck_fuzzer(${reader} fuzz_config.cpp shardcheck_config)
 endforeach()
