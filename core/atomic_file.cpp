@@ -5,9 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <mutex>
 #include <system_error>
 
 #include "core/errors.h"
@@ -17,21 +20,46 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Holds back Ctrl-C and its kin on this thread, so that no temporary file is left behind.
+// Holds back Ctrl-C and its kin where they would end the process, so that no temporary file is left
+// behind. A signal mask would not do: any other thread may take the signal. Handlers belong to the
+// process, so the state here is static and writers take turns.
 class DeferredSignals {
  public:
-  DeferredSignals() {
-    sigset_t deferred;
-    sigemptyset(&deferred);
-    for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGXFSZ}) sigaddset(&deferred, signal);
-    pthread_sigmask(SIG_BLOCK, &deferred, &previous_);
+  DeferredSignals() : turn_(writer) {
+    deferring = true;
+    for (const int signal : kSignals) replace_handler(signal, SIG_DFL, defer);
   }
-  ~DeferredSignals() { pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
+  ~DeferredSignals() {
+    for (const int signal : kSignals) replace_handler(signal, defer, SIG_DFL);
+    deferring = false;
+    deliver();
+  }
   DeferredSignals(const DeferredSignals&) = delete;
   DeferredSignals& operator=(const DeferredSignals&) = delete;
 
  private:
-  sigset_t previous_{};
+  using Handler = void (*)(int);
+  static constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ};
+
+  static void replace_handler(int signal, Handler expected, Handler handler) {
+    struct sigaction action {};
+    if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != expected) return;
+    action.sa_handler = handler;
+    action.sa_flags = SA_RESTART;
+    sigaction(signal, &action, nullptr);
+  }
+  static void defer(int signal) {
+    pending = signal;
+    if (!deferring) deliver();  // the write ended while this thread was on its way here
+  }
+  static void deliver() {
+    if (const int signal = pending.exchange(0)) kill(getpid(), signal);
+  }
+
+  static inline std::mutex writer;
+  static inline std::atomic<bool> deferring;
+  static inline std::atomic<int> pending;
+  std::lock_guard<std::mutex> turn_;
 };
 
 // This and the next two return 0, or the errno of what failed.
