@@ -3,35 +3,30 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <optional>
 
+#include "config/size_checks.h"
 #include "core/errors.h"
 
 namespace shardcheck {
 namespace {
 
 template <class Number>
-std::optional<Number> parse_number(const Value& value) {
+std::optional<Number> quoted_number(const Value& value) {
   const auto* text = value.get_if<std::string>();
-  if (text == nullptr) return std::nullopt;
-  const std::string_view digits = trim(*text);
-  Number number{};
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  if (error != std::errc{} || end != digits.data() + digits.size()) return std::nullopt;
-  return number;
+  return text != nullptr ? parse_number<Number>(trim(*text)) : std::nullopt;
 }
 
 std::optional<double> as_number(const Value& value) {
   if (const auto* integer = value.get_if<std::int64_t>()) return static_cast<double>(*integer);
   if (const auto* number = value.get_if<double>()) return *number;
-  return parse_number<double>(value);
+  return quoted_number<double>(value);
 }
 
 std::optional<std::int64_t> as_integer(const Value& value) {
   if (const auto* integer = value.get_if<std::int64_t>()) return *integer;
-  if (const auto integer = parse_number<std::int64_t>(value)) return integer;
+  if (const auto integer = quoted_number<std::int64_t>(value)) return integer;
   const std::optional<double> number = as_number(value);
   // Past 2^53 a double no longer says which integer was written.
   if (!number || std::trunc(*number) != *number || std::abs(*number) > 0x1p53) return std::nullopt;
@@ -133,9 +128,14 @@ class Conformer {
   Value conform_list(const Value& value, const Type& type, const std::string& path) const {
     const Value::List& items = *value.get_if<Value::List>();
     if (!in_range(static_cast<double>(items.size()), type)) refuse(value, type, path);
+    const Type& part = type.parts[0];
     Value::List result;
+    result.reserve(items.size());
     for (const Value& item : items) {
-      result.push_back(conform(item, type.parts[0], item_path(path, result.size())));
+      // Lists of ranks are long, and a path costs more than the check.
+      auto rank = part.form == Form::kInteger ? conform_scalar(item, part) : std::nullopt;
+      result.push_back(rank ? std::move(*rank)
+                            : conform(item, part, item_path(path, result.size())));
     }
     return result;
   }
@@ -144,6 +144,7 @@ class Conformer {
                        const std::string& path) const {
     Value::Object conformed;
     for (const auto& [key, value] : members) {
+      require_short("the key", key);
       const Type& expected = type.form == Form::kMap ? type.parts[0] : type_of(key, type, path);
       conformed.push_back({key, conform(value, expected, child_path(path, key))});
     }

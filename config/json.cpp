@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "config/size_checks.h"
 #include "config/size_limits.h"
 #include "config/spelling.h"
 #include "core/errors.h"
@@ -45,7 +46,7 @@ std::size_t end_of_comment(std::string_view text, std::size_t at) {
   return close + 2;
 }
 
-// Comments and trailing commas become spaces, so that errors keep their line and column.
+// Comments, trailing commas and no-break spaces become spaces, so that errors keep their place.
 void blank_extensions(std::string& text) {
   std::size_t previous = kNowhere;  // the last character that counts
   bool comma_follows_value = false;
@@ -53,6 +54,7 @@ void blank_extensions(std::string& text) {
     for (std::size_t i = at, end = end_of_comment(text, at); i < end; ++i) {
       if (text[i] != '\n') text[i] = ' ';
     }
+    if (text.compare(at, kNoBreakSpace.size(), kNoBreakSpace) == 0) text[at] = text[at + 1] = ' ';
     const char letter = text[at];
     if (letter == ' ' || letter == '\t' || letter == '\r' || letter == '\n') continue;
     if (comma_follows_value && (letter == ']' || letter == '}')) text[previous] = ' ';
@@ -111,9 +113,7 @@ class Builder {
   };
 
   bool open(Value empty) {
-    if (open_.size() == kMaxNesting) {
-      throw InputError(fmt::format("nesting is deeper than the limit of {} levels", kMaxNesting));
-    }
+    if (open_.size() == kMaxNesting) throw InputError(nested_too_deep());
     open_.push_back({.value = std::move(empty)});
     return true;
   }

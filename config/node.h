@@ -55,7 +55,9 @@ class Node {
   template <class T>
   std::vector<T> list() const {
     std::vector<T> values;
-    for (const Node& item : items()) values.push_back(item.as<T>());
+    if (!holds<Value::List>()) return values;
+    for (const Value& item : *value_->get_if<Value::List>())
+      values.push_back(Node(&item, "").as<T>());
     return values;
   }
 
@@ -63,8 +65,6 @@ class Node {
   std::vector<int> indices(int count, std::string_view what, int first = 0) const;
   // Sorted.
   Ranks ranks(int world_size) const;
-  // A list of globs, each of which must match one of `names`, which are called `what`.
-  Words globs(const Words& names, std::string_view what) const;
 
   // The one that is present of keys that exclude each other; absent if none is.
   Node one_of(const Words& alternatives) const;
@@ -77,17 +77,5 @@ class Node {
   const Value* value_ = nullptr;
   std::string path_;
 };
-
-// A number and the key that it comes from.
-struct Size {
-  std::string key;
-  std::int64_t value = 0;
-};
-
-// "model.heads 6 is not divisible by parallel.tp 4", then `reason`.
-void require_divisible(const Size& size, const Size& divisor, std::string_view reason = "");
-// `amount` is a double so that a product of sizes cannot overflow.
-void require_within_limit(std::string_view what, double amount, std::int64_t limit,
-                          std::string_view unit);
 
 }  // namespace shardcheck

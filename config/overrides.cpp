@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <span>
 
 #include "config/json.h"
@@ -22,19 +21,11 @@ Value parse_value(std::string_view text) {
   }
 }
 
-// None if `key` is no number.
-std::optional<std::size_t> as_index(const std::string& key) {
-  std::size_t index = 0;
-  const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), index);
-  if (error != std::errc{} || end != key.data() + key.size()) return std::nullopt;
-  return index;
-}
-
 void assign(Value& target, std::span<const std::string> keys, const Value& value);
 
 // The index just past the end adds an item.
 void assign_item(Value::List& list, std::span<const std::string> keys, const Value& value) {
-  const std::optional<std::size_t> index = as_index(keys[0]);
+  const std::optional<std::size_t> index = parse_number<std::size_t>(keys[0]);
   if (!index || *index > list.size() || (*index == list.size() && value.is_null())) {
     throw InputError(fmt::format("a list of {} has no item {}", list.size(), keys[0]));
   }
@@ -51,7 +42,9 @@ void assign(Value& target, std::span<const std::string> keys, const Value& value
     target = value;
     return;
   }
-  if (target.is_null()) target = as_index(keys[0]) ? Value(Value::List{}) : Value(Value::Object{});
+  if (target.is_null()) {
+    target = parse_number<std::size_t>(keys[0]) ? Value(Value::List{}) : Value(Value::Object{});
+  }
   if (auto* list = target.get_if<Value::List>()) return assign_item(*list, keys, value);
   if (target.get_if<Value::Object>() == nullptr) {
     throw InputError(fmt::format("{} has no key {}", target.describe(), in_quotes(keys[0])));

@@ -108,7 +108,8 @@ void read_argument(const Node& node, const SiteInfo& site, Fault& fault) {
   }
 }
 
-Where read_where(const Node& node, const Job& job) {
+// `parameters` is filled on first use, as a large model's take long to list.
+Where read_where(const Node& node, const Job& job, std::optional<NameSet>& parameters) {
   const Extents extents(job);
   const BatchSelector batch = read_batch_selector(node, extents);
   Where where{.rank = node["rank"].indices(extents.ranks, "ranks"),
@@ -118,15 +119,17 @@ Where read_where(const Node& node, const Job& job) {
               .ep = node["ep"].indices(extents.ep, "ep coordinates"),
               .step = batch.steps,
               .microbatch = batch.microbatches,
-              .group = node["group"].list<std::string>()};
-  if (node["params"]) where.params = node["params"].globs(parameter_names(job), "parameter");
+              .group = NameSet::groups().read_globs(node["group"])};
+  if (node["params"]) {
+    if (!parameters) parameters = NameSet::parameters(job);
+    where.params = parameters->read_globs(node["params"]);
+  }
   if (node["when"]) where.when = node["when"].as<Condition>();
   return where;
 }
 
-Fault read_fault(const Node& node, const Job& job) {
-  Fault fault{node["do"].as<FaultOp>(), node["site"].as<std::string>(),
-              read_where(node["where"], job)};
+Fault read_fault(const Node& node, Where where) {
+  Fault fault{node["do"].as<FaultOp>(), node["site"].as<std::string>(), std::move(where)};
   const SiteInfo& site = *find_site(fault.site);
   if (!site.takes(fault.op)) {
     node["do"].fail(fmt::format("{} does not take {}; it takes {}", site.name, name_of(fault.op),
@@ -140,7 +143,10 @@ Fault read_fault(const Node& node, const Job& job) {
 
 std::vector<Fault> read_faults(const Node& faults, const Job& job) {
   std::vector<Fault> list;
-  for (const Node& node : faults.items()) list.push_back(read_fault(node, job));
+  std::optional<NameSet> parameters;
+  for (const Node& node : faults.items()) {
+    list.push_back(read_fault(node, read_where(node["where"], job, parameters)));
+  }
   return list;
 }
 

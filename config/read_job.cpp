@@ -25,14 +25,9 @@ void read_routing(const Node& node, const Extents& extents, Model& model) {
 
 void read_unused(const Node& node, const Extents& extents, Model& model) {
   if (!node) return;
-  Words blocks;
-  for (int layer = 0; layer < model.layers; ++layer) {
-    for (const char* block : {"attn", "mlp"})
-      blocks.push_back(fmt::format("layers.{}.{}", layer, block));
-  }
+  NameSet blocks = NameSet::blocks(model);
   for (const Node& item : node.items()) {
-    model.unused.push_back(
-        {read_batch_selector(item, extents), item["blocks"].globs(blocks, "block")});
+    model.unused.push_back({read_batch_selector(item, extents), blocks.read_globs(item["blocks"])});
   }
 }
 
@@ -40,9 +35,9 @@ void read_parameter_globs(const Node& root, Job& job) {
   const Node trainable = root["model"]["trainable"];
   const Node no_decay = root["optimizer"]["no_decay"];
   if (!trainable && !no_decay) return;
-  const Words names = parameter_names(job);
-  if (trainable) job.model.trainable = trainable.globs(names, "parameter");
-  job.optimizer.no_decay = no_decay.globs(names, "parameter");
+  NameSet names = NameSet::parameters(job);
+  if (trainable) job.model.trainable = names.read_globs(trainable);
+  job.optimizer.no_decay = names.read_globs(no_decay);
 }
 
 void read_infinities(const Node& node, Job& job) {
@@ -67,29 +62,6 @@ void read_infinities(const Node& node, Job& job) {
 }
 
 }  // namespace
-
-Extents::Extents(const Job& job) : steps(job.steps()) {
-  for (const Launch& launch : job.launches) {
-    ranks = std::max(ranks, launch.parallel.world_size());
-    dp = std::max(dp, launch.parallel.dp);
-    tp = std::max(tp, launch.parallel.tp);
-    pp = std::max(pp, launch.parallel.pp);
-    ep = std::max(ep, launch.parallel.ep);
-    microbatches = std::max(microbatches, launch.microbatches);
-  }
-}
-
-BatchSelector read_batch_selector(const Node& node, const Extents& extents) {
-  return {node["step"].indices(extents.steps, "steps", 1),
-          node["dp"].indices(extents.dp, "dp coordinates"),
-          node["microbatch"].indices(extents.microbatches, "microbatches")};
-}
-
-Words parameter_names(const Job& job) {
-  Words names;
-  for (Parameter& parameter : list_parameters(job)) names.push_back(std::move(parameter.name));
-  return names;
-}
 
 Job read_job(const Node& root) {
   const Preset preset = preset_of(root["preset"].value_or(Framework::kMegatron));

@@ -142,6 +142,7 @@ BareParameter read_parameter(const Node& node, std::size_t index, const Divisors
   BareParameter parameter{node["name"].value_or(fmt::format("p{}", index)),
                           node["shape"].list<std::int64_t>(), read_split(node["split"])};
   if (parameter.name.empty()) node["name"].fail("a parameter's name cannot be empty");
+  require_short(node["name"].path(), parameter.name);
   if (!parameter.split_dim) return parameter;
   const std::vector<Node> dimensions = node["shape"].items();
   const auto split_dim = static_cast<std::size_t>(*parameter.split_dim);

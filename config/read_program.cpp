@@ -45,6 +45,24 @@ std::vector<std::int64_t> read_counts(const Node& node, int members) {
   return counts;
 }
 
+// Comes before any line is read, since each holds a list of its ranks.
+void check_length(const std::vector<Node>& lines, int world_size) {
+  const auto length = [](const Node& node, double otherwise) {
+    if (!node.holds<Value::List>()) return otherwise;
+    return static_cast<double>(node.value().get_if<Value::List>()->size());
+  };
+  double total = 0;
+  for (const Node& line : lines)
+    total += length(line["ranks"], world_size) * length(line["calls"], 1);
+  require_within_limit("program", total, kMaxProgramLines, "lines over all ranks");
+}
+
+// The ranks that have started a call under one handle.
+struct Starters {
+  bool everyone = false;  // spares a set of the whole world for each handle
+  std::set<GlobalRank> ranks;
+};
+
 class ProgramReader {
  public:
   explicit ProgramReader(int world_size) : world_(Group::world(world_size)) {
@@ -53,11 +71,9 @@ class ProgramReader {
 
   Program read(const Node& root) && {
     read_groups(root["groups"]);
-    double lines_run = 0;
-    for (const Node& node : root["program"].items()) {
-      lines_run += static_cast<double>(program_.lines.emplace_back(read_line(node)).ranks.size());
-      require_within_limit(node.path(), lines_run, kMaxProgramLines, "lines over all ranks");
-    }
+    const std::vector<Node> lines = root["program"].items();
+    check_length(lines, world_.size());
+    for (const Node& node : lines) program_.lines.push_back(read_line(node));
     return std::move(program_);
   }
 
@@ -112,14 +128,18 @@ class ProgramReader {
       line.calls.push_back(read_call(call, node));
     }
     line.handle = read_handle(node["async"]);
-    if (!line.handle.empty()) starters_[line.handle].insert(line.ranks.begin(), line.ranks.end());
+    if (line.handle.empty()) return;
+    Starters& starters = starters_[line.handle];
+    if (std::ssize(line.ranks) == world_.size()) starters.everyone = true;
+    if (!starters.everyone) starters.ranks.insert(line.ranks.begin(), line.ranks.end());
   }
 
   void read_use_of_handle(const Node& node, ProgramLine& line) {
     line.handle = read_handle(node);
-    const std::set<GlobalRank>& started = starters_[line.handle];
+    const Starters& starters = starters_[line.handle];
+    if (starters.everyone) return;
     Ranks strangers = line.ranks;
-    std::erase_if(strangers, [&started](GlobalRank rank) { return started.contains(rank); });
+    std::erase_if(strangers, [&](GlobalRank rank) { return starters.ranks.contains(rank); });
     if (strangers.empty()) return;
     node.fail(fmt::format("{} never started a call with async {}", name_ranks(strangers),
                           in_quotes(line.handle)));
@@ -150,7 +170,7 @@ class ProgramReader {
   Group world_;
   Program program_;
   std::map<std::string, int> group_indices_{{"world", kWorld}};
-  std::map<std::string, std::set<GlobalRank>> starters_;  // by handle
+  std::map<std::string, Starters> starters_;  // by handle
 };
 
 }  // namespace

@@ -7,6 +7,8 @@
 
 #include "config/node.h"
 #include "config/presets.h"
+#include "config/selectors.h"
+#include "config/size_checks.h"
 #include "core/scenario.h"
 
 namespace shardcheck {
@@ -32,25 +34,5 @@ Optimizer read_optimizer(const Node& node, DType master);
 Train read_train(const Node& node, const Preset& preset);
 std::vector<Launch> read_launches(const Node& root, const std::vector<MeshSection>& meshes,
                                   const Model& model);
-
-// What selectors may name: the largest extent of any launch.
-struct Extents {
-  explicit Extents(const Job& job);
-
-  int steps = 0;
-  int ranks = 0;
-  int dp = 0;
-  int tp = 0;
-  int pp = 0;
-  int ep = 0;
-  int microbatches = 0;
-};
-
-BatchSelector read_batch_selector(const Node& node, const Extents& extents);
-Words parameter_names(const Job& job);
-
-constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
-  return (value + multiple - 1) / multiple * multiple;
-}
 
 }  // namespace shardcheck

@@ -9,6 +9,9 @@ constexpr int kScenarioVersion = 1;
 
 constexpr int kMaxFileBytes = 16 << 20;
 constexpr int kMaxNesting = 32;
+// Paths repeat the keys above them, and a glob costs its length times the name's.
+constexpr int kMaxNameBytes = 256;
+constexpr int kMaxGlobPairs = 1 << 25;  // globs x the names that they are tried on
 constexpr int kMaxRanks = 32'768;
 constexpr int kMaxSteps = 100'000;
 constexpr int kMaxLayers = 32'768;         // and model chunks
@@ -18,5 +21,12 @@ constexpr int kMaxParameterTensors = 1 << 20;
 constexpr std::int64_t kMaxTensorElements = std::int64_t{1} << 28;
 constexpr std::int64_t kMaxModelElements = std::int64_t{1} << 31;
 constexpr std::int64_t kMaxProgramLines = std::int64_t{1} << 26;  // summed over the ranks
+
+// Of what `import` reads.
+constexpr int kMaxConfigBytes = 1 << 20;
+// Over a whole script. A variable that doubles on each line gets here in about twenty.
+constexpr int kMaxExpandedBytes = 4 << 20;
+// The TOML library recurses once for each part of a dotted key, and sets no limit of its own.
+constexpr int kMaxTomlDots = 8192;
 
 }  // namespace shardcheck

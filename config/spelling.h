@@ -1,6 +1,7 @@
 // Words as people type them, and hints for those they mistype.
 #pragma once
 
+#include <charconv>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +12,17 @@
 namespace shardcheck {
 
 using Words = std::vector<std::string>;
+
+constexpr std::string_view kNoBreakSpace = "\xC2\xA0";  // in text pasted from a web page
+
+// None unless all of `digits` is a number that the type can hold.
+template <class Number>
+std::optional<Number> parse_number(std::string_view digits) {
+  Number number{};
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+  if (error != std::errc{} || end != digits.data() + digits.size()) return std::nullopt;
+  return number;
+}
 
 template <NamedEnum Enum>
 Words all_names() {

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -56,6 +57,15 @@ std::string to_utf8(std::string_view bytes) {
   return std::string(bytes);
 }
 
+// Text pasted from a README or a chat keeps its fences. They become blank, so line numbers hold.
+void blank_markdown_fences(std::string& text) {
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t length = std::min(text.find_first_of("\r\n", start), text.size()) - start;
+    if (text.compare(start, 3, "```") == 0) text.replace(start, length, length, ' ');
+    start += length + 1;
+  }
+}
+
 }  // namespace
 
 std::string read_input_file(const std::filesystem::path& path) {
@@ -81,6 +91,7 @@ std::string decode_text(std::string_view bytes) {
   if (text.find('\0') != std::string::npos) {
     throw InputError("this is not UTF-8 or UTF-16 text: it holds a zero byte");
   }
+  blank_markdown_fences(text);
   return text;
 }
 

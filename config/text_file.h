@@ -10,7 +10,8 @@ namespace shardcheck {
 // The bytes of a file or pipe. Throws InputError, naming it, if it is unreadable or too large.
 std::string read_input_file(const std::filesystem::path& path);
 
-// UTF-8 or UTF-16, with or without a byte-order mark, as plain UTF-8. Throws InputError.
+// UTF-8 or UTF-16, with or without a byte-order mark, as plain UTF-8 with no Markdown fences.
+// Throws InputError.
 std::string decode_text(std::string_view bytes);
 
 }  // namespace shardcheck

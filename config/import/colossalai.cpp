@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "config/import/frameworks.h"
+#include "config/import/optimizers.h"
 #include "config/import/small_job.h"
 #include "config/keys.h"
 #include "config/node.h"

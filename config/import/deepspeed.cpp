@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "config/import/frameworks.h"
+#include "config/import/optimizers.h"
 #include "config/import/small_job.h"
 #include "config/keys.h"
 #include "core/errors.h"

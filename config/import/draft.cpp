@@ -27,6 +27,15 @@ bool is_off(const Value& value) {
          says(value, "") || says(value, "none") || says(value, "false") || says(value, "0");
 }
 
+// 4, 4.0 and "4" agree.
+bool agree(const Value& a, const Value& b) {
+  const auto spelled = [](const Value& value) {
+    const auto* text = value.get_if<std::string>();
+    return canonical_word(text != nullptr ? *text : value.describe());
+  };
+  return spelled(a) == spelled(b);
+}
+
 std::string place_of(const Entry& entry) {
   const int line = entry.second.line;
   return line > 0 ? fmt::format("line {}: {}", line, entry.first) : entry.first;
@@ -76,13 +85,18 @@ bool Draft::is_auto(std::string_view keys) const {
 
 // The first spelling that is there; a second one stays among the ignored keys.
 Entry* Draft::use(std::string_view keys) {
+  Entry* first = nullptr;
   for (const std::string& key : split(keys, " ")) {
     const auto found = settings_.find(key);
     if (found == settings_.end()) continue;
-    found->second.used = true;
-    return &*found;
+    if (first == nullptr) {
+      first = &*found;
+    } else if (!first->second.used && !agree(first->second.value, found->second.value)) {
+      assume(fmt::format("{} and {} disagree, and the first counts", first->first, key));
+    }
   }
-  return nullptr;
+  if (first != nullptr) first->second.used = true;
+  return first;
 }
 
 Value Draft::read(std::string_view keys, const Type& type, std::string_view target) {

@@ -8,31 +8,27 @@
 #include "config/import/frameworks.h"
 #include "config/import/toml.h"
 #include "config/json.h"
-#include "config/node.h"
 #include "config/reader.h"
+#include "config/size_checks.h"
+#include "config/size_limits.h"
 #include "config/text_file.h"
 #include "core/errors.h"
 
 namespace shardcheck::importing {
 namespace {
 
-constexpr int kMaxConfigBytes = 1 << 20;
-
-std::string with_plain_line_ends(std::string_view text) {
+// No setting's value depends on the kind of its line ends or spaces.
+std::string with_plain_blanks(std::string_view text) {
   std::string plain;
   for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text.substr(at, 2) != "\r\n") plain += text[at] == '\r' ? '\n' : text[at];
+    if (text.substr(at).starts_with(kNoBreakSpace)) {
+      plain += ' ';
+      ++at;
+    } else if (text.substr(at, 2) != "\r\n") {
+      plain += text[at] == '\r' ? '\n' : text[at];
+    }
   }
   return plain;
-}
-
-// Text pasted from a README or a chat keeps its fences. They become blank, so line numbers hold.
-void blank_markdown_fences(std::string& text) {
-  for (std::size_t start = 0; start < text.size();) {
-    const std::size_t length = std::min(text.find('\n', start), text.size()) - start;
-    if (text.compare(start, 3, "```") == 0) text.replace(start, length, length, ' ');
-    start += length + 1;
-  }
 }
 
 // "[training]" or "training.steps = 3", but not the shell's "[ -f x ]" or "[$A]".
@@ -82,8 +78,8 @@ void translate(Framework framework, Draft& draft) {
   kTranslators[static_cast<std::size_t>(framework)](draft);
 }
 
-Imported import_text(std::string text, const std::string& origin, const ImportOptions& options) {
-  blank_markdown_fences(text);
+Imported import_text(const std::string& text, const std::string& origin,
+                     const ImportOptions& options) {
   if (trim(text).empty()) throw InputError("the file is empty");
   const Syntax syntax = syntax_of(text, origin, options.framework);
   if (syntax != Syntax::kShell && !options.variables.empty()) {
@@ -109,10 +105,9 @@ Imported import_config(std::string_view bytes, const std::string& origin,
                        const ImportOptions& options) {
   Imported imported;
   try {
-    require_within_limit("the config", static_cast<double>(bytes.size()),
-                         importing::kMaxConfigBytes, "bytes");
-    imported = importing::import_text(importing::with_plain_line_ends(decode_text(bytes)), origin,
-                                      options);
+    require_within_limit("the config", static_cast<double>(bytes.size()), kMaxConfigBytes, "bytes");
+    imported =
+        importing::import_text(importing::with_plain_blanks(decode_text(bytes)), origin, options);
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", origin, error.what()));
   }

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "config/import/frameworks.h"
+#include "config/import/optimizers.h"
 #include "config/import/small_job.h"
-#include "config/node.h"
+#include "config/size_checks.h"
 #include "config/size_limits.h"
 #include "core/errors.h"
 

@@ -2,20 +2,17 @@
 
 #include <fmt/core.h>
 
-#include "config/node.h"
+#include "config/size_checks.h"
+#include "config/spelling.h"
 #include "core/errors.h"
 
 namespace shardcheck::importing {
 namespace {
 
-// Each key repeats those above it, so long ones would multiply the config's size.
-constexpr int kMaxKeyBytes = 256;
-
 void add_members(const Value::Object& members, const std::string& path, Settings& settings) {
   for (const auto& [name, value] : members) {
     const std::string key = child_path(path, name);
-    require_within_limit("the key " + in_quotes(key), static_cast<double>(key.size()), kMaxKeyBytes,
-                         "bytes");
+    require_short("the key", key);
     if (const auto* inner = value.get_if<Value::Object>()) {
       add_members(*inner, key, settings);
     } else if (!settings.emplace(key, Setting{value}).second) {

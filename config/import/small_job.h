@@ -39,12 +39,4 @@ DType put_precision(Draft& draft, std::string_view precision);
 // Writes the first scale and the floor, lowered to what the small model's gradients can bear.
 void put_loss_scale(Draft& draft, double initial, double floor, bool dynamic);
 
-// Returns the kind that stands for the optimizer `name`; asks if there is none.
-OptimizerKind put_optimizer_kind(Draft& draft, std::string_view name);
-
-// Reads PyTorch's names for the options of `kind`, each behind any of the `prefixes`.
-void copy_optimizer_options(Draft& draft, OptimizerKind kind, const Words& prefixes);
-// For a config that has a key for each beta.
-void copy_adam_options(Draft& draft, std::string_view prefix, double beta2);
-
 }  // namespace shardcheck::importing

@@ -5,15 +5,12 @@
 
 #include <algorithm>
 
-#include "config/node.h"
+#include "config/size_checks.h"
 #include "config/size_limits.h"
 #include "core/errors.h"
 
 namespace shardcheck::importing {
 namespace {
-
-// The library recurses once for each part of a dotted key, and sets no limit of its own.
-constexpr int kMaxDots = 8192;
 
 Value from_toml(const toml::node& node, int depth) {
   require_within_limit(fmt::format("line {}", node.source().begin.line), depth, kMaxNesting,
@@ -39,7 +36,7 @@ Value from_toml(const toml::node& node, int depth) {
 
 Value parse_toml(std::string_view text) {
   require_within_limit("the TOML text", static_cast<double>(std::ranges::count(text, '.')),
-                       kMaxDots, "dots");
+                       kMaxTomlDots, "dots");
   try {
     return from_toml(toml::parse(text), 0);
   } catch (const toml::parse_error& error) {

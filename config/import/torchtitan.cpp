@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "config/import/frameworks.h"
+#include "config/import/optimizers.h"
 #include "config/import/small_job.h"
 #include "config/keys.h"
 #include "core/errors.h"

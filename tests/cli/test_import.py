@@ -93,27 +93,73 @@ def test_differences_are_listed(cli, name, label, words):
     assert any(line.strip().startswith(label) and words in line for line in lines), lines
 
 
-@pytest.mark.parametrize(
-    "name", ["colossalai-moe.json", "megatron-gpt.bash", "torchtitan-llama.toml"]
-)
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_as_windows_saves_them(cli, name, encoding):
+def imported(cli, content):
+    """The scenario and the notes."""
+    (cli.folder / "config").write_bytes(content)
+    done = cli("import", "config", "--world-size", 8)
+    assert done.returncode == 0, done.stderr
+    return done.stdout, done.stderr
+
+
+SAVED_AS = {
+    "marked": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "unmarked utf-16": lambda text: text.encode("utf-16-be"),
+    "commented": lambda text: f"# it's mine\n{text}# end".encode(),
+    "fenced": lambda text: f"```text\n{text}```\n".encode(),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0").encode(),
+}
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_files_as_people_save_them(cli, name):
     text = (CONFIGS / name).read_text()
-    plain = import_text(cli, text)
-    (cli.folder / "config").write_text(text, encoding=encoding, newline="\r\n")
-    saved = cli("import", "config", "--world-size", 8)
-    assert (saved.returncode, saved.stdout) == (0, plain.stdout)
+    plain = imported(cli, text.encode())
+    for form, save in SAVED_AS.items():
+        assert imported(cli, save(text)) == plain, form
 
 
-def test_markdown_fences_are_skipped(cli):
-    done = import_text(cli, '```json\n{"tp_size": 4}\n```\n')
-    assert json.loads(done.stdout)["parallel"]["tp"] == 4
+@pytest.mark.parametrize(
+    "template",
+    [
+        '// mine\n{"tp_size": FOUR, /* half */ "precision": TYPE,}',
+        '{"gradient_accumulation_steps": FOUR, "zero_optimization": {"stage": 2,},'
+        '"communication_data_type": TYPE, "optimizer": {"params": {"betas": [0.9, 0.9,]}}}',
+        "[training]\ntensor_parallel_degree = FOUR\nmixed_precision_reduce = TYPE",
+        "train.py --tensor-model-parallel-size FOUR --bf16",
+    ],
+)
+def test_values_as_people_spell_them(cli, template):
+    def spelled(four, dtype):
+        return imported(cli, template.replace("FOUR", four).replace("TYPE", dtype).encode())
+
+    plain = spelled("4", '"bf16"')
+    assert spelled("4.0", '"BF16"') == plain
+    assert spelled('"4"', '"bfloat16"') == plain
+    assert spelled("2", '"bf16"') != plain
 
 
-def test_loose_json_reads_as_strict(cli):
-    strict = import_text(cli, '{"tp_size": 4, "pp_size": 2, "precision": "bf16"}')
-    loose = import_text(cli, '// mine\n{"tp_size": 4.0, "pp_size": "2", "precision": "BFloat16",}')
-    assert (loose.returncode, loose.stdout) == (0, strict.stdout)
+@pytest.mark.parametrize(
+    ("template", "note"),
+    [
+        ('{"tp_size": 2, "kwargs": {"tp_size": N}}', "tp_size and kwargs.tp_size disagree"),
+        (
+            "parallelism.tensor_parallel_degree = 2\ntraining.tensor_parallel_degree = N",
+            "and training.tensor_parallel_degree disagree, and the first counts",
+        ),
+        ("t.py --num-layers 2 --num-layers N", "--num-layers is given more than once"),
+    ],
+)
+def test_setting_given_twice_is_noted_if_it_differs(cli, template, note):
+    assert imported(cli, template.replace("N", "4").encode())[1].count(note) == 1
+    assert note not in imported(cli, template.replace("N", "2").encode())[1]
+
+
+def test_doubt_from_a_long_name_stays_small(cli):
+    script = f'[ ${"A" * 200_000} = 1 ] && B="{"--bf16 " * 20_000}"\ntrain.py $B'
+    assert f"--bf16 depends on ${'A' * 79}, which" in import_text(cli, script).stderr
 
 
 @pytest.mark.parametrize(
@@ -180,7 +226,20 @@ REFUSALS = {
     "line 22: with $A, variables expand": "A=xx\n" + "A=$A$A\n" * 100,
     "line 2: --num-experts depends on $((...))": "E=$((1 / 0))\nt.py --bf16 --num-experts $E",
     "no command has Megatron flags": "python train.py --epochs 3",
-    "the config: 2000000 bytes": "#" * 2_000_000,
+    "the config: 2000000 bytes are past the limit of 1048576": "#" * 2_000_000,
+    "nesting is deeper than the limit of 32": '{"a": ' * 33,
+    "line 33: nesting is deeper than the limit of 32": "if true; then\n" * 33,
+    "line 1: 33 levels of nesting are past the limit of 32": "a." * 40 + "a = 1",
+    f'the key "{"k" * 80}...": 401 bytes are past the limit of 256': json.dumps(
+        {"k" * 200: {"k" * 200: 1}}
+    ),
+    "line 1: with the subject of this case": f"case {'a' * 50_000} in {'b|' * 100}b) ;; esac",
+    "tp_size is 65536, but must be an integer from 1 to 32768": '{"tp_size": 65536}',
+    "fp16.enabled: duplicate key": '{"fp16.enabled": true, "fp16": {"enabled": false}}',
+    "line 3, column 12: invalid TOML: Error while parsing key-value pair: cannot redefine": (
+        "[training]\nmax_norm = 1\nmax_norm = 2"
+    ),
+    "--fp16 and --bf16 are both given": "train.py --fp16 --bf16",
 }
 
 

@@ -70,6 +70,10 @@ TEST(Faults, AreRefusedWithTheCause) {
       {with_fault("skip", "clip.apply", R"("where": {"rank": []})"), "a list of 1 or more"},
       {with_fault("skip", "clip.apply", R"("where": {"params": "haed.weight"})"),
        R"("head.weight")"},
+      {with_fault("skip", "init.create_group", R"("where": {"group": ["tp", "teid"]})"),
+       R"(faults[0].where.group: "teid" matches no group; the nearest is "tied")"},
+      {with_fault("skip", "init.create_group", R"("where": {"group": "PP"})"),
+       R"(nearest is "pp")"},
       {{"expect.culprits=[1]"}, "expect.culprits: 1 is out of range"},
   });
 }
@@ -101,6 +105,12 @@ TEST(Programs, AreReadWithoutJudgingRootsOrMembers) {
   EXPECT_THAT(*scenario.expect->culprits, ElementsAre(GlobalRank{1}, GlobalRank{3}));
 }
 
+TEST(Programs, AHandleOfAllRanksServesEachOfThem) {
+  const Scenario scenario =
+      read_scenario_text(kProgram, "job.json", {{"program[0].ranks=all", "program[1].ranks=3"}});
+  EXPECT_THAT(std::get<Program>(scenario.work).lines[1].ranks, ElementsAre(GlobalRank{3}));
+}
+
 TEST(Programs, AreRefusedWithTheCause) {
   expect_refusals(
       {
@@ -116,6 +126,10 @@ TEST(Programs, AreRefusedWithTheCause) {
           {{R"(program[3]={"op": "all_to_all", "send_counts": [1], "recv_counts": [1]})"},
            "the group has 4 ranks"},
           {{R"(program[3]={"op": "all_gather", "count": 268435456})"}, "past the limit"},
+          {{"world_size=32768", "program=" + repeated(R"({"op": "barrier"})", 2049)},
+           "67141632 lines over all ranks are past the limit of 67108864"},
+          {{"world_size=32768", "program[2].calls=" + repeated(R"({"op": "send"})", 2049)},
+           "lines over all ranks are past the limit"},
           {{"world_size=null"}, "world_size is missing"},
           {{"parallel.dp=2"}, "parallel: a program scenario does not take"},
       },

@@ -210,6 +210,16 @@ TEST(Limits, RefuseWithoutOverflow) {
       {{"model.layers=32768", "model.hidden=1024"}, "weights are past"},
       {{R"(model.parameters=[{"shape": [16777216, 16777216]}])"}, "past the limit"},
       {{"train.steps=1e9"}, "from 1 to 100000"},
+      {{"model.layers=32769"}, "from 0 to 32768"},
+      {{"model.layers_per_stage=[32768,1]"}, "32769 layers are past the limit of 32768"},
+      {{"model.experts=32769"}, "from 0 to 32768"},
+      {{"model.vocab=16777217"}, "from 1 to 16777216"},
+      {{"model.parameters=" + repeated("0", 32'769)}, "must be a list of 1 to 32768"},
+      {{"model.trainable=" + std::string(257, '*')}, "257 bytes are past the limit of 256"},
+      {{"model.parameters[0].shape=[1]", "model.parameters[0].name=" + std::string(257, 'p')},
+       "257 bytes are past the limit of 256"},
+      {{"model.layers=512", "model.trainable=" + repeated(R"("*")", 8192)},
+       "pairs are past the limit of 33554432"},
   });
 }
 

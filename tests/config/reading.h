@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "config/reader.h"
+#include "config/spelling.h"
 #include "core/errors.h"
 
 namespace shardcheck {
@@ -20,6 +21,11 @@ inline Scenario scenario_with(const Overrides& overrides) {
 
 inline Job job_with(const Overrides& overrides) {
   return std::get<Job>(scenario_with(overrides).work);
+}
+
+// A JSON list.
+inline std::string repeated(const std::string& item, std::size_t count) {
+  return "[" + join(Words(count, item)) + "]";
 }
 
 inline std::string refusal_of(std::string_view text, const Overrides& overrides = {}) {

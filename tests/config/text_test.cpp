@@ -33,6 +33,7 @@ TEST(Text, EverySpellingGivesTheSameScenario) {
   const std::vector<std::string> texts{
       plain,
       "\xEF\xBB\xBF" + plain + "\r\n",
+      "```json\n\xC2\xA0" + plain + "\n```",
       utf16(u"\uFEFF" + wide, false),
       utf16(u"\uFEFF" + wide, true),
       utf16(wide, false),
@@ -65,9 +66,15 @@ TEST(Text, BadSyntaxIsPlaced) {
       {std::string("{\"parallel\": {}}\0x", 18), "zero byte"},
       {"\xFF\xFE{", "middle of a character"},
       {std::string(100'000, '['), "limit of 32 levels"},
-      {std::string(kMaxFileBytes + 1, ' '), "limit"},
+      {std::string(kMaxFileBytes + 1, ' '), "16777217 bytes are past the limit of 16777216"},
+      {R"({"groups": {")" + std::string(257, 'g') + R"(": [0]}})", "past the limit of 256"},
   };
   for (const auto& [text, message] : cases) EXPECT_THAT(refusal_of(text), HasSubstr(message));
+}
+
+TEST(Text, AnEndlessFileIsRefused) {
+  EXPECT_THAT([] { read_scenario_file("/dev/zero"); },
+              testing::ThrowsMessage<InputError>(HasSubstr("larger than the limit of 16 MiB")));
 }
 
 TEST(Text, MistakesGetASuggestion) {

@@ -7,7 +7,21 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 OPTIONS = b"\n--options--\n"
 
-SYNTAX = ["null", "true", '"auto"', "[]", "{}", "[0,1]", "/*", "*/", "//", "*", "-1", "0.5", "1e308"]
+SYNTAX = [
+    "null",
+    "true",
+    '"auto"',
+    "[]",
+    "{}",
+    "[0,1]",
+    "/*",
+    "*/",
+    "//",
+    "*",
+    "-1",
+    "0.5",
+    "1e308",
+]
 SIZES = [str(2**power) for power in (6, 10, 15, 20, 24, 28, 31, 63)]
 
 SHELL = b"""TP=${1:-2}; : ${PP:=2}; N=(1 2 4)

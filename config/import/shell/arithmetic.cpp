@@ -1,7 +1,6 @@
 #include "config/import/shell/arithmetic.h"
 
 #include <cctype>
-#include <charconv>
 #include <cmath>
 
 #include "config/import/shell/unknown.h"
@@ -68,9 +67,8 @@ class Calculator {
     if (token.empty()) return NAN;
     if (std::isdigit(static_cast<unsigned char>(token[0])) == 0) token = lookup_(token);
     if (cause_.empty()) cause_ = first_unknown(token);
-    std::int64_t number = 0;
-    const auto [end, error] = std::from_chars(token.data(), token.data() + token.size(), number);
-    return error == std::errc{} && end == token.data() + token.size() ? number : double{NAN};
+    const std::optional<std::int64_t> number = parse_number<std::int64_t>(token);
+    return number ? static_cast<double>(*number) : double{NAN};
   }
 
   std::string_view rest_;

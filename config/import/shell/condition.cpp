@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "config/import/shell/unknown.h"
+#include "config/size_limits.h"
 #include "core/glob.h"
 
 namespace shardcheck::shell {
@@ -67,10 +68,11 @@ Truth succeeds(Words command) {
 }
 
 Truth matches_pattern(const std::string& word, const std::string& pattern) {
-  constexpr std::size_t kLongestPattern = 256;  // matching takes the product of the two lengths
   if (pattern == "*" || word == pattern) return {true};
   if (!first_unknown(word + pattern).empty()) return undecided({word, pattern});
-  return {pattern.size() <= kLongestPattern && matches_any({pattern}, word)};
+  if (pattern.find_first_of("*?[\\") == std::string::npos) return {false};
+  // Matching takes the product of the two lengths.
+  return pattern.size() <= kMaxNameBytes ? Truth{matches_any({pattern}, word)} : undecided({});
 }
 
 }  // namespace shardcheck::shell

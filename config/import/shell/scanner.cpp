@@ -7,15 +7,13 @@
 
 #include "config/import/shell/arithmetic.h"
 #include "config/import/shell/unknown.h"
+#include "config/size_checks.h"
 #include "config/size_limits.h"
 #include "config/spelling.h"
 #include "core/errors.h"
 
 namespace shardcheck::shell {
 namespace {
-
-// Over the whole script. A variable that doubles on each line gets here in about twenty.
-constexpr std::size_t kMaxExpandedBytes = 4 << 20;
 
 std::string_view leading_name(std::string_view text) {
   const auto in_name = [](unsigned char letter) { return std::isalnum(letter) || letter == '_'; };
@@ -24,10 +22,8 @@ std::string_view leading_name(std::string_view text) {
 
 std::string item_of(const std::string& array, const std::string& index) {
   const Words items = split(array, " ");
-  for (std::size_t at = 0; at < items.size(); ++at) {
-    if (std::to_string(at) == index) return items[at];
-  }
-  return unknown_text("$(...)");
+  const std::size_t at = parse_number<std::size_t>(index).value_or(items.size());
+  return at < items.size() ? items[at] : unknown_text("$(...)");
 }
 
 }  // namespace
@@ -56,7 +52,7 @@ void Scanner::close(std::string_view closer, int opened_on) {
 }
 
 void Scanner::skip_blanks() {
-  while (take(" ") || take("\t") || take("\xC2\xA0") || take("\\\n")) {
+  while (take(" ") || take("\t") || take("\\\n")) {
   }
   if (rest_.starts_with('#')) take_until("\n");
 }
@@ -70,9 +66,14 @@ std::string_view Scanner::assigned_name() const {
 std::string Scanner::value_of(const std::string& name) {
   const auto found = variables_.find(name);
   if (found == variables_.end()) return unknown_text("$" + name);
-  expanded_bytes_ += found->second.size();
-  if (expanded_bytes_ <= kMaxExpandedBytes) return found->second;
-  fail(fmt::format("with ${}, variables expand to more than the limit of {} MiB", name,
+  count_expansion(found->second, "$" + name);
+  return found->second;
+}
+
+void Scanner::count_expansion(std::string_view text, std::string_view what) {
+  expanded_bytes_ += text.size();
+  if (expanded_bytes_ <= kMaxExpandedBytes) return;
+  fail(fmt::format("with {}, variables expand to more than the limit of {} MiB", what,
                    kMaxExpandedBytes >> 20),
        line_);
 }
@@ -80,9 +81,7 @@ std::string Scanner::value_of(const std::string& name) {
 std::string Scanner::word() { return expand_until(" \t\n;&|()<>", false, 0); }
 
 std::string Scanner::expand_until(std::string_view stops, bool quoted, int depth) {
-  if (depth > kMaxNesting) {
-    fail(fmt::format("nesting is deeper than the limit of {} levels", kMaxNesting), line_);
-  }
+  if (depth > kMaxNesting) fail(nested_too_deep(), line_);
   std::string text;
   while (!rest_.empty() && stops.find(rest_[0]) == std::string_view::npos) {
     const int opened_on = line_;
@@ -101,7 +100,7 @@ std::string Scanner::expand_until(std::string_view stops, bool quoted, int depth
       text += take_until("'");
       close("'", opened_on);
     } else {
-      text += take("\xC2\xA0") ? " " : advance(1);  // pasted from a web page
+      text += advance(1);
     }
   }
   return text;

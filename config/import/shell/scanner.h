@@ -28,6 +28,8 @@ class Scanner {
   // Empty at an operator, which it leaves.
   std::string word();
   std::string value_of(const std::string& name);
+  // Counts one more use of `text`, which comes from `what`, against the limit on expansion.
+  void count_expansion(std::string_view text, std::string_view what);
 
   // Throws InputError, naming the line.
   [[noreturn]] void fail(std::string_view cause, int line) const;

@@ -5,6 +5,7 @@
 #include "config/import/shell/condition.h"
 #include "config/import/shell/scanner.h"
 #include "config/import/shell/unknown.h"
+#include "config/size_checks.h"
 #include "config/size_limits.h"
 #include "core/errors.h"
 
@@ -181,10 +182,7 @@ class ScriptReader {
   }
 
   void open_branching() {
-    if (open_.size() == kMaxNesting) {
-      scanner_.fail(fmt::format("nesting is deeper than the limit of {} levels", kMaxNesting),
-                    scanner_.line());
-    }
+    if (open_.size() == kMaxNesting) scanner_.fail(nested_too_deep(), scanner_.line());
     open_.push_back({.line = scanner_.line(), .outer = reached(), .active = reached()});
   }
 
@@ -200,8 +198,7 @@ class ScriptReader {
 
   void read_case() {
     scanner_.skip_blanks();
-    constexpr std::size_t kLongestSubject = 4096;  // it is copied for each pattern
-    open_.back().subject = scanner_.word().substr(0, kLongestSubject);
+    open_.back().subject = scanner_.word();
     skip_blank_lines();
     scanner_.take("in");
     read_pattern();
@@ -214,6 +211,7 @@ class ScriptReader {
     Truth matched{false};
     do {
       scanner_.skip_blanks();
+      scanner_.count_expansion(open_.back().subject, "the subject of this case");
       matched = either_of(matched, matches_pattern(open_.back().subject, scanner_.word()));
       scanner_.skip_blanks();
     } while (scanner_.take("|"));

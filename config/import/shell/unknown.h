@@ -2,20 +2,26 @@
 // bytes, which no script holds, and so it follows the word through every expansion.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 
 namespace shardcheck::shell {
 
+// A cause is copied to each word and command that it puts in doubt, so a long one is cut.
+constexpr std::size_t kLongestCause = 80;
+
 // `cause` has no blanks, quotes or equals signs: "$TP", "$(...)".
-inline std::string unknown_text(std::string_view cause) { return '\0' + std::string(cause) + '\0'; }
+inline std::string unknown_text(std::string_view cause) {
+  return '\0' + std::string(cause.substr(0, kLongestCause)) + '\0';
+}
 
 // The first cause in `word`; empty if all of it is known.
 inline std::string first_unknown(std::string_view word) {
   const std::size_t start = word.find('\0');
   if (start == std::string_view::npos) return "";
   word.remove_prefix(start + 1);
-  return std::string(word.substr(0, word.find('\0')));
+  return std::string(word.substr(0, std::min(word.find('\0'), kLongestCause)));
 }
 
 inline std::string known_part(std::string_view word) {
