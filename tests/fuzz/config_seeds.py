@@ -1,4 +1,4 @@
-"""config_seeds.py scenario|import FOLDER: writes the first inputs for tools/fuzz, and FOLDER.dict."""
+"""config_seeds.py scenario|import FOLDER: writes first inputs and FOLDER.dict for tools/fuzz."""
 
 import re
 import sys

@@ -86,9 +86,7 @@ std::string Scanner::expand_until(std::string_view stops, bool quoted, int depth
   while (!rest_.empty() && stops.find(rest_[0]) == std::string_view::npos) {
     const int opened_on = line_;
     if (take("\\\n")) continue;
-    if (take("\\")) {
-      text += advance(1);
-    } else if (take("$")) {
+    if (take("$")) {
       text += expansion(depth + 1);
     } else if (take("`")) {
       take_until("`");
@@ -100,6 +98,7 @@ std::string Scanner::expand_until(std::string_view stops, bool quoted, int depth
       text += take_until("'");
       close("'", opened_on);
     } else {
+      take("\\");  // what follows a backslash stands for itself
       text += advance(1);
     }
   }
