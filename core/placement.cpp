@@ -25,11 +25,22 @@ Placement::Placement(const Job& job, const Launch& launch)
   for (int chunk = 0; chunk < chunk_count(); ++chunk) {
     chunk_of_layer_.insert(chunk_of_layer_.end(), launch.layers_per_stage[chunk], chunk);
   }
-  for (int stage = 0; stage < launch.parallel.pp; ++stage) {
-    for (int ep = 0; ep < launch.parallel.ep; ++ep) {
-      holdings_.push_back(make_holdings(stage, ep, job.model.experts));
-    }
+  const Parallel& parallel = launch.parallel;
+  holdings_.resize(static_cast<std::size_t>(parallel.pp) * parallel.ep);
+  for (int index = 0; index < std::ssize(parameters_); ++index) {
+    const Parameter& parameter = parameters_[index];
+    const auto give_to_stage = [&](int stage) {
+      const int first =
+          parameter.expert ? *parameter.expert / (job.model.experts / parallel.ep) : 0;
+      const int end = parameter.expert ? first + 1 : parallel.ep;
+      for (int ep = first; ep < end; ++ep)
+        holdings_[stage * parallel.ep + ep].parameters.push_back(index);
+    };
+    const int stage = chunk_of(parameter) % parallel.pp;
+    give_to_stage(stage);
+    if (parameter.tied && stage != parallel.pp - 1) give_to_stage(parallel.pp - 1);
   }
+  for (Holdings& holdings : holdings_) fill_buckets(holdings);
 }
 
 int Placement::chunk_of(const Parameter& parameter) const {
@@ -37,17 +48,12 @@ int Placement::chunk_of(const Parameter& parameter) const {
   return parameter.part == ModelPart::kEmbedding ? 0 : chunk_count() - 1;
 }
 
-Holdings Placement::make_holdings(int stage, int ep, int experts) const {
+void Placement::fill_buckets(Holdings& holdings) const {
   const Parallel& parallel = launch_.parallel;
-  Holdings holdings;
   std::vector<LayoutItem> dense;
   std::vector<LayoutItem> expert;
-  for (int index = 0; index < static_cast<int>(parameters_.size()); ++index) {
+  for (const int index : holdings.parameters) {
     const Parameter& parameter = parameters_[index];
-    const bool tied_copy = parameter.tied && stage == parallel.pp - 1;
-    if (chunk_of(parameter) % parallel.pp != stage && !tied_copy) continue;
-    if (parameter.expert && *parameter.expert / (experts / parallel.ep) != ep) continue;
-    holdings.parameters.push_back(index);
     if (!parameter.trainable) continue;
     const Block local = block(index, GlobalRank{0});  // all slices have one shape
     (parameter.expert ? expert : dense)
@@ -55,7 +61,6 @@ Holdings Placement::make_holdings(int stage, int ep, int experts) const {
   }
   holdings.dense_buckets = make_buckets(parallel, dense, parallel.zero > 0 ? parallel.dp : 1);
   holdings.expert_buckets = make_buckets(parallel, expert, parallel.zero > 0 ? mesh_.edp() : 1);
-  return holdings;
 }
 
 const Holdings& Placement::holdings(GlobalRank rank) const {

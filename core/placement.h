@@ -77,7 +77,7 @@ class Placement {
   std::vector<Segment> segments(GlobalRank rank) const;
 
  private:
-  Holdings make_holdings(int stage, int ep, int experts) const;
+  void fill_buckets(Holdings& holdings) const;
 
   Launch launch_;
   Mesh mesh_;

@@ -34,7 +34,9 @@ Work RecordingComm::begin(std::span<const Call> calls, bool blocking) {
 
   InFlight admitted;
   admitted.requests.reserve(calls.size());
-  for (const Call& call : calls) admitted.requests.push_back(admit(call, calls.size() > 1));
+  for (const Call& call : calls) {
+    admitted.requests.emplace_back(admit(call, calls.size() > 1)).blocking = blocking;
+  }
   const std::uint32_t first = writer_.event_count();
   for (std::size_t i = 0; i < calls.size(); ++i) {
     const Request& request = admitted.requests[i];

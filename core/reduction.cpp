@@ -35,7 +35,7 @@ T extreme(T a, T b, bool largest) {
 
 // total[i] = combine(total[i], input[i])
 template <class T, class Combine>
-void fold(Bytes& total, const Bytes& input, Combine combine) {
+void fold(Bytes& total, ByteView input, Combine combine) {
   vectorised([&] {
     T* totals = reinterpret_cast<T*>(total.data());
     const T* inputs = reinterpret_cast<const T*>(input.data());
@@ -46,38 +46,38 @@ void fold(Bytes& total, const Bytes& input, Combine combine) {
 }
 
 template <class T>
-void average(Bytes& total, std::span<const Bytes* const> others) {
+void average(Bytes& total, std::span<const ByteView> others) {
   const auto size = static_cast<std::int64_t>(others.size()) + 1;
   if constexpr (std::is_integral_v<T>) {
-    for (const Bytes* input : others) fold<T>(total, *input, add<T>);
+    for (const ByteView input : others) fold<T>(total, input, add<T>);
     fold<T>(total, total, [size](T sum, T /*unused*/) { return static_cast<T>(sum / size); });
   } else {
     const auto share = static_cast<T>(1 / static_cast<Arithmetic<T>>(size));
     fold<T>(total, total, [share](T first, T /*unused*/) { return multiply(first, share); });
-    for (const Bytes* input : others) {
-      fold<T>(total, *input, [share](T sum, T next) { return add(sum, multiply(next, share)); });
+    for (const ByteView input : others) {
+      fold<T>(total, input, [share](T sum, T next) { return add(sum, multiply(next, share)); });
     }
   }
 }
 
 template <class T>
-void combine_into(Bytes& total, std::span<const Bytes* const> others, ReduceOp op) {
+void combine_into(Bytes& total, std::span<const ByteView> others, ReduceOp op) {
   if (op == ReduceOp::kAvg) return average<T>(total, others);
-  for (const Bytes* input : others) {
+  for (const ByteView input : others) {
     if (op == ReduceOp::kSum) {
-      fold<T>(total, *input, [](T a, T b) { return add(a, b); });
+      fold<T>(total, input, [](T a, T b) { return add(a, b); });
     } else if (op == ReduceOp::kProd) {
-      fold<T>(total, *input, [](T a, T b) { return multiply(a, b); });
+      fold<T>(total, input, [](T a, T b) { return multiply(a, b); });
     } else {
-      fold<T>(total, *input, [op](T a, T b) { return extreme(a, b, op == ReduceOp::kMax); });
+      fold<T>(total, input, [op](T a, T b) { return extreme(a, b, op == ReduceOp::kMax); });
     }
   }
 }
 
 }  // namespace
 
-Bytes reduce_buffers(std::span<const Bytes* const> inputs, DType dtype, ReduceOp op) {
-  Bytes total = *inputs.front();
+Bytes reduce_buffers(std::span<const ByteView> inputs, DType dtype, ReduceOp op) {
+  Bytes total(inputs.front().begin(), inputs.front().end());
   with_element_type(
       dtype, [&](auto element) { combine_into<decltype(element)>(total, inputs.subspan(1), op); });
   return total;

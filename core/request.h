@@ -12,6 +12,7 @@ struct Request {
   Tensor target;  // where its result goes; undefined if it gets none. May overlap `source`.
   PieceCounts counts;
   bool batched = false;
+  bool blocking = false;  // the rank does nothing else until the call is complete
 
   Pieces pieces() const { return {signature.count / group.size(), &counts}; }
 };

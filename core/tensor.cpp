@@ -5,23 +5,29 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "core/buffer_pool.h"
+
 namespace shardcheck {
 namespace {
 
 struct HostStorage final : Storage {
-  explicit HostStorage(std::size_t size)
-      : memory(std::make_unique_for_overwrite<std::byte[]>(size)) {
-    bytes = memory.get();
+  explicit HostStorage(std::size_t byte_count) : size(byte_count) {
+    bytes = static_cast<std::byte*>(take_block(size));
   }
-  std::unique_ptr<std::byte[]> memory;
+  HostStorage(const HostStorage&) = delete;
+  HostStorage& operator=(const HostStorage&) = delete;
+  ~HostStorage() override { return_block(bytes, size); }
+
+  std::size_t size;
 };
 
 }  // namespace
 
 Tensor Tensor::uninitialised_on_host(std::int64_t size, DType dtype) {
   if (size < 0) throw std::length_error(fmt::format("a tensor cannot have {} elements", size));
-  return {std::make_shared<HostStorage>(static_cast<std::size_t>(size) * size_of(dtype)), size,
-          dtype};
+  return {std::allocate_shared<HostStorage>(PoolAllocator<HostStorage>(),
+                                            static_cast<std::size_t>(size) * size_of(dtype)),
+          size, dtype};
 }
 
 Tensor Tensor::on_host(std::int64_t size, DType dtype) {

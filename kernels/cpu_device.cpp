@@ -81,8 +81,10 @@ void CpuDevice::upload(std::span<const double> values, const Tensor& out) {
 }
 
 std::vector<double> CpuDevice::download(const Tensor& tensor) {
-  const HostBuffer<double> buffer(tensor, tensor.size(), Access::kRead);
-  return {buffer.data(), buffer.data() + tensor.size()};
+  return with_element_type(tensor.dtype(), [&tensor]<class Stored>(Stored) {
+    const auto* stored = reinterpret_cast<const Stored*>(tensor.access(Access::kRead));
+    return std::vector<double>(stored, stored + tensor.size());
+  });
 }
 
 void CpuDevice::map(const Elementwise& f, Extent extent, const Strided& a, const Strided& b,

@@ -6,10 +6,16 @@ namespace shardcheck {
 
 std::span<const std::byte> Receipt::result() const { return exchange->result(place); }
 
-Contribution::Contribution(const Request& request)
-    : bytes_(request.source.address(), request.source.address() + request.source.byte_size()),
-      even_piece_(request.pieces().even_piece),
-      counts_(request.counts) {}
+Contribution::Contribution(const Request& request, bool source_stays)
+    : even_piece_(request.pieces().even_piece), counts_(request.counts) {
+  const ByteView source(request.source.address(), request.source.byte_size());
+  // A rank that gets no result goes on without asking for one.
+  if (source_stays && reduces(request.signature.op) && request.target.size() > 0) {
+    lent_ = source;
+  } else {
+    bytes_.assign(source.begin(), source.end());
+  }
+}
 
 void Contribution::read_through(const Tensor& source, const Tensor& earlier_target,
                                 const std::shared_ptr<const Receipt>& earlier) {
@@ -46,9 +52,9 @@ std::span<const std::byte> Exchange::result(std::size_t place) {
 void Exchange::compute() {
   const std::size_t size = contributions_.size();
   if (reduces(signature_.op)) {
-    std::vector<const Bytes*> inputs;
+    std::vector<ByteView> inputs;
     inputs.reserve(size);
-    for (Contribution& contribution : contributions_) inputs.push_back(&contribution.bytes());
+    for (Contribution& contribution : contributions_) inputs.push_back(contribution.view());
     results_ = reduce_buffers(inputs, signature_.dtype, signature_.reduce_op);
   } else if (signature_.op == Op::kAllToAll) {
     transpose_pieces();

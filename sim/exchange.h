@@ -1,5 +1,6 @@
-// The data of matched calls. A rank's input is copied when the call starts and its result when it
-// waits, so no rank ever touches another's tensors and even a racy program has one outcome.
+// The data of matched calls. A rank's input is copied when the call starts, unless the rank is
+// blocked until it has been read, and its result when it waits. So even a racy program has one
+// outcome.
 #pragma once
 
 #include <memory>
@@ -33,7 +34,7 @@ class Contribution {
     std::size_t size = 0;
   };
 
-  explicit Contribution(const Request& request);
+  Contribution(const Request& request, bool source_stays);
 
   // Makes the part of `source` that `earlier_target` overlaps come from that earlier call's
   // result, which has not landed yet.
@@ -42,9 +43,11 @@ class Contribution {
   void read_through(const Patch& patch);
   // Only once the earlier calls have matched.
   Bytes& bytes();
+  ByteView view() { return lent_.empty() ? bytes() : lent_; }
   Pieces pieces() const { return {even_piece_, &counts_}; }
 
  private:
+  ByteView lent_;  // in place of a copy, for a reduction
   Bytes bytes_;
   std::vector<Patch> patches_;
   std::int64_t even_piece_;

@@ -2,10 +2,10 @@
 
 namespace shardcheck {
 
-Operation::Operation(GlobalRank caller, std::span<const Request> calls)
+Operation::Operation(GlobalRank caller, std::span<const Request> calls, bool sources_stay)
     : Submission(caller, calls) {
   for (const Request& request : calls) {
-    contributions.emplace_back(request);
+    contributions.emplace_back(request, sources_stay);
     receipts.push_back(std::make_shared<Receipt>());
   }
 }

@@ -7,7 +7,8 @@
 namespace shardcheck {
 
 struct Operation : Submission {
-  Operation(GlobalRank caller, std::span<const Request> calls);
+  // `sources_stay`: nothing will touch the calls' inputs until the caller asks for their results.
+  Operation(GlobalRank caller, std::span<const Request> calls, bool sources_stay = false);
 
   std::vector<Contribution> contributions;
   std::vector<std::shared_ptr<Receipt>> receipts;

@@ -8,6 +8,7 @@
 
 #include "core/errors.h"
 #include "core/ordered_pool.h"
+#include "sim/brief_lock.h"
 
 namespace shardcheck {
 namespace {
@@ -101,7 +102,7 @@ void Scheduler::park(int rank) {
 
 void Scheduler::wake(int rank) {
   Worker& worker = worker_of(rank);
-  const std::lock_guard lock(mutex_);
+  const auto lock = lock_briefly(mutex_);
   ++runnable_;
   // Ranks that have just met go next, while their memory is still in the cache.
   worker.ready.push_front(rank);
@@ -109,7 +110,7 @@ void Scheduler::wake(int rank) {
 }
 
 std::optional<int> Scheduler::next_ready(Worker& worker) {
-  std::unique_lock lock(mutex_);
+  auto lock = lock_briefly(mutex_);
   worker.changed.wait(lock, [&] { return halted_ || !worker.ready.empty(); });
   if (halted_) return std::nullopt;
   const int rank = worker.ready.front();
@@ -118,7 +119,7 @@ std::optional<int> Scheduler::next_ready(Worker& worker) {
 }
 
 void Scheduler::end_turn() {
-  const std::lock_guard lock(mutex_);
+  const auto lock = lock_briefly(mutex_);
   if (--runnable_ == 0) halt();
 }
 

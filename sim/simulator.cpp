@@ -10,6 +10,7 @@
 
 #include "core/errors.h"
 #include "core/recording_comm.h"
+#include "sim/brief_lock.h"
 #include "sim/operation.h"
 #include "sim/scheduler.h"
 
@@ -28,19 +29,19 @@ class Network final : MatchListener {
       : scheduler_(scheduler), matcher_(world_size, *this) {}
 
   void post(Operation& operation) {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_briefly(mutex_);
     matcher_.post(operation);
   }
 
   bool is_complete(const Operation& operation) {
-    const std::lock_guard lock(mutex_);
+    const auto lock = lock_briefly(mutex_);
     return operation.complete();
   }
 
   // False if it never will be complete.
   bool await(RankOperation& operation) {
     {
-      const std::lock_guard lock(mutex_);
+      const auto lock = lock_briefly(mutex_);
       if (operation.complete()) return true;
       operation.wakes_rank = true;
     }
@@ -77,7 +78,9 @@ class SimComm final : public RecordingComm {
   }
 
   void launch(Work work, std::span<const Request> requests) override {
-    Operation& operation = operations_.try_emplace(work.id, rank(), requests).first->second;
+    const bool sources_stay = requests.front().blocking && operations_.empty();
+    Operation& operation =
+        operations_.try_emplace(work.id, rank(), requests, sources_stay).first->second;
     for (const auto& [id, earlier] : operations_) {
       if (id < work.id && share_a_lane(earlier.lanes(), operation.lanes())) {
         read_through(earlier, operation);

@@ -165,8 +165,8 @@ bool MpiCall::averages(bool integers) const {
 // The average of `values` and zeros, which rounds exactly as that scaling or division does.
 Bytes MpiCall::divided_by_members(const Bytes& values) const {
   const Bytes zeros(values.size());
-  std::vector<const Bytes*> terms(request_.group.size(), &zeros);
-  terms.front() = &values;
+  std::vector<ByteView> terms(request_.group.size(), zeros);
+  terms.front() = values;
   return reduce_buffers(terms, request_.signature.dtype, ReduceOp::kAvg);
 }
 

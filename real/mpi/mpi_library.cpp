@@ -18,11 +18,9 @@ void combine(void* operand, void* total, int* count, MPI_Datatype* type) {
   if (MPI_Type_get_name(*type, name.data(), &length) != MPI_SUCCESS) std::abort();
   const DType dtype = parse_name<DType>(name.data()).value();
   const auto bytes_at = [size = *count * size_of(dtype)](const void* start) {
-    return Bytes(static_cast<const std::byte*>(start), static_cast<const std::byte*>(start) + size);
+    return ByteView(static_cast<const std::byte*>(start), size);
   };
-  const Bytes first = bytes_at(operand);
-  const Bytes second = bytes_at(total);
-  const Bytes result = reduce_buffers(std::array{&first, &second}, dtype, kOp);
+  const Bytes result = reduce_buffers(std::array{bytes_at(operand), bytes_at(total)}, dtype, kOp);
   std::copy(result.begin(), result.end(), static_cast<std::byte*>(total));
 }
 
