@@ -17,6 +17,7 @@ namespace shardcheck::oracle {
 namespace {
 
 constexpr int kMostParts = 64;
+constexpr std::size_t kWorthAThread = 1 << 15;  // elements to update
 
 double replay_scaler(const LossScaler& scaler, const OverflowHistory& overflows) {
   double scale = scaler.initial;
@@ -75,11 +76,17 @@ class Oracle final : public Reference {
 
   void update(const TensorSet& gradients, int count, DType arithmetic, TensorSet& weights,
               OptimizerStates& states) const override {
-    for (std::size_t i = 0; i < parameters_.size(); ++i) {
-      if (!parameters_[i].trainable) continue;
-      update_parameter({job_.optimizer, parameters_[i], count, gradients[i], weights[i], states[i]},
-                       arithmetic);
-    }
+    std::size_t elements = 0;
+    for (const Values& gradient : gradients) elements += gradient.size();
+    run_in_order(
+        parameters_.size(), elements < kWorthAThread ? 1 : workers_, [&](std::size_t i) -> Report {
+          if (parameters_[i].trainable) {
+            update_parameter(
+                {job_.optimizer, parameters_[i], count, gradients[i], weights[i], states[i]},
+                arithmetic);
+          }
+          return [] {};
+        });
   }
 
   double loss_scale(const OverflowHistory& overflows) const override {

@@ -12,11 +12,12 @@ shardcheck_combine_sources(shardcheck ${cli_sources})
 add_executable(time-parts EXCLUDE_FROM_ALL benchmarks/time_parts.cpp)
 target_link_libraries(time-parts PRIVATE shardcheck_runner)
 
-# Ranks take and drop small buffers all the time. mimalloc pools them by size and by thread.
+# Ranks allocate all the time, and mimalloc is quicker at it than the C library.
 find_package(mimalloc 2 QUIET)
 if(mimalloc_FOUND AND NOT SHARDCHECK_SANITIZE)
   foreach(program shardcheck time-parts)
-    target_link_libraries(${program} PRIVATE -Wl,--push-state,--no-as-needed mimalloc -Wl,--pop-state)
+    target_sources(${program} PRIVATE heap_settings.cpp)
+    target_link_libraries(${program} PRIVATE mimalloc)
   endforeach()
 endif()
 

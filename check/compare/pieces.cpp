@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <unordered_map>
 #include <unordered_set>
@@ -57,9 +58,13 @@ Assembled assemble(const HeldTensor& tensor) {
       const double* values = piece.values.data() + at;
       double* first = &whole.values[index];
       char* marks = &seen[index];
-      for (std::int64_t i = 0; i < length; ++i) first[i] = marks[i] != 0 ? first[i] : values[i];
+      if (std::memchr(marks, 1, length) == nullptr) {
+        std::copy_n(values, length, first);
+      } else {
+        for (std::int64_t i = 0; i < length; ++i) first[i] = marks[i] != 0 ? first[i] : values[i];
+        whole.spread = std::max(whole.spread, largest_gap(values, first, length));
+      }
       std::fill_n(marks, length, 1);
-      whole.spread = std::max(whole.spread, largest_gap(values, first, length));
     });
   }
   return whole;

@@ -1,0 +1,18 @@
+// Part of a program only if mimalloc is installed, which then serves all its allocations.
+#include <mimalloc.h>
+
+namespace {
+
+// Every microbatch frees large buffers that the next one needs again. Giving their pages back
+// at once, and faulting them in 4 KiB at a time, would take a third of a wide model's run.
+[[gnu::constructor]] void keep_pages() {
+  constexpr long kMilliseconds = 1000;
+#if MI_MALLOC_VERSION < 212
+  mi_option_set(mi_option_decommit_delay, kMilliseconds);
+#else
+  mi_option_set(mi_option_purge_delay, kMilliseconds);
+#endif
+  mi_option_set(mi_option_large_os_pages, 1);
+}
+
+}  // namespace
