@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <deque>
 #include <mutex>
 #include <system_error>
 
@@ -62,7 +63,13 @@ class DeferredSignals {
   std::lock_guard<std::mutex> turn_;
 };
 
-// This and the next two return 0, or the errno of what failed.
+void require_written(const fs::path& path, int error) {
+  if (error == 0) return;
+  throw CannotRun(
+      fmt::format("cannot write {}: {}", path.string(), std::generic_category().message(error)));
+}
+
+// This and the next return 0, or the errno of what failed.
 int write_and_close(int descriptor, std::string_view bytes) {
   int error = 0;
   while (error == 0 && !bytes.empty()) {
@@ -81,22 +88,41 @@ int write_in_place(const fs::path& path, std::string_view bytes) {
   return descriptor < 0 ? errno : write_and_close(descriptor, bytes);
 }
 
-int write_and_rename(const fs::path& path, std::string_view bytes) {
-  const DeferredSignals deferred;
-  for (int attempt = 0;; ++attempt) {
-    const fs::path temporary =
-        path.parent_path() / fmt::format(".shardcheck-{}-{}.tmp", getpid(), attempt);
-    const int descriptor = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (descriptor < 0 && errno == EEXIST) continue;
-    if (descriptor < 0) return errno;
-    struct stat replaced {};
-    if (stat(path.c_str(), &replaced) == 0) fchmod(descriptor, replaced.st_mode & 0777);
-    int error = write_and_close(descriptor, bytes);
-    if (error == 0 && std::rename(temporary.c_str(), path.c_str()) != 0) error = errno;
-    if (error != 0) unlink(temporary.c_str());
-    return error;
+// A file's new contents, beside it under a hidden name until they are put in place.
+class StagedFile {
+ public:
+  StagedFile(fs::path path, fs::path target) : path_(std::move(path)), target_(std::move(target)) {}
+  StagedFile(const StagedFile&) = delete;
+  StagedFile& operator=(const StagedFile&) = delete;
+  ~StagedFile() {
+    if (!temporary_.empty()) unlink(temporary_.c_str());
   }
-}
+
+  // `number` tells apart the files that are staged together.
+  void write(std::string_view bytes, std::size_t number) {
+    for (int attempt = 0;; ++attempt) {
+      const fs::path name = target_.parent_path() /
+                            fmt::format(".shardcheck-{}-{}-{}.tmp", getpid(), number, attempt);
+      const int descriptor = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      if (descriptor < 0 && errno == EEXIST) continue;
+      if (descriptor < 0) return require_written(path_, errno);
+      temporary_ = name;
+      struct stat replaced {};
+      if (stat(target_.c_str(), &replaced) == 0) fchmod(descriptor, replaced.st_mode & 0777);
+      return require_written(path_, write_and_close(descriptor, bytes));
+    }
+  }
+
+  void put_in_place() {
+    if (std::rename(temporary_.c_str(), target_.c_str()) != 0) require_written(path_, errno);
+    temporary_.clear();
+  }
+
+ private:
+  fs::path path_;  // as the user gave it
+  fs::path target_;
+  fs::path temporary_;
+};
 
 // The first two may lead to a regular file, which the shell that opened it must keep.
 bool is_stream(const fs::path& path) {
@@ -115,11 +141,22 @@ fs::path link_target(const fs::path& path) {
 }  // namespace
 
 void write_file_atomically(const fs::path& path, std::string_view bytes) {
-  const int error =
-      is_stream(path) ? write_in_place(path, bytes) : write_and_rename(link_target(path), bytes);
-  if (error == 0) return;
-  throw CannotRun(
-      fmt::format("cannot write {}: {}", path.string(), std::generic_category().message(error)));
+  if (is_stream(path)) return require_written(path, write_in_place(path, bytes));
+  write_files_atomically({{path, bytes}}, {});
+}
+
+void write_files_atomically(const std::map<fs::path, std::string_view>& files,
+                            const std::vector<fs::path>& outdated) {
+  const DeferredSignals deferred;
+  std::deque<StagedFile> staged;
+  for (const auto& [path, bytes] : files) {
+    const std::size_t number = staged.size();
+    staged.emplace_back(path, link_target(path)).write(bytes, number);
+  }
+  for (StagedFile& file : staged) file.put_in_place();
+  for (const fs::path& path : outdated) {
+    if (!files.contains(path) && unlink(path.c_str()) != 0) require_written(path, errno);
+  }
 }
 
 }  // namespace shardcheck

@@ -94,9 +94,6 @@ void write_traces(const std::filesystem::path& folder, std::span<const History> 
                   const Parallel* parallel) {
   std::error_code error;
   std::filesystem::create_directories(folder, error);
-  for (const auto& stale : traces_in(folder)) {
-    if (!error) std::filesystem::remove(stale, error);
-  }
   if (error) throw CannotRun(fmt::format("cannot write {}: {}", folder.string(), error.message()));
 
   std::vector<std::string> updates;
@@ -109,12 +106,13 @@ void write_traces(const std::filesystem::path& folder, std::span<const History> 
   if (parallel != nullptr) {
     visit_fields(*parallel, [&](const auto&... fields) { description.put(fields...); });
   }
+  std::map<std::filesystem::path, std::string_view> files;
   for (int rank = 0; rank < std::ssize(updates); ++rank) {
     const std::string body = to_wire(description.bytes(), rank) + updates[rank];
-    write_file_atomically(
-        trace_path(folder, rank),
-        std::string(kTraceMagic) + to_wire(kTraceVersion, checksum_of(body), body));
+    updates[rank] = std::string(kTraceMagic) + to_wire(kTraceVersion, checksum_of(body), body);
+    files[trace_path(folder, rank)] = updates[rank];
   }
+  write_files_atomically(files, traces_in(folder));
 }
 
 bool holds_traces(const std::filesystem::path& folder) { return !traces_in(folder).empty(); }

@@ -11,6 +11,7 @@
 
 #include "core/errors.h"
 #include "core/names.h"
+#include "core/own_files.h"
 #include "core/random.h"
 #include "real/descriptor.h"
 
@@ -122,8 +123,7 @@ std::optional<std::string> probe(const RankProgram& program) {
 
 RankProgram find_rank_program(Library library) {
   const std::string_view name = name_of(library);
-  const std::filesystem::path folder = std::filesystem::path(own_program()).parent_path();
-  RankProgram program{library, folder / fmt::format("shardcheck-rank-{}", name)};
+  RankProgram program{library, program_folder() / fmt::format("shardcheck-rank-{}", name)};
   if (access(program.path.c_str(), X_OK) != 0) {
     throw CannotRun(
         fmt::format("this build lacks the {} backend: there is no {}; install {} and build again",

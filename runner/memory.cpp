@@ -18,7 +18,7 @@ namespace {
 constexpr double kElementBytes = 8;  // the logic pass is the larger one
 // Measured: all that is not a tensor's elements.
 constexpr double kProgramBytes = 16 << 20;
-constexpr double kRankBytes = 24 << 10;
+constexpr double kRankBytes = 40 << 10;
 constexpr double kLocalParameterBytes = 1000;
 constexpr double kLayerPassBytes = 8 << 10;
 constexpr double kCallBytes = 60;
@@ -96,9 +96,9 @@ double launch_bytes(const Job& job, const Launch& launch) {
   const Parallel& parallel = launch.parallel;
   const Census census = take_census(job, parallel);
   const double owned = parallel.zero > 0 ? census.trainable / parallel.dp : census.trainable;
-  // Weights; gradients; a bucket staged and sent; then a master, its gradient and its states.
-  const double on_ranks =
-      census.held + census.trainable + 2 * census.largest_buckets + (2 + census.states) * owned;
+  const double gradients = (parallel.zero < 2 ? census.trainable : 0) + census.largest_buckets;
+  // Each owned element has a master, its gradient and its states.
+  const double on_ranks = census.held + gradients + (2 + census.states) * owned;
   // A step's snapshots, and the comparison's and the oracle's own copies.
   const double in_checker = (16 + 5 * census.states) * census.whole;
   // Replicas run one after another unless they meet in every microbatch.
@@ -108,7 +108,7 @@ double launch_bytes(const Job& job, const Launch& launch) {
                                : std::min(launch.microbatches, parallel.pp / 2 + 1);
   const double activations =
       (in_step ? parallel.dp : 1) * in_flight * activation_bytes(job, parallel.tp) +
-      2 * activation_bytes(job, 1);
+      4 * activation_bytes(job, 1);
   return kElementBytes * (on_ranks + in_checker) + activations +
          history_bytes(job, launch, census) + kLocalParameterBytes * census.tensors +
          kRankBytes * parallel.world_size();
@@ -128,7 +128,8 @@ double program_bytes(const Program& program) {
           call.send_counts.empty()
               ? 1.0 * call.count * (in_pieces ? members : 1)
               : std::reduce(call.send_counts.begin(), call.send_counts.end(), 0.0);
-      bytes += 2 * elements * size_of(call.dtype) * line.ranks.size();
+      bytes +=
+          (call.op == Op::kAllToAll ? 4 : 1) * elements * size_of(call.dtype) * line.ranks.size();
       calls += line.ranks.size();
     }
     by_handle[line.handle] = std::max(by_handle[line.handle], bytes);

@@ -280,7 +280,9 @@ def test_a_job_that_cannot_be_joined_says_why(mpi):
     torchrun = torchrun_on_two_machines(0, 2)
     assert "use mpirun or srun" in mpi.check(3, HANG, "--backend", "mpi", **torchrun)
     assert "needs Open MPI's mpirun" in mpi.check(3, HANG, "--backend", "mpi", PATH="/nowhere")
-    assert "more than the 64" in mpi.check(3, SCENARIOS / "scale", "--backend", "mpi")
+    assert "more than the 64" in mpi.check(
+        3, SCENARIOS / "scale/1024-ranks.json", "--backend", "mpi"
+    )
 
 
 @pytest.mark.parametrize(

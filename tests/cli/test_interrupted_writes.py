@@ -83,8 +83,7 @@ def test_no_room_keeps_the_old_file(cli, name):
     cli.write(first, "old")
     done = cli.shell(f"prlimit --fsize=16 shardcheck {command}")
     assert done.returncode == 3
-    # The traces of an earlier run are removed first, so that two runs never mix.
-    assert files(cli) == ({} if name == "traces" else {first: b"old"})
+    assert files(cli) == {first: b"old"}
     assert ("report" if name == "report" else f"cannot write {first}") in done.stderr
 
 
@@ -113,4 +112,5 @@ def test_signal_during_a_write_waits_for_that_file(cli, name, ending):
     whole = undisturbed(cli, command, first)
     watcher = [sys.executable, "-S", "-c", SIGNAL_ON_CREATE, str(ending.value), Path(first).parent]
     assert launch(cli, *watcher, "shardcheck", *command.split()).returncode == -ending
-    assert files(cli) == {first: whole[first]}
+    together = [file for file in whole if "sim-logic" in file] or [first]
+    assert files(cli) == {file: whole[file] for file in together}

@@ -135,23 +135,23 @@ void row_formulas(Comm& /*comm*/, Device& device) {
 // Small integers, so that every product is exact in every type.
 void check_product(Device& device, DType dtype, const ProductShape& shape, bool flip_a,
                    bool flip_b) {
-  constexpr int kPitch = 5;
-  constexpr int kInner = kPitch * kPitch;
-  constexpr int kOuter = 3 * kInner + 1;
-  Doubles values(2 * kOuter);
+  const std::int64_t pitch = std::max({shape.rows, shape.cols, shape.depth}) + 1;
+  const std::int64_t inner = pitch * pitch;
+  const std::int64_t outer = shape.inner * inner + 1;
+  Doubles values(shape.outer * outer);
   for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<int>(i * i % 11) - 5;
   const auto batch = [&](bool flip, int offset) {
     const Strided matrix =
-        by_rows(filled(device, values, dtype).slice(offset, 2 * kOuter - offset), kPitch);
-    return Matrices{flip ? transposed(matrix) : matrix, kOuter, kInner};
+        by_rows(filled(device, values, dtype).slice(offset, std::ssize(values) - offset), pitch);
+    return Matrices{flip ? transposed(matrix) : matrix, outer, inner};
   };
-  const auto at = [](bool flip, auto row, auto col) {
-    return flip ? col * kPitch + row : row * kPitch + col;
+  const auto at = [pitch](bool flip, auto row, auto col) {
+    return flip ? col * pitch + row : row * pitch + col;
   };
   Doubles expected = values;
   for (std::int64_t i = 0; i < shape.outer * shape.inner * shape.rows * shape.cols; ++i) {
     const std::int64_t matrix = i / (shape.rows * shape.cols);
-    const std::int64_t start = matrix / shape.inner * kOuter + matrix % shape.inner * kInner;
+    const std::int64_t start = matrix / shape.inner * outer + matrix % shape.inner * inner;
     const std::int64_t row = i / shape.cols % shape.rows;
     const std::int64_t col = i % shape.cols;
     double& sum = expected[start + at(false, row, col)] = 0;
@@ -169,6 +169,13 @@ void products(Comm& /*comm*/, Device& device) {
       {2, 3, 4, 2, 3}, {1, 3, 2}, {3, 1, 1}, {2, 2, 0, 2, 2}, {0, 2, 2}};
   for (const DType dtype : kFloats) {
     for (const ProductShape& shape : kShapes) {
+      for (const int flips : {0, 1, 2, 3})
+        check_product(device, dtype, shape, flips % 2 == 1, flips > 1);
+    }
+  }
+  // Tiles of every width and height, and a depth that takes two panels. Halves would round.
+  for (const DType dtype : {DType::kFp64, DType::kFp32}) {
+    for (const ProductShape& shape : {ProductShape{9, 43, 7}, ProductShape{5, 31, 259}}) {
       for (const int flips : {0, 1, 2, 3})
         check_product(device, dtype, shape, flips % 2 == 1, flips > 1);
     }

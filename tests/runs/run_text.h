@@ -30,6 +30,20 @@ inline std::string told(const Result& result) {
   return text;
 }
 
+// And every bit of the figures.
+inline std::string everything_in(const Result& result) {
+  std::string text = told(result);
+  for (const Finding& finding : result.findings) text += format_ranks(finding.waiting);
+  for (const StepSummary& step : result.steps) {
+    text += fmt::format(" {:a} {:a} {:a}", step.loss.actual.value_or(-1),
+                        step.grad_norm.actual.value_or(-1), step.grad_norm.oracle.value_or(-1));
+  }
+  for (const PassSummary& pass : result.passes) {
+    text += fmt::format(" {} {} {:a}", pass.calls, pass.tensors, pass.worst_error);
+  }
+  return text;
+}
+
 inline testing::AssertionResult is_clean(const std::string& json) {
   const Result result = run_text(json);
   if (result.verdict == Verdict::kClean && result.passes.back().tensors > 0) {

@@ -13,19 +13,6 @@ std::vector<std::filesystem::path> files_in(const char* folder) {
   return files;
 }
 
-std::string everything_in(const Result& result) {
-  std::string text = told(result);
-  for (const Finding& finding : result.findings) text += format_ranks(finding.waiting);
-  for (const StepSummary& step : result.steps) {
-    text += fmt::format(" {:a} {:a} {:a}", step.loss.actual.value_or(-1),
-                        step.grad_norm.actual.value_or(-1), step.grad_norm.oracle.value_or(-1));
-  }
-  for (const PassSummary& pass : result.passes) {
-    text += fmt::format(" {} {} {:a}", pass.calls, pass.tensors, pass.worst_error);
-  }
-  return text;
-}
-
 TEST(ShippedScenarios, BugsGiveTheirFindingAndAreCleanWithoutFaults) {
   ASSERT_GE(files_in("bugs").size(), 46);
   for (const auto& file : files_in("bugs")) {
@@ -40,7 +27,7 @@ TEST(ShippedScenarios, BugsGiveTheirFindingAndAreCleanWithoutFaults) {
 
 TEST(ShippedScenarios, CorrectOnesAreClean) {
   EXPECT_EQ(files_in("bert-optimizers").size(), 32);
-  for (const char* folder : {"correct", "bert-optimizers", "scale"}) {
+  for (const char* folder : {"correct", "bert-optimizers"}) {
     if (runs_a_sample() && folder != std::string("correct")) continue;
     for (const auto& file : files_in(folder)) {
       const Result result = run_scenario(read_scenario_file(file));

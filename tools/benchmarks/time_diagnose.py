@@ -121,9 +121,7 @@ def main() -> None:
         if options.alone:
             return
         command = [sys.executable, "-m", "torch.distributed.flight_recorder.fr_trace"]
-        theirs = timed(
-            "fr_trace", [*command, str(folder), "--prefix", "rank_"], expected_status=0
-        )
+        theirs = timed("fr_trace", [*command, str(folder), "--prefix", "rank_"], expected_status=0)
     print(
         f"{'ratio':10} {theirs.wall / ours.wall:7.1f} x  {theirs.cpu / ours.cpu:7.1f} x         "
         f"{theirs.mebibytes / ours.mebibytes:6.1f} x"

@@ -110,7 +110,10 @@ def at_scale(repeats: int) -> Iterator[Row]:
 def more_steps(repeats: int) -> Iterator[Row]:
     short, long = (
         min(
-            (measure(run(COMMON, "parallel.dp=64", f"train.steps={steps}")) for _ in range(repeats)),
+            (
+                measure(run(COMMON, "parallel.dp=64", f"train.steps={steps}"))
+                for _ in range(repeats)
+            ),
             key=lambda cost: cost.wall,
         )
         for steps in (3, 30)
