@@ -88,7 +88,7 @@ auto reducer(void* out, std::size_t offset, std::size_t size, ncclDataType_t typ
   constexpr std::array kOps{ReduceOp::kSum, ReduceOp::kProd, ReduceOp::kMax, ReduceOp::kMin,
                             ReduceOp::kAvg};
   return [=](const Parts& parts) {
-    const std::vector<ByteView> terms(parts.rbegin(), parts.rend());
+    const std::vector<shardcheck::ByteView> terms(parts.rbegin(), parts.rend());
     std::memcpy(out, reduce_buffers(terms, dtype_of(type), kOps.at(op)).data() + offset, size);
   };
 }
