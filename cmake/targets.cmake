@@ -13,8 +13,9 @@ check_cxx_source_compiles("extern \"C\" void _ZGVdN4v_erf(); int main() { _ZGVdN
 if(SHARDCHECK_SANITIZE)
   add_compile_options(-fsanitize=${SHARDCHECK_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
-  # These two take long to compile, and AddressSanitizer sees most of what they would.
-  add_compile_options(-fno-sanitize=null,vptr)
+  # These take GCC long to compile, and AddressSanitizer sees most of what they would.
+  add_compile_options(-fno-sanitize=null,vptr
+                      $<$<CXX_COMPILER_ID:GNU>:-fno-sanitize=alignment,pointer-overflow>)
   add_link_options(-fsanitize=${SHARDCHECK_SANITIZE})
 endif()
 
@@ -66,6 +67,13 @@ function(shardcheck_hot_loops name)
   endif()
 endfunction()
 
+# For code that works on raw bytes: it keeps UBSan's checks of alignment and pointer arithmetic.
+function(shardcheck_check_pointers name)
+  if(SHARDCHECK_SANITIZE MATCHES undefined)
+    target_compile_options(shardcheck_${name} PRIVATE -fsanitize=alignment,pointer-overflow)
+  endif()
+endfunction()
+
 function(shardcheck_fuse_multiply_adds source)
   set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast
                                                    SKIP_UNITY_BUILD_INCLUSION ON)
@@ -79,10 +87,6 @@ function(shardcheck_test name)
   target_compile_definitions(${name}_test PRIVATE SHARDCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Tests are quick to run and slow to compile.
   target_compile_options(${name}_test PRIVATE -O0)
-  if(SHARDCHECK_SANITIZE)
-    # Pointer checks inside GoogleTest's templates take long to compile and find nothing of ours.
-    target_compile_options(${name}_test PRIVATE -fno-sanitize=alignment,pointer-overflow)
-  endif()
   shardcheck_combine_sources(${name}_test ${sources})
   add_dependencies(test-programs ${name}_test)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)

@@ -5,18 +5,18 @@ overload. So two sources share a group only if neither mentions a name that is p
 other. Declarations are found by their place in the first column, where clang-format puts them.
 """
 
+import argparse
 import re
-import sys
 from dataclasses import dataclass
 from pathlib import Path
-
-LARGEST_GROUP = 16
 
 COMMENT = re.compile(r"(^|\s)//.*")
 STRING = re.compile(r'"(?:\\.|[^"\\\n])*"')
 MENTION = re.compile(r"(?<![\w.])(?<!->)(?<!std::)(?<!fmt::)[A-Za-z_]\w*")
 ANONYMOUS_NAMESPACE = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
-INTERNAL_LINKAGE = re.compile(r"^(?:static|const|constexpr|struct|class|using) .*", re.MULTILINE)
+INTERNAL_LINKAGE = re.compile(
+    r"^(?:static|const|constexpr|struct|class|using|int(?= main)) .*", re.MULTILINE
+)
 LEAKS_INTO_LATER_FILES = re.compile(r"^(#define|using namespace) ", re.MULTILINE)
 TEMPLATE_ARGUMENTS = re.compile(r"<[^<>]*>")
 DECLARED_NAME = re.compile(r"(?<![\w:])(\w+)\s*(?:[(={;\[]|: |final\b)")
@@ -50,14 +50,14 @@ def read_source(text: str) -> Source:
     )
 
 
-def group_numbers(texts: list[str]) -> list[int]:
+def group_numbers(texts: list[str], most: int) -> list[int]:
     groups: list[list[Source]] = [[] for _ in texts]
     numbers = []
     for source in map(read_source, texts):
         number = next(
             number
             for number, group in enumerate(groups)
-            if len(group) < LARGEST_GROUP and not any(map(source.clashes_with, group))
+            if len(group) < most and not any(map(source.clashes_with, group))
         )
         groups[number].append(source)
         numbers.append(number)
@@ -65,4 +65,8 @@ def group_numbers(texts: list[str]) -> list[int]:
 
 
 if __name__ == "__main__":
-    print(*group_numbers([Path(name).read_text() for name in sys.argv[1:]]), sep=";")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--most", type=int, default=16, help="sources in a group")
+    parser.add_argument("sources", type=Path, nargs="*")
+    options = parser.parse_args()
+    print(*group_numbers([source.read_text() for source in options.sources], options.most), sep=";")

@@ -1,1 +1,2 @@
 shardcheck_library(engine shardcheck_core)
+shardcheck_hot_loops(engine)

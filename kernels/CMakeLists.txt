@@ -1,3 +1,4 @@
 shardcheck_library(kernels shardcheck_core)
 shardcheck_hot_loops(kernels)
 shardcheck_fuse_multiply_adds(cpu_product.cpp)
+shardcheck_check_pointers(kernels)

@@ -3,6 +3,7 @@ list(FILTER sources EXCLUDE REGEX /api/serve.cpp$)
 shardcheck_library_of(runner "${sources}"
   shardcheck_check shardcheck_config shardcheck_engine shardcheck_kernels
   shardcheck_oracle shardcheck_real shardcheck_sim shardcheck_traces)
+target_compile_options(shardcheck_runner PRIVATE $<$<CONFIG:Release>:-O1>)
 
 # What a user's program links: it sees one header.
 add_library(shardcheck_api INTERFACE)

@@ -52,7 +52,7 @@ void read(Reader reader, std::string_view input) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace shardcheck;
   try {
-    read(Reader::SHARDCHECK_FUZZED, {data, size});
+    read(Reader::SHARDCHECK_FUZZED_CONFIG, {data, size});
   } catch (const InputError&) {
     return 0;
   }

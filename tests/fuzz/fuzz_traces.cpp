@@ -55,7 +55,8 @@ Evidence read(Reader reader, std::string_view input) {
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace shardcheck;
   try {
-    traces::Evidence evidence = traces::read(traces::Reader::SHARDCHECK_FUZZED, {data, size});
+    traces::Evidence evidence =
+        traces::read(traces::Reader::SHARDCHECK_FUZZED_TRACES, {data, size});
     explain_partial_histories(evidence.histories);
   } catch (const InputError&) {
     return 0;

@@ -56,7 +56,7 @@ TEST(Memory, WhatNoMachineCouldHoldIsRefusedWithTheFigure) {
        {R"({"parallel": {"dp": 32768}, "model": {"hidden": 4096, "layers": 4}})",
         R"({"parallel": {"dp": 128, "tp": 8, "pp": 16}, "train": {"steps": 100000}})",
         R"({"world_size": 32768,
-               "program": [{"ranks": "0-32767", "op": "all_reduce", "count": 200000000}]})"}) {
+               "program": [{"ranks": "all", "op": "all_reduce", "count": 200000000}]})"}) {
     EXPECT_THAT([&] { run_text(json); },
                 ThrowsMessage<CannotRun>(testing::ContainsRegex("needs about [0-9.]+ GiB")));
   }
