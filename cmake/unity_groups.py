@@ -10,6 +10,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+LARGEST_GROUP = 16
+
 COMMENT = re.compile(r"(^|\s)//.*")
 STRING = re.compile(r'"(?:\\.|[^"\\\n])*"')
 MENTION = re.compile(r"(?<![\w.])(?<!->)(?<!std::)(?<!fmt::)[A-Za-z_]\w*")
@@ -50,7 +52,7 @@ def read_source(text: str) -> Source:
     )
 
 
-def group_numbers(texts: list[str], most: int) -> list[int]:
+def group_numbers(texts: list[str], most: int = LARGEST_GROUP) -> list[int]:
     groups: list[list[Source]] = [[] for _ in texts]
     numbers = []
     for source in map(read_source, texts):
@@ -66,7 +68,7 @@ def group_numbers(texts: list[str], most: int) -> list[int]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--most", type=int, default=16, help="sources in a group")
+    parser.add_argument("--most", type=int, default=LARGEST_GROUP, help="sources in a group")
     parser.add_argument("sources", type=Path, nargs="*")
     options = parser.parse_args()
     print(*group_numbers([source.read_text() for source in options.sources], options.most), sep=";")
