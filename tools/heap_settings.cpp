@@ -1,6 +1,8 @@
 // Part of a program only if mimalloc is installed, which then serves all its allocations.
 #include <mimalloc.h>
 
+#include <new>
+
 namespace {
 
 // Every microbatch frees large buffers that the next one needs again. Giving their pages back
@@ -16,3 +18,11 @@ namespace {
 }
 
 }  // namespace
+
+// mimalloc's own would abort when memory runs out.
+void* operator new(std::size_t size) {
+  if (void* memory = mi_malloc(size)) return memory;
+  throw std::bad_alloc();
+}
+
+void* operator new[](std::size_t size) { return operator new(size); }

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import statistics
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -34,9 +33,9 @@ def run(scenario: str, *settings: str, workers: int = 2) -> list[str]:
 
 
 def in_turns(repeats: int, *timers: Callable[[], float]) -> list[float]:
-    """The median of each. Taking turns spreads a slow spell of the machine over all."""
+    """The least of each, since a shared machine only ever adds time. Its slow spells hit all."""
     rounds = [[timer() for timer in timers] for _ in range(repeats)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def wall(command: list[str]) -> Callable[[], float]:
@@ -66,7 +65,7 @@ def against_oracle(repeats: int) -> Iterator[Row]:
     for tokens, settings in ((16, WIDE), (128, [*WIDE, "model.seq=64"])):
         command = [str(ROOT / "build/bin/time-parts"), COMMON, *settings]
         parts = [json.loads(measure(command).output) for _ in range(repeats)]
-        ranks, oracle = (statistics.median(p[key] for p in parts) for key in ("ranks", "oracle"))
+        ranks, oracle = (min(p[key] for p in parts) for key in ("ranks", "oracle"))
         name = f"hidden 256, {tokens} tokens a microbatch: 8 ranks against the oracle"
         figures = f"{ranks:.3g} s against {oracle:.3g} s: {ranks / oracle:.2f} times as long"
         yield Row(name, figures, "at most 1.5", ranks <= 1.5 * oracle)
@@ -78,7 +77,7 @@ def two_workers(repeats: int) -> Iterator[Row]:
         "common job, 256 ranks": (COMMON, "parallel.dp=256"),
         "Llama mesh, 1,024 ranks": (LLAMA, "parallel.dp=8"),
     }.items():
-        one, two = in_turns(repeats, *(wall(run(*job, workers=count)) for count in (1, 2)))
+        one, two = in_turns(2 * repeats, *(wall(run(*job, workers=count)) for count in (1, 2)))
         yield speed_up(f"two workers against one: {name}", one, two, 1.7)
 
 
