@@ -30,9 +30,13 @@ std::vector<History> SimBackend::run_ranks(int world_size,
       out_of_memory = true;
     }
   };
-  std::vector<History> histories = simulate(world_size, guarded, options_);
-  if (out_of_memory) throw std::bad_alloc();
-  return histories;
+  try {
+    std::vector<History> histories = simulate(world_size, guarded, options_);
+    if (!out_of_memory) return histories;
+  } catch (const std::exception&) {
+    if (!out_of_memory) throw;  // or else it comes of a call that was only half made
+  }
+  throw std::bad_alloc();
 }
 
 }  // namespace shardcheck

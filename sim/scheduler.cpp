@@ -38,6 +38,7 @@ Scheduler::Scheduler(int ranks, const SimOptions& options)
       workers_(os_threads_ ? ranks : count_workers(ranks, options.workers)),
       block_(block_size(ranks, workers_.size())),
       fibers_(os_threads_ ? 0 : ranks),
+      live_(fibers_.size()),
       runnable_(ranks) {
   if (!os_threads_) stacks_.emplace(ranks, options.stack_bytes);
   for (int rank = 0; rank < ranks; ++rank) {
@@ -47,8 +48,16 @@ Scheduler::Scheduler(int ranks, const SimOptions& options)
 }
 
 void Scheduler::run(const std::function<void(int)>& body) {
+  // Made here, since a worker thread has nobody to tell if memory runs out.
+  for (int rank = 0; rank < std::ssize(fibers_); ++rank) {
+    fibers_[rank].emplace(stacks_->stack(rank), [this, &body, rank] {
+      live_[rank] = 1;
+      body(rank);
+      live_[rank] = 0;
+    });
+  }
   const auto work = [&](Worker& worker) {
-    os_threads_ ? run_thread(worker, body) : run_fibers(worker, body);
+    os_threads_ ? run_thread(worker, body) : run_fibers(worker);
   };
   std::vector<std::jthread> threads;
   threads.reserve(workers_.size());
@@ -68,23 +77,13 @@ void Scheduler::run(const std::function<void(int)>& body) {
   work(workers_.front());
 }
 
-void Scheduler::run_fibers(Worker& worker, const std::function<void(int)>& body) {
-  std::vector<bool> live(fibers_.size());
-  while (const std::optional<int> next = next_ready(worker)) {
-    const int rank = *next;
-    std::optional<Fiber>& fiber = fibers_[rank];
-    if (!fiber) {
-      live[rank] = true;
-      fiber.emplace(stacks_->stack(rank), [&body, &live, rank] {
-        body(rank);
-        live[rank] = false;
-      });
-    }
-    fiber->resume();
+void Scheduler::run_fibers(Worker& worker) {
+  while (const std::optional<int> rank = next_ready(worker)) {
+    fibers_[*rank]->resume();
     end_turn();
   }
   for (const int rank : worker.ranks) {
-    while (live[rank]) fibers_[rank]->resume();
+    while (live_[rank] != 0) fibers_[rank]->resume();
   }
 }
 

@@ -37,7 +37,7 @@ class Scheduler {
   std::optional<int> next_ready(Worker& worker);
   void end_turn();
   void halt();
-  void run_fibers(Worker& worker, const std::function<void(int)>& body);
+  void run_fibers(Worker& worker);
   void run_thread(Worker& worker, const std::function<void(int)>& body);
 
   bool os_threads_;
@@ -45,6 +45,7 @@ class Scheduler {
   int block_;  // consecutive ranks that share a worker
   std::optional<FiberStacks> stacks_;
   std::vector<std::optional<Fiber>> fibers_;
+  std::vector<char> live_;  // by rank: its fiber has begun and not ended
 
   std::mutex mutex_;
   int runnable_;  // ready or running

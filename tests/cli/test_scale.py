@@ -29,9 +29,10 @@ def test_a_job_too_large_for_ulimit_is_refused_and_a_small_one_runs(cli, clean):
     assert re.search(figures, done.stderr)
 
 
-@pytest.mark.parametrize("mebibytes", [140, 170, 200, 230])
+@pytest.mark.parametrize("mebibytes", [70, 140, 170, 200, 230])
 def test_memory_that_runs_out_after_all_is_no_crash_and_no_finding(cli, mebibytes):
-    job = {"parallel": {"dp": 2}, "model": {"hidden": 128, "ffn": 512}, "train": {"steps": 1}}
+    model = {"hidden": 128, "ffn": 512} if mebibytes > 100 else {}
+    job = {"parallel": {"dp": 2}, "model": model, "train": {"steps": 1}}
     done = cli.shell(f"ulimit -v {mebibytes << 10}; shardcheck run {cli.write('job.json', job)}")
     assert (done.returncode == 0 and "CLEAN" in done.stdout) or (
         done.returncode == 3 and re.search("out of memory|needs about|could start", done.stderr)
