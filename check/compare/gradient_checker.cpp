@@ -69,12 +69,12 @@ void GradientChecker::draw_up_to(std::size_t count) {
   if (!all_finite(draws_[0].values)) step_.inconclusive = blows_up(query_.step);
 }
 
-// A draw can only widen a tolerance, so what passes without one needs none.
-void GradientChecker::draw_until(const std::function<bool()>& passes) {
-  for (const std::size_t count : {std::size_t{1}, kDraws}) {
-    if (precision_ == kWidePrecision || passes()) return;
-    draw_up_to(count);
-  }
+// A draw can only widen a tolerance, so what passes without one needs none. The first is taken for
+// a narrow pass too, or a correct run would seem to have come near its tolerance.
+void GradientChecker::draw_until(const std::function<bool(double share)>& passes) {
+  if (precision_ == kWidePrecision || passes(0.5)) return;
+  draw_up_to(1);
+  if (!passes(1)) draw_up_to(kDraws);
 }
 
 void GradientChecker::check_loss() {
@@ -88,8 +88,9 @@ void GradientChecker::check_loss() {
     return exact_.routing_regret > step_.tolerances.routing_regret(exact_, draws_);
   };
   const auto tolerance = [&] { return step_.tolerances.loss(exact_, draws_); };
-  draw_until(
-      [&] { return !misrouted() && agrees(step_.record[{Observed::kLoss}], loss, tolerance()); });
+  draw_until([&](double share) {
+    return !misrouted() && agrees(step_.record[{Observed::kLoss}], loss, share * tolerance());
+  });
   if (step_.settled()) return;
   if (misrouted()) {
     const std::string message = fmt::format(
@@ -131,9 +132,10 @@ void GradientChecker::check_gradients() {
   const auto bounds = [this] {
     return step_.tolerances.gradients(exact_, draws_, step_.summary.loss_scale.value_or(1));
   };
-  draw_until([&] {
-    return std::ranges::all_of(catalogue_.trainable(), [this, tolerances = bounds()](int p) {
-      return agrees(step_.record[{Observed::kGradient, p}], exact_.values[p], tolerances[p]);
+  draw_until([&](double share) {
+    return std::ranges::all_of(catalogue_.trainable(), [&, tolerances = bounds()](int p) {
+      return agrees(step_.record[{Observed::kGradient, p}], exact_.values[p],
+                    share * tolerances[p]);
     });
   });
   if (step_.settled()) return;

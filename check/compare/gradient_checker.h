@@ -21,7 +21,8 @@ class GradientChecker {
  private:
   void consult_oracle();
   void draw_up_to(std::size_t count);
-  void draw_until(const std::function<bool()>& passes);
+  // `passes` is asked with a share of the tolerance.
+  void draw_until(const std::function<bool(double share)>& passes);
   void check_loss();
   void check_overflow();
   void check_gradients();
