@@ -5,7 +5,8 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -71,14 +72,26 @@ def against_oracle(repeats: int) -> Iterator[Row]:
         yield Row(name, figures, "at most 1.5", ranks <= 1.5 * oracle)
 
 
+def side_by_side(command: list[str]) -> Callable[[], float]:
+    """Two processes that share nothing show how much the second core is worth just now."""
+
+    def both() -> float:
+        with ThreadPoolExecutor(2) as pool:
+            return max(cost.wall for cost in pool.map(measure, [command, command]))
+
+    return both
+
+
 def two_workers(repeats: int) -> Iterator[Row]:
     for name, job in {
         "common job, 64 ranks": (COMMON, "parallel.dp=64"),
         "common job, 256 ranks": (COMMON, "parallel.dp=256"),
         "Llama mesh, 1,024 ranks": (LLAMA, "parallel.dp=8"),
     }.items():
-        one, two = in_turns(2 * repeats, *(wall(run(*job, workers=count)) for count in (1, 2)))
-        yield speed_up(f"two workers against one: {name}", one, two, 1.7)
+        alone = run(*job, workers=1)
+        one, two, pair = in_turns(repeats, wall(alone), wall(run(*job)), side_by_side(alone))
+        row = speed_up(f"two workers against one: {name}", one, two, 1.7)
+        yield replace(row, figures=f"{row.figures}; the cores gave {2 * one / pair:.2f}")
 
 
 def microseconds_a_call(cost: Cost) -> float:
