@@ -17,7 +17,7 @@ install(TARGETS ${programs} DESTINATION bin)
 install(DIRECTORY python/shardcheck reports/shardcheck_reports DESTINATION share/shardcheck/python
         PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY scenarios schema DESTINATION share/shardcheck)
-install(DIRECTORY runner/api/shardcheck DESTINATION include)
+install(DIRECTORY include/shardcheck DESTINATION include)
 
 # Only shardcheck::shardcheck, ::mpi and ::nccl are public. The rest is what they link.
 foreach(name core config kernels engine sim real oracle check traces runner api api_mpi api_nccl

@@ -1,9 +1,9 @@
 // What one rank does in one launch of a job, on any backend.
 #pragma once
 
-#include "core/comm.h"
-#include "core/device.h"
-#include "core/snapshot.h"
+#include "core/comm/comm.h"
+#include "core/comm/device.h"
+#include "core/job/snapshot.h"
 #include "engine/fault_injector.h"
 #include "engine/timetable.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "core/glob.h"
+#include "base/glob.h"
 
 namespace shardcheck {
 namespace {

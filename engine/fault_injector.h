@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "core/fault.h"
-#include "core/placement.h"
+#include "core/job/fault.h"
+#include "core/job/placement.h"
 
 namespace shardcheck {
 

@@ -1,7 +1,7 @@
 // Shorthand for the common shapes of Device calls.
 #pragma once
 
-#include "core/device.h"
+#include "core/comm/device.h"
 
 namespace shardcheck {
 

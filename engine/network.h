@@ -1,7 +1,7 @@
 // The engine's communication calls. Each goes through its site, so every one can take faults.
 #pragma once
 
-#include "core/comm.h"
+#include "core/comm/comm.h"
 #include "engine/fault_injector.h"
 #include "engine/maths.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "core/comm.h"
-#include "core/device.h"
-#include "core/program.h"
+#include "core/comm/comm.h"
+#include "core/comm/device.h"
+#include "core/job/program.h"
 
 namespace shardcheck {
 

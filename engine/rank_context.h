@@ -1,7 +1,7 @@
 // What every part of one rank's engine works with.
 #pragma once
 
-#include "core/inputs.h"
+#include "core/job/inputs.h"
 #include "engine/engine.h"
 #include "engine/network.h"
 

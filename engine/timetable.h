@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/job.h"
+#include "core/job/job.h"
 
 namespace shardcheck {
 

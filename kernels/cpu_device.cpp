@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "core/vectors.h"
+#include "base/vectors.h"
 #include "kernels/formulas.h"
 #include "kernels/host_buffer.h"
 #include "kernels/operands.h"

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "core/vectors.h"
+#include "base/vectors.h"
 #include "kernels/cpu_device.h"
 #include "kernels/host_buffer.h"
 #include "kernels/operands.h"

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstdint>
 
-#include "core/device.h"
-#include "core/job.h"
+#include "core/comm/device.h"
+#include "core/job/job.h"
 
 namespace shardcheck {
 

@@ -4,8 +4,8 @@
 #include <memory>
 #include <type_traits>
 
-#include "core/tensor.h"
-#include "core/vectors.h"
+#include "base/vectors.h"
+#include "core/comm/tensor.h"
 
 namespace shardcheck {
 

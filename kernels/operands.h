@@ -5,7 +5,7 @@
 #include <initializer_list>
 #include <span>
 
-#include "core/device.h"
+#include "core/comm/device.h"
 
 namespace shardcheck {
 

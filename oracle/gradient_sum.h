@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/reference.h"
-#include "core/vectors.h"
+#include "base/vectors.h"
+#include "core/job/reference.h"
 
 namespace shardcheck::oracle {
 

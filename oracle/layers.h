@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "core/vectors.h"
+#include "base/vectors.h"
 #include "oracle/pass.h"
 
 namespace shardcheck::oracle {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/parameters.h"
+#include "core/job/parameters.h"
 
 namespace shardcheck::oracle {
 

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <utility>
 
-#include "core/inputs.h"
-#include "core/ordered_pool.h"
+#include "base/ordered_pool.h"
+#include "core/job/inputs.h"
 #include "oracle/gradient_sum.h"
 #include "oracle/network.h"
 #include "oracle/optimizers.h"

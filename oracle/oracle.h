@@ -4,8 +4,8 @@
 
 #include <memory>
 
-#include "core/job.h"
-#include "core/reference.h"
+#include "core/job/job.h"
+#include "core/job/reference.h"
 
 namespace shardcheck {
 

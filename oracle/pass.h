@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/inputs.h"
-#include "core/reference.h"
+#include "core/job/inputs.h"
+#include "core/job/reference.h"
 #include "oracle/gradient_sum.h"
 #include "oracle/product.h"
 #include "oracle/rounding.h"

@@ -2,7 +2,7 @@
 // on get loops that can be vectorised at run time. They share nothing with the engine's.
 #include "oracle/product.h"
 
-#include "core/vectors.h"
+#include "base/vectors.h"
 
 namespace shardcheck::oracle {
 namespace {

@@ -3,7 +3,7 @@
 #include <Eigen/Core>
 #include <algorithm>
 
-#include "core/vectors.h"
+#include "base/vectors.h"
 
 namespace shardcheck::oracle {
 namespace {

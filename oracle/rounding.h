@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/dtype.h"
+#include "base/dtype.h"
 
 namespace shardcheck::oracle {
 

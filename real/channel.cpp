@@ -11,8 +11,8 @@
 #include <charconv>
 #include <thread>
 
-#include "core/errors.h"
-#include "core/wire.h"
+#include "base/errors.h"
+#include "base/wire.h"
 
 namespace shardcheck::real {
 namespace {

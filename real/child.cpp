@@ -12,7 +12,7 @@
 #include <filesystem>
 #include <thread>
 
-#include "core/errors.h"
+#include "base/errors.h"
 
 namespace shardcheck::real {
 namespace {

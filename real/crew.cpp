@@ -8,9 +8,9 @@
 #include <map>
 #include <thread>
 
-#include "core/errors.h"
-#include "core/rank.h"
-#include "core/wire.h"
+#include "base/errors.h"
+#include "base/wire.h"
+#include "core/comm/rank.h"
 
 namespace shardcheck::real {
 namespace {

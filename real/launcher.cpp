@@ -9,10 +9,10 @@
 #include <filesystem>
 #include <random>
 
-#include "core/errors.h"
-#include "core/names.h"
-#include "core/own_files.h"
-#include "core/random.h"
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/own_files.h"
+#include "base/random.h"
 #include "real/descriptor.h"
 
 namespace shardcheck::real {

@@ -6,8 +6,8 @@
 #include <array>
 #include <cstdlib>
 
-#include "core/errors.h"
-#include "core/wire.h"
+#include "base/errors.h"
+#include "base/wire.h"
 
 namespace shardcheck::real {
 namespace {

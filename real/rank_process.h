@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "core/comm.h"
+#include "core/comm/comm.h"
 #include "real/child.h"
 #include "real/transport.h"
 

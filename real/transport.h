@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "core/device.h"
+#include "core/comm/device.h"
 #include "real/watched_comm.h"
 
 namespace shardcheck::real {

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "core/errors.h"
-#include "core/history_codec.h"
-#include "core/wire.h"
+#include "base/errors.h"
+#include "base/wire.h"
+#include "core/record/history_codec.h"
 
 namespace shardcheck::real {
 namespace {

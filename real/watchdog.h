@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/history.h"
+#include "core/record/history.h"
 #include "real/crew.h"
 
 namespace shardcheck::real {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/wire.h"
+#include "base/wire.h"
 
 namespace shardcheck::real {
 

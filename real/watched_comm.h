@@ -5,8 +5,8 @@
 #include <optional>
 #include <stdexcept>
 
-#include "core/history_codec.h"
-#include "core/recording_comm.h"
+#include "core/record/history_codec.h"
+#include "core/record/recording_comm.h"
 #include "real/rank_link.h"
 
 namespace shardcheck::real {

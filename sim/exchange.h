@@ -8,8 +8,8 @@
 #include <span>
 #include <vector>
 
-#include "core/reduction.h"
-#include "core/request.h"
+#include "core/comm/reduction.h"
+#include "core/comm/request.h"
 
 namespace shardcheck {
 

@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/errors.h"
+#include "base/errors.h"
 
 // These are null unless the program is linked with AddressSanitizer.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)

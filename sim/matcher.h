@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/request.h"
+#include "core/comm/request.h"
 
 namespace shardcheck {
 

@@ -6,8 +6,8 @@
 #include <system_error>
 #include <thread>
 
-#include "core/errors.h"
-#include "core/ordered_pool.h"
+#include "base/errors.h"
+#include "base/ordered_pool.h"
 #include "sim/brief_lock.h"
 
 namespace shardcheck {

@@ -8,8 +8,8 @@
 #include <map>
 #include <mutex>
 
-#include "core/errors.h"
-#include "core/recording_comm.h"
+#include "base/errors.h"
+#include "core/record/recording_comm.h"
 #include "sim/brief_lock.h"
 #include "sim/operation.h"
 #include "sim/scheduler.h"

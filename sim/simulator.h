@@ -4,8 +4,8 @@
 #include <functional>
 #include <vector>
 
-#include "core/comm.h"
-#include "core/history.h"
+#include "core/comm/comm.h"
+#include "core/record/history.h"
 
 namespace shardcheck {
 

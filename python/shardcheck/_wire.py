@@ -1,4 +1,4 @@
-"""Messages to and from the C++ program. runner/torch/channel.h is the other end."""
+"""Messages to and from the C++ program. frontends/torch/channel.h is the other end."""
 
 import json
 import socket

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/device.h"
+#include "core/comm/device.h"
 #include "real/cuda/kernels.h"
 #include "real/cuda/runtime.h"
 

@@ -5,8 +5,8 @@
 
 #include <vector>
 
-#include "core/reduction.h"
-#include "core/request.h"
+#include "core/comm/reduction.h"
+#include "core/comm/request.h"
 #include "real/mpi/mpi_library.h"
 
 namespace shardcheck::real {

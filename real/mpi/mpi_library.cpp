@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/reduction.h"
+#include "core/comm/reduction.h"
 #include "real/watched_comm.h"
 
 namespace shardcheck::real {

@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "core/call.h"
+#include "core/comm/call.h"
 
 namespace shardcheck::real {
 

@@ -7,7 +7,7 @@
 #include <list>
 #include <map>
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "kernels/cpu_device.h"
 #include "real/mpi/mpi_call.h"
 #include "real/transport.h"

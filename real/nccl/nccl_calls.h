@@ -3,7 +3,7 @@
 
 #include <nccl.h>
 
-#include "core/request.h"
+#include "core/comm/request.h"
 
 namespace shardcheck::real {
 

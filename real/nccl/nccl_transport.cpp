@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "core/errors.h"
+#include "base/errors.h"
 #include "real/gpu_sharing.h"
 #include "real/nccl/nccl_comm.h"
 #include "real/transport.h"

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "core/comm.h"
-#include "core/device.h"
+#include "core/comm/comm.h"
+#include "core/comm/device.h"
 
 namespace shardcheck::conformance {
 

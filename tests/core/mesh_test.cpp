@@ -1,11 +1,11 @@
 // The expected groups and shards are those that each framework's own source gives.
-#include "core/mesh.h"
+#include "core/job/mesh.h"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
-#include "config/reader.h"
-#include "core/layout.h"
+#include "core/job/layout.h"
+#include "frontends/scenario/read/reader.h"
 
 namespace shardcheck {
 namespace {

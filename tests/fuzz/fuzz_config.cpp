@@ -1,10 +1,10 @@
 // A libFuzzer target for the scenario reader or the importers. Only InputError may come out.
 #include <cstdlib>
 
-#include "config/import/importer.h"
-#include "config/reader.h"
-#include "config/size_limits.h"
-#include "core/errors.h"
+#include "base/errors.h"
+#include "frontends/scenario/import/importer.h"
+#include "frontends/scenario/read/reader.h"
+#include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
 namespace {

@@ -1,7 +1,7 @@
 // A libFuzzer target for one reader and all that follows it. Only InputError may come out.
-#include "check/hang/explain.h"
-#include "traces/dump_set.h"
-#include "traces/log_set.h"
+#include "check/calls/explain.h"
+#include "frontends/dumps/dump_set.h"
+#include "frontends/dumps/log_set.h"
 
 namespace shardcheck::traces {
 namespace {

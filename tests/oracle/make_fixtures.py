@@ -19,7 +19,7 @@ from torch_model import Transformer, make_microbatch, matches
 STEPS = 3
 FOLDER = Path(__file__).parent / "fixtures"
 
-# Options have the names of the fields in core/job.h.
+# Options have the names of the fields in core/job/job.h.
 COMMON = {"lr": 0.05, "weight_decay": 0.1, "no_decay": ["*bias"], "clip_norm": 0}
 SGD = {"kind": "sgd", "momentum": 0.9, "dampening": 0, "nesterov": False}
 ADAMW = {"kind": "adamw", "betas": [0.9, 0.999], "eps": 1e-8, "amsgrad": False}

@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "core/inputs.h"
+#include "core/job/inputs.h"
 #include "oracle/oracle.h"
 #include "tests/oracle/support.h"
 
@@ -172,7 +172,7 @@ TEST_P(Models, AgreeWithAutograd) {
     for (int index = 0; index < job_.launch_at(step).global_microbatches(); ++index) {
       ASSERT_EQ(make_microbatch(job_, {step, index}).labels,
                 recorded.at("labels").at(index).get<std::vector<int>>())
-          << "torch_model.py no longer draws the batches that core/inputs.cpp does";
+          << "torch_model.py no longer draws the batches that core/job/inputs.cpp does";
     }
     const Gradients ours = oracle_->gradients(weights_, {.step = step});
     expect_close("loss", {ours.loss.value()}, {recorded.at("loss").get<double>()});

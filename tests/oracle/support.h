@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "core/inputs.h"
-#include "core/reference.h"
+#include "core/job/inputs.h"
+#include "core/job/reference.h"
 
 namespace shardcheck {
 

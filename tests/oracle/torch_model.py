@@ -11,7 +11,7 @@ NO_LABEL = -1
 
 
 class Stream:
-    """core/random.h, which make_microbatch() draws from."""
+    """base/random.h, which make_microbatch() draws from."""
 
     def __init__(self, seed):
         self.state = self.mix(seed)

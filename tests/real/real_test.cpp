@@ -4,14 +4,14 @@
 #include <fstream>
 #include <sstream>
 
-#include "check/hang/explain.h"
-#include "core/errors.h"
-#include "core/history_codec.h"
-#include "core/trace_file.h"
-#include "core/wire.h"
+#include "base/errors.h"
+#include "base/wire.h"
+#include "check/calls/compare_calls.h"
+#include "check/calls/explain.h"
+#include "core/record/history_codec.h"
+#include "core/record/trace_file.h"
 #include "real/gpu_sharing.h"
 #include "real/watchdog.h"
-#include "runner/compare_calls.h"
 #include "sim/simulator.h"
 #include "tests/conformance/suites.h"
 #include "tests/sim/helpers.h"

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "core/comm.h"
+#include "core/comm/comm.h"
 
 namespace shardcheck {
 

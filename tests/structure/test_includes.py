@@ -18,8 +18,8 @@ MAY_USE = {folder: {"core"} for folder in LIBRARIES} | {
     "tests": LIBRARIES | {"runner", "tools"},
 }
 
-FAULTS = {"core/fault.h", "core/scenario.h"}
-PARTITIONING = {"core/layout.h", "core/placement.h", "core/mesh.h"}
+FAULTS = {"core/job/fault.h", "core/job/scenario.h"}
+PARTITIONING = {"core/job/layout.h", "core/job/placement.h", "core/job/mesh.h"}
 
 
 def folder_of(name):
@@ -93,11 +93,11 @@ def test_the_oracle_does_its_own_rounding(graph):
 
 def test_violations_are_found(tmp_path):
     tree = {
-        "core/fault.h": "#include <vector>",
-        "core/job.h": "",
-        "core/job.cpp": '#include "core/fault.h"',
-        "engine/rank.h": '#include "../core/job.h"',
-        "check/compare.cpp": '#include "core/job.h"\n# include <engine/rank.h>',
+        "core/job/fault.h": "#include <vector>",
+        "core/job/job.h": "",
+        "core/job.cpp": '#include "core/job/fault.h"',
+        "engine/rank.h": '#include "../core/job/job.h"',
+        "check/compare.cpp": '#include "core/job/job.h"\n# include <engine/rank.h>',
     }
     for name, text in tree.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -105,8 +105,8 @@ def test_violations_are_found(tmp_path):
     planted = include_graph(tmp_path)
     assert forbidden_includes(planted) == [
         ("check/compare.cpp", "engine/rank.h"),
-        ("engine/rank.h", "../core/job.h"),
+        ("engine/rank.h", "../core/job/job.h"),
     ]
     assert routes(planted, "check", FAULTS) == [
-        ["check/compare.cpp", "core/job.h", "core/job.cpp", "core/fault.h"]
+        ["check/compare.cpp", "core/job/job.h", "core/job.cpp", "core/job/fault.h"]
     ]

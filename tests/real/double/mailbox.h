@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "core/reduction.h"
+#include "core/comm/reduction.h"
 
 namespace gpu_double {
 

@@ -1,0 +1,17 @@
+// JSON text to a Value and back.
+#pragma once
+
+#include <string>
+
+#include "base/value.h"
+
+namespace shardcheck {
+
+// Takes UTF-8, and allows comments and trailing commas. Throws InputError for bad syntax, with
+// line and column, for a duplicate key and for deep nesting.
+Value parse_json(std::string text);
+
+// Indented, with a final newline. Non-finite numbers become null, and invalid UTF-8 U+FFFD.
+std::string format_json(const Value& value);
+
+}  // namespace shardcheck

@@ -1,0 +1,175 @@
+#include "check/calls/call_order.h"
+
+namespace shardcheck::hang {
+namespace {
+
+// The first ranks of a stage speak for it, so the cost of a question stays the same in a large
+// world.
+constexpr int kMostWitnesses = 128;
+
+// A rank that left out a creation fails when it first uses the group, without another call.
+bool ended_beyond(const History& history, const Intent& due) {
+  if (history.ending != Ending::kFailed) return history.ending == Ending::kReturned;
+  const std::string& site = history.strings[history.failed_at.site];
+  return due.op == Op::kCreateGroup && !site.empty() && site != "init.create_group";
+}
+
+}  // namespace
+
+bool Intent::is(const RunRecord& run, CallRef call) const {
+  const Op made = run.signature(call).op;
+  return run.key(call) == key && (made == op || (!is_transfer(made) && !is_transfer(op)));
+}
+
+Intent intent_of(const RunRecord& run, CallRef call) {
+  return {run.key(call), run.signature(call).op, run.signature(call).peer};
+}
+
+Intent counterpart(const RunRecord& run, const Stream& stream, CallRef call, std::size_t member) {
+  if (!stream.transfers) return intent_of(run, call);
+  return {run.key(call), member == 0 ? Op::kSend : Op::kRecv, stream.members[1 - member]};
+}
+
+bool CallOrder::went_past(const Dispute& dispute, std::size_t member, CallRef awaited) {
+  const Stream& stream = *dispute.stream;
+  const GlobalRank rank = stream.members[member];
+  const Intent due = counterpart(run_, stream, awaited, member);
+  const std::optional<CallRef> instead = stream.call(member, dispute.position);
+  if (instead) {
+    const Order known = order(rank, due, intent_of(run_, *instead));
+    if (known != Order::kUnknown || !run_.from_engine()) return known == Order::kBefore;
+  }
+
+  bool beyond = run_.from_engine() && ended_beyond(run_.history(rank), due);
+  const std::uint32_t end = run_.call_count(rank);
+  // Where sends are buffered, a member may be short of more than the one call.
+  const std::size_t made = std::min(dispute.position, stream.calls[member].size());
+  const std::uint32_t begin = made == 0 ? 0 : stream.calls[member][made - 1] + 1;
+  for (CallRef call{rank, begin}; call.index < end; ++call.index) {
+    if (run_.event(call).state == EventState::kRejected) continue;
+    if (run_.from_engine() && due.is(run_, call)) return false;  // late, but in an unknown order
+    beyond = beyond || order(rank, due, intent_of(run_, call)) == Order::kBefore;
+  }
+  return beyond;
+}
+
+CallOrder::Order CallOrder::order(GlobalRank rank, const Intent& first, const Intent& second) {
+  const Order labelled = by_labels(rank, first, second);
+  if (first.key.step != second.key.step) return labelled;
+  const Order witnessed = by_witnesses(rank, first, second);
+  if (labelled == Order::kUnknown) return witnessed;
+  // The only witnesses may be ranks that moved a call.
+  return witnessed == Order::kUnknown || witnessed == labelled ? labelled : Order::kUnknown;
+}
+
+CallOrder::Order CallOrder::by_labels(GlobalRank rank, const Intent& first,
+                                      const Intent& second) const {
+  const StoredLabel& a = first.key;
+  const StoredLabel& b = second.key;
+  // Outside the engine, step 0 means unknown.
+  if (!run_.from_engine()) return a.step > 0 && b.step > 0 ? compare(a.step, b.step) : Order{};
+  if (a.step != b.step) return compare(a.step, b.step);
+  const bool same_way = first.op == second.op && first.peer == second.peer;
+  const bool same_call = same_way && a.subject == b.subject && a.instance == b.instance;
+  if (same_call && a.site == b.site) {
+    return a.microbatch < 0 || b.microbatch < 0 ? Order{} : compare(a.microbatch, b.microbatch);
+  }
+  if (is_transfer(first.op) && is_transfer(second.op)) return by_pipeline(rank, first, second);
+  return by_sites(a, b);
+}
+
+// The table of sites is in the order of a step, but sites within the microbatch loop, and those of
+// the optimizer, take turns.
+CallOrder::Order CallOrder::by_sites(const StoredLabel& first, const StoredLabel& second) const {
+  static const SiteInfo* const kLoopStart = find_site("pp.exchange_shape");
+  const SiteInfo* a = run_.site_of(first);
+  const SiteInfo* b = run_.site_of(second);
+  const auto in_loop = [](const StoredLabel& key) { return key.microbatch >= 0; };
+  if (in_loop(first) != in_loop(second)) {
+    return compare(in_loop(first) ? kLoopStart : a, in_loop(second) ? kLoopStart : b);
+  }
+  if (!in_loop(first)) {
+    const bool take_turns =
+        a->phase == b->phase && a->sequence == Sequence::kNone && b->sequence == Sequence::kNone;
+    return take_turns ? Order::kUnknown : compare(a, b);
+  }
+  // The loss divides a microbatch's forward pass from its backward pass.
+  const auto is_loss = [](const SiteInfo* site) { return site->name.starts_with("loss."); };
+  const auto is_one_way = [&](const SiteInfo* site) {
+    return is_loss(site) || site->name.starts_with("tp.");
+  };
+  const bool ordered = first.microbatch == second.microbatch && is_one_way(a) && is_one_way(b) &&
+                       (is_loss(a) || is_loss(b));
+  return ordered ? compare(a, b) : Order::kUnknown;
+}
+
+// A microbatch comes from below, goes up, comes back and goes down, and each of these four legs
+// takes the microbatches in order.
+CallOrder::Order CallOrder::by_pipeline(GlobalRank rank, const Intent& first,
+                                        const Intent& second) const {
+  const Mesh* mesh = run_.mesh();
+  if (mesh == nullptr || mesh->parallel().chunks > 1) return Order::kUnknown;
+  const auto leg = [&](const Intent& transfer) {
+    const bool above = stage_of(transfer.peer) > stage_of(rank);
+    return transfer.op == Op::kRecv ? (above ? 2 : 0) : (above ? 1 : 3);
+  };
+  const Order by_leg = compare(leg(first), leg(second));
+  const Order by_microbatch = compare(first.key.microbatch, second.key.microbatch);
+  if (by_leg == Order::kUnknown && by_microbatch == Order::kUnknown) {
+    return compare(run_.site_of(first.key), run_.site_of(second.key));  // a shape, then its tensor
+  }
+  if (by_leg == Order::kUnknown) return by_microbatch;
+  return by_microbatch == Order::kUnknown || by_microbatch == by_leg ? by_leg : Order::kUnknown;
+}
+
+// Ranks of the same stage that made both calls, in this step or an earlier one, and all agree.
+CallOrder::Order CallOrder::by_witnesses(GlobalRank rank, const Intent& first,
+                                         const Intent& second) {
+  const bool has_transfer = is_transfer(first.op) || is_transfer(second.op);
+  if (has_transfer && run_.mesh() == nullptr) return Order::kUnknown;
+  if (first.key.site == 0 || second.key.site == 0) return Order::kUnknown;
+  // Other programs reuse labels, and a second use has no place in the order.
+  if (!run_.from_engine()) {
+    for (CallRef call{rank}; call.index < run_.call_count(rank); ++call.index) {
+      if (first.is(run_, call)) return Order::kUnknown;
+    }
+  }
+
+  const auto [entry, added] =
+      witnessed_.try_emplace({stage_of(rank), first.key, first.op, second.key, second.op});
+  if (!added) return entry->second;
+  int asked = 0;
+  for (const GlobalRank witness : run_.ranks()) {
+    if (stage_of(witness) != stage_of(rank)) continue;
+    if (++asked > kMostWitnesses) break;
+    const Order seen = seen_by(witness, first, second);
+    if (seen == Order::kUnknown) continue;
+    if (entry->second != Order::kUnknown && entry->second != seen) return entry->second = Order{};
+    entry->second = seen;
+  }
+  return entry->second;
+}
+
+// In the first step in which the witness made both calls.
+CallOrder::Order CallOrder::seen_by(GlobalRank witness, Intent first, Intent second) const {
+  std::optional<std::uint32_t> first_at;
+  std::optional<std::uint32_t> second_at;
+  std::uint32_t batch = 0;
+  for (CallRef call{witness}; call.index < run_.call_count(witness); ++call.index) {
+    if (run_.step(call) != first.key.step) {
+      first.key.step = second.key.step = run_.step(call);
+      first_at = second_at = std::nullopt;
+    }
+    if (!run_.event(call).joins_previous) batch = call.index;
+    if (!first_at && first.is(run_, call)) first_at = batch;
+    if (!second_at && second.is(run_, call)) second_at = batch;
+    if (first_at && second_at) return compare(*first_at, *second_at);
+  }
+  return Order::kUnknown;
+}
+
+int CallOrder::stage_of(GlobalRank rank) const {
+  return run_.mesh() == nullptr ? 0 : run_.mesh()->coordinates(rank).pp;
+}
+
+}  // namespace shardcheck::hang

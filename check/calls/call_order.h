@@ -1,0 +1,52 @@
+// Which of two labelled calls a correct rank makes first.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "check/calls/dispute.h"
+
+namespace shardcheck::hang {
+
+// A call as one rank makes it, or should.
+struct Intent {
+  StoredLabel key;
+  Op op = Op::kBarrier;
+  GlobalRank peer;
+
+  // The same call, whatever its group and arguments.
+  bool is(const RunRecord& run, CallRef call) const;
+};
+
+Intent intent_of(const RunRecord& run, CallRef call);
+// What `member` of the stream must do to match `call`.
+Intent counterpart(const RunRecord& run, const Stream& stream, CallRef call, std::size_t member);
+
+class CallOrder {
+ public:
+  explicit CallOrder(const RunRecord& run) : run_(run) {}
+
+  // Whether `member` is known to have got beyond the point where it should have matched `awaited`.
+  bool went_past(const Dispute& dispute, std::size_t member, CallRef awaited);
+
+ private:
+  enum class Order : std::uint8_t { kUnknown, kBefore, kAfter };
+
+  template <class T>
+  static Order compare(const T& first, const T& second) {
+    return first == second ? Order::kUnknown : first < second ? Order::kBefore : Order::kAfter;
+  }
+
+  Order order(GlobalRank rank, const Intent& first, const Intent& second);
+  Order by_labels(GlobalRank rank, const Intent& first, const Intent& second) const;
+  Order by_sites(const StoredLabel& first, const StoredLabel& second) const;
+  Order by_pipeline(GlobalRank rank, const Intent& first, const Intent& second) const;
+  Order by_witnesses(GlobalRank rank, const Intent& first, const Intent& second);
+  Order seen_by(GlobalRank witness, Intent first, Intent second) const;
+  int stage_of(GlobalRank rank) const;
+
+  const RunRecord& run_;
+  std::map<std::tuple<int, StoredLabel, Op, StoredLabel, Op>, Order> witnessed_;
+};
+
+}  // namespace shardcheck::hang

@@ -1,0 +1,157 @@
+#include "check/calls/dispute.h"
+
+#include <algorithm>
+#include <set>
+
+namespace shardcheck::hang {
+
+bool arguments_differ(const RunRecord& run, const Calls& calls) {
+  const auto differs = [&](CallRef call) { return !can_meet(run, call, calls.front()); };
+  if (std::any_of(calls.begin(), calls.end(), differs)) return true;
+  return run.signature(calls.front()).op == Op::kAllToAll && !disputed_pairs(run, calls).empty();
+}
+
+bool can_meet(const RunRecord& run, CallRef call, CallRef other) {
+  if (shared_part(run.signature(call)) != shared_part(run.signature(other))) return false;
+  // A description starts with the op, in which a send and its receive rightly differ.
+  const auto told = [&](CallRef one) {
+    const std::string_view text = run.description(one);
+    return is_transfer(run.signature(one).op) ? text.substr(std::min(text.find('('), text.size()))
+                                              : text;
+  };
+  return told(call) == told(other);
+}
+
+Dispute dispute_at(const RunRecord& run, const Stream& stream, std::size_t position) {
+  Dispute dispute{&stream, position, stream.calls_at(position)};
+  const Calls& present = dispute.present;
+  for (std::size_t member = 0; member < stream.members.size(); ++member) {
+    if (stream.call(member, position)) continue;
+    const GlobalRank rank = stream.members[member];
+    const bool known = !run.is_partial() || run.partial(rank).record == Record::kCurrent;
+    (known ? dispute.absent : dispute.unknown).push_back(rank);
+  }
+  dispute.arguments_differ = arguments_differ(run, present);
+  bool any_queued = false;
+  for (const CallRef call : present) {
+    dispute.labels_differ |= run.key(call) != run.key(present.front());
+    dispute.settled |= run.event(call).state == EventState::kCompleted;
+    any_queued |= run.is_queued(call);
+  }
+  // A transfer may have run although both its batches still wait for others.
+  dispute.settled |=
+      stream.transfers && dispute.absent.empty() && !dispute.arguments_differ && !any_queued;
+  return dispute;
+}
+
+std::optional<Dispute> first_open(const RunRecord& run, const Stream& stream) {
+  std::size_t position = 0;
+  std::size_t end = 0;
+  for (std::size_t member = 0; member < stream.members.size(); ++member) {
+    std::size_t done = stream.calls[member].size();
+    end = std::max(end, done);
+    while (done > 0 && run.event(*stream.call(member, done - 1)).state == EventState::kPending) {
+      --done;
+    }
+    position = std::max(position, done);
+  }
+  for (; position < end; ++position) {
+    Dispute dispute = dispute_at(run, stream, position);
+    if (!dispute.settled) return dispute;
+  }
+  return std::nullopt;
+}
+
+std::optional<Dispute> first_slip(const RunRecord& run, const Stream& stream) {
+  const auto longest = std::max_element(stream.calls.begin(), stream.calls.end(),
+                                        [](auto& a, auto& b) { return a.size() < b.size(); });
+  const GlobalRank reference = stream.members[longest - stream.calls.begin()];
+  // In other programs, a send and its receive are on different lines.
+  const bool steps_only = stream.transfers && !run.from_engine();
+  const auto label = [&](CallRef call) {
+    return steps_only ? StoredLabel{run.step(call)} : run.key(call);
+  };
+  std::size_t first = longest->size();
+  for (std::size_t member = 0; member < stream.members.size(); ++member) {
+    const std::vector<std::uint32_t>& calls = stream.calls[member];
+    for (std::size_t position = 0; position < std::min(first, calls.size()); ++position) {
+      const StoredLabel own = label({stream.members[member], calls[position]});
+      if (own != label({reference, (*longest)[position]})) first = position;
+    }
+  }
+  if (first == longest->size()) return std::nullopt;
+  return dispute_at(run, stream, first);
+}
+
+std::vector<std::pair<CallRef, CallRef>> disputed_pairs(const RunRecord& run, const Calls& calls) {
+  const Group& group = run.group(calls.front());
+  std::vector<std::optional<CallRef>> by_member(group.size());
+  std::vector<Pieces> pieces(group.size(), run.pieces(calls.front()));  // fills in for the absent
+  for (const CallRef call : calls) {
+    const int member = group.rank_of(call.rank).value().value;
+    by_member[member] = call;
+    pieces[member] = run.pieces(call);
+  }
+  std::vector<std::pair<CallRef, CallRef>> pairs;
+  for (const PiecePair pair : disputed_pieces(pieces)) {
+    const auto& sender = by_member[pair.sender.value];
+    const auto& receiver = by_member[pair.receiver.value];
+    if (sender && receiver) pairs.emplace_back(*sender, *receiver);
+  }
+  return pairs;
+}
+
+Calls calls_in(const std::vector<Dispute>& disputes) {
+  Calls calls;
+  for (const Dispute& dispute : disputes) append(calls, dispute.present);
+  return calls;
+}
+
+std::optional<CallRef> awaited_call(const RunRecord& run, const Calls& calls,
+                                    const Ranks& culprits) {
+  std::set<std::uint64_t> waits_on;
+  for (const CallRef call : calls) {
+    if (call.rank == culprits.front()) waits_on.insert(run.group(call).id());
+  }
+  std::optional<CallRef> first_innocent;
+  for (const CallRef call : calls) {
+    if (contains(culprits, call.rank)) continue;
+    const Group& group = run.group(call);
+    if (group.rank_of(culprits.front()) && !waits_on.contains(group.id())) return call;
+    if (!first_innocent) first_innocent = call;
+  }
+  return first_innocent;
+}
+
+Fallout::Fallout(const RunRecord& run, const std::vector<Dispute>& disputes)
+    : first_tainted_(run.ranks().size(), kNever) {
+  Calls carriers;  // everything that a rank does after such a call is tainted
+  for (const Dispute& dispute : disputes) {
+    if (dispute.settled) append(carriers, dispute.present);
+  }
+  // Taint on one call of a stream reaches its later calls through their ranks.
+  std::vector<std::uint32_t> spread_from(run.streams().size(), kNever);
+  while (!carriers.empty()) {
+    const CallRef carrier = carriers.back();
+    carriers.pop_back();
+    std::uint32_t& first = first_tainted_[carrier.rank.value];
+    const std::uint32_t end = std::min(first, run.call_count(carrier.rank));
+    first = std::min(first, carrier.index + 1);
+    for (CallRef call{carrier.rank, carrier.index + 1}; call.index < end; ++call.index) {
+      const Place place = run.place(call);
+      if (run.event(call).state != EventState::kCompleted || place.stream < 0) continue;
+      if (place.position >= spread_from[place.stream]) continue;
+      spread_from[place.stream] = place.position;
+      append(carriers, run.streams()[place.stream].calls_at(place.position));
+    }
+  }
+}
+
+bool Fallout::reaches(const Dispute& dispute) const {
+  const auto tainted = [&](CallRef call) { return call.index >= first_tainted_[call.rank.value]; };
+  return std::any_of(dispute.present.begin(), dispute.present.end(), tainted) ||
+         std::any_of(dispute.absent.begin(), dispute.absent.end(),
+                     [&](GlobalRank rank) { return reaches(rank); });
+}
+
+}  // namespace shardcheck::hang

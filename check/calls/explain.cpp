@@ -1,0 +1,65 @@
+#include "check/calls/explain.h"
+
+#include <algorithm>
+
+#include "check/calls/incidents.h"
+#include "check/calls/order_hazard.h"
+#include "check/calls/partial_cause.h"
+#include "check/calls/reconcile.h"
+#include "check/calls/root_cause.h"
+#include "check/text/partial_wording.h"
+#include "check/text/wording.h"
+
+namespace shardcheck {
+namespace {
+
+// A race goes on silently, so it can have caused what came in a later step, or a crash.
+bool may_have_caused(const Finding& race, const Finding& other) {
+  return other.kind == FindingKind::kRankFailed ? race.step <= other.step : race.step < other.step;
+}
+
+}  // namespace
+
+std::vector<Finding> explain_histories(std::span<const History> histories, const Mesh* mesh) {
+  const hang::RunRecord run(histories, mesh);
+  const hang::RootCause cause = hang::find_root_cause(run);
+
+  std::vector<Finding> findings = hang::find_breakdowns(run, cause.misled);
+  if (cause.diagnosis) {
+    Finding stuck = hang::word(run, *cause.diagnosis);
+    const bool comes_first = !findings.empty() && stuck.step && findings.front().step > stuck.step;
+    findings.insert(comes_first ? findings.begin() : findings.end(), std::move(stuck));
+  }
+
+  std::vector<Finding> races = hang::find_races(run);
+  const bool races_first =
+      !races.empty() && !findings.empty() && may_have_caused(races.front(), findings.front());
+  findings.insert(races_first ? findings.begin() : findings.end(), races.begin(), races.end());
+
+  // Calls that paired up wrongly make cycles of their own.
+  const bool slipped = cause.diagnosis && cause.diagnosis->disputes.front().settled;
+  if (auto hazard = slipped ? std::nullopt : hang::find_order_hazard(run)) {
+    findings.push_back(std::move(*hazard));
+  }
+  return findings;
+}
+
+std::vector<Finding> explain_partial_histories(std::span<History> histories) {
+  const hang::Calls overtaken = hang::reconcile(histories);
+  const hang::RunRecord run(histories, nullptr);
+  if (const auto diagnosis = hang::find_partial_cause(run, overtaken)) {
+    const bool of_program = !diagnosis->blame.lies_outside_program();
+    return {of_program ? hang::word(run, *diagnosis)
+                       : hang::word_stall(run, *diagnosis, overtaken)};
+  }
+  // Where states are known, calls in a dangerous order either ended or show as a cycle.
+  const auto shows_no_state = [](const History& history) {
+    return history.partial->completion == Completion::kUnknown;
+  };
+  if (std::all_of(histories.begin(), histories.end(), shows_no_state)) {
+    if (auto hazard = hang::find_order_hazard(run)) return {std::move(*hazard)};
+  }
+  return {};
+}
+
+}  // namespace shardcheck

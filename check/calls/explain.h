@@ -1,0 +1,21 @@
+// Turns the histories of a run into findings. See docs/simulator.md for how blame is decided.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/job/mesh.h"
+#include "core/record/finding.h"
+#include "core/record/history.h"
+
+namespace shardcheck {
+
+// `histories` has one entry for each rank, in order. `mesh` may be null. The root cause comes first
+// and only once; a healthy run has no findings.
+std::vector<Finding> explain_histories(std::span<const History> histories, const Mesh* mesh);
+
+// The same for histories rebuilt from dumps or logs. First it corrects their states and records by
+// what they show of each other. There is at most one finding.
+std::vector<Finding> explain_partial_histories(std::span<History> histories);
+
+}  // namespace shardcheck

@@ -1,0 +1,107 @@
+#include "check/calls/habits.h"
+
+#include <algorithm>
+
+namespace shardcheck::hang {
+namespace {
+
+using Token = Habits::Token;
+using Tokens = Habits::Tokens;
+
+// The search for a period is quadratic, so it sees only this many of the latest calls.
+constexpr std::size_t kWindow = 4096;
+
+bool same_kind(const Token& a, const Token& b) {
+  return a.group == b.group && a.signature.op == b.signature.op;
+}
+
+bool is_new(const Token& token, std::span<const Token> earlier) {
+  return std::none_of(earlier.begin(), earlier.end(),
+                      [&](const Token& other) { return same_kind(token, other); });
+}
+
+Habit against_last_step(const Tokens& last, const Tokens& now, bool step_is_over) {
+  const auto [due, made] = std::mismatch(last.begin(), last.end(), now.begin(), now.end());
+  if (made == now.end()) return due != last.end() && step_is_over ? Habit::kBroke : Habit::kKept;
+  return is_new(*made, last) ? Habit::kTurned : Habit::kBroke;
+}
+
+struct Loop {
+  std::size_t period = 1;
+  std::size_t begin = 0;
+  std::size_t end = 0;
+  std::size_t length() const { return end - begin; }
+};
+
+// The longest stretch that repeats: twice, or three times if it is a single call.
+Loop longest_loop(const Tokens& calls) {
+  Loop best;
+  for (std::size_t period = 1; 2 * period <= calls.size(); ++period) {
+    Loop loop{period, 0, period};
+    while (loop.end < calls.size()) {
+      if (calls[loop.end] != calls[loop.end - period]) loop.begin = loop.end + 1 - period;
+      ++loop.end;
+      const bool repeats = loop.length() >= std::max<std::size_t>(2 * period, 3);
+      if (repeats && loop.length() > best.length()) best = loop;
+    }
+  }
+  return best;
+}
+
+Habit against_loop(const Tokens& calls, bool ended) {
+  const Loop loop = longest_loop(calls);
+  const bool recent = loop.end + 2 * loop.period >= calls.size();
+  if (loop.length() == 0 || !recent) return Habit::kUnknown;
+  const bool whole_rounds = loop.length() % loop.period == 0;
+  if (loop.end == calls.size()) {
+    if (!ended) return Habit::kKept;
+    return whole_rounds ? Habit::kUnknown : Habit::kBroke;
+  }
+  const auto round = std::span(calls).subspan(loop.begin, loop.period);
+  return whole_rounds && is_new(calls[loop.end], round) ? Habit::kTurned : Habit::kBroke;
+}
+
+}  // namespace
+
+Tokens Habits::tokens(GlobalRank rank, std::optional<int> step) const {
+  Tokens list;
+  for (const Event& event : run_.history(rank).events) {
+    Signature signature = event.signature;
+    if (signature.op == Op::kCreateGroup || event.state == EventState::kLocal) continue;
+    if (step && event.label.step != *step) continue;
+    if (signature.op == Op::kAllToAll) signature.count = 0;  // depends on the data
+    if (is_transfer(signature.op)) signature.peer.value -= rank.value;
+    list.push_back({event.group, signature});
+  }
+  return list;
+}
+
+Habit Habits::of(GlobalRank rank, int step) {
+  const History& history = run_.history(rank);
+  const bool ended = history.finished();
+  if (step > 0) {
+    const Tokens last = tokens(rank, step - 1);
+    if (step == 1 || last.empty()) return Habit::kUnknown;
+    const bool step_is_over = ended || history.events.back().label.step > step;
+    return against_last_step(last, tokens(rank, step), step_is_over);
+  }
+  if (run_.from_engine()) return Habit::kUnknown;  // set-up happens once
+  Tokens calls = tokens(rank, std::nullopt);
+  if (calls.size() > kWindow) calls.erase(calls.begin(), calls.end() - kWindow);
+  const auto [entry, added] = known_.try_emplace({std::move(calls), ended});
+  if (added) entry->second = against_loop(entry->first.first, ended);
+  return entry->second;
+}
+
+Ranks Habits::breakers(const Ranks& ranks, int step) {
+  std::map<Habit, Ranks> by_habit;
+  for (const GlobalRank rank : ranks) by_habit[of(rank, step)].push_back(rank);
+  const std::size_t kept = by_habit[Habit::kKept].size();
+  if (kept == 0) return {};
+  if (!by_habit[Habit::kBroke].empty()) return by_habit[Habit::kBroke];
+  // Without steps, of two equal sides the one that left its loop may have counted right.
+  const Ranks& turned = by_habit[Habit::kTurned];
+  return turned.size() < kept || (step > 0 && turned.size() == kept) ? turned : Ranks{};
+}
+
+}  // namespace shardcheck::hang

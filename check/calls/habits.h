@@ -1,0 +1,42 @@
+// Whether a rank's latest calls follow the pattern of its own earlier steps.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "check/calls/run_record.h"
+
+namespace shardcheck::hang {
+
+enum class Habit : std::uint8_t {
+  kUnknown,
+  kKept,
+  kBroke,
+  kTurned,  // to a kind of call that it never made before, as any rank may when a loop ends
+};
+
+class Habits {
+ public:
+  explicit Habits(const RunRecord& run) : run_(run) {}
+
+  // `step` is the one in question, or 0 if calls are not labelled.
+  Habit of(GlobalRank rank, int step);
+  // Those of `ranks` that left their pattern while others kept theirs.
+  Ranks breakers(const Ranks& ranks, int step);
+
+  // A call, in a form that ranks with like roles share.
+  struct Token {
+    int group = 0;
+    Signature signature;
+    auto operator<=>(const Token&) const = default;
+  };
+  using Tokens = std::vector<Token>;
+
+ private:
+  Tokens tokens(GlobalRank rank, std::optional<int> step) const;
+
+  const RunRecord& run_;
+  std::map<std::pair<Tokens, bool>, Habit> known_;  // by calls, and whether the rank ended
+};
+
+}  // namespace shardcheck::hang

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <optional>
+
+#include "check/calls/diagnosis.h"
+
+namespace shardcheck::hang {
+
+// The root cause in partial histories that `reconcile` has seen, and returned `overtaken` for.
+std::optional<Diagnosis> find_partial_cause(const RunRecord& run, const Calls& overtaken);
+
+}  // namespace shardcheck::hang

@@ -1,0 +1,125 @@
+#include "check/calls/patterns.h"
+
+#include <algorithm>
+
+#include "check/calls/wait_graph.h"
+
+namespace shardcheck::hang {
+namespace {
+
+// The search is quadratic, so it sees only this many of the latest calls.
+constexpr std::uint32_t kLatestCalls = 4096;
+constexpr std::size_t kFewestMatches = 2;
+constexpr std::size_t kMostRoundsSince = 2;
+
+// Equal calls get equal numbers, in order of first use, so ranks with like roles get like lists.
+std::vector<int> tokens_of(const RunRecord& run, CallRef first, CallRef last, bool with_counts) {
+  std::map<std::tuple<int, Signature, std::uint32_t, std::uint32_t>, int> numbers;
+  std::vector<int> tokens;
+  for (CallRef call = first; call <= last; ++call.index) {
+    const Event& event = run.event(call);
+    Signature signature = event.signature;
+    const bool counted = with_counts && signature.op != Op::kAllToAll;
+    if (!counted) signature.count = 0;
+    const std::uint32_t subject = counted ? event.label.subject : 0;
+    tokens.push_back(
+        numbers.try_emplace({event.group, signature, event.label.site, subject}, numbers.size())
+            .first->second);
+  }
+  return tokens;
+}
+
+// A round must repeat, and lately; half of one will do if the record has lost what came before. It
+// must also span most of the calls before its end, or it is an inner loop such as that over layers.
+bool is_telling(const Patterns::Repeat& repeat, std::size_t size, bool lost_calls) {
+  const bool cut_off = lost_calls && repeat.matches + repeat.period == repeat.end;
+  return repeat.matches >= kFewestMatches && (cut_off ? 2 : 1) * repeat.matches >= repeat.period &&
+         repeat.end + kMostRoundsSince * repeat.period >= size &&
+         2 * (repeat.matches + repeat.period) > repeat.end;
+}
+
+Patterns::Repeat longest_repeat(const std::vector<int>& tokens, bool lost_calls) {
+  Patterns::Repeat best;
+  for (std::size_t period = 1; period + best.matches < tokens.size(); ++period) {
+    Patterns::Repeat repeat{period, 0, period};
+    for (; repeat.end <= tokens.size(); ++repeat.end) {
+      if (repeat.end < tokens.size() && tokens[repeat.end] == tokens[repeat.end - period]) {
+        ++repeat.matches;
+        continue;
+      }
+      if (repeat.matches > best.matches && is_telling(repeat, tokens.size(), lost_calls))
+        best = repeat;
+      repeat.matches = 0;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+bool lost_calls(const RunRecord& run, GlobalRank rank) {
+  std::int64_t lost = 0;
+  for (const Partial::GroupFacts& group : run.partial(rank).groups) lost += group.reached;
+  for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
+    if (!is_transfer(run.signature(call).op)) --lost;
+  }
+  return lost > 0 || run.partial(rank).record != Record::kCurrent;
+}
+
+const Patterns::Repeat& Patterns::best_repeat(const std::vector<int>& tokens, bool lost_calls) {
+  const auto [entry, added] = known_.try_emplace({tokens, lost_calls});
+  if (added) entry->second = longest_repeat(tokens, lost_calls);
+  return entry->second;
+}
+
+Conduct Patterns::up_to(CallRef last) {
+  const CallRef first{last.rank, last.index - std::min(last.index, kLatestCalls - 1)};
+  // Where sizes follow the data, only the kinds of call repeat.
+  for (const bool with_counts : {true, false}) {
+    const std::vector<int> tokens = tokens_of(run_, first, last, with_counts);
+    const Repeat& repeat = best_repeat(tokens, lost_calls(run_, last.rank));
+    if (repeat.matches == 0) continue;
+    if (repeat.end == tokens.size()) return {Habit::kKept};
+    const CallRef made{last.rank, static_cast<std::uint32_t>(first.index + repeat.end)};
+    const CallRef due{last.rank, static_cast<std::uint32_t>(made.index - repeat.period)};
+    const auto round = std::span(tokens).subspan(repeat.end - repeat.period, repeat.period);
+    const bool familiar = std::find(round.begin(), round.end(), tokens[repeat.end]) != round.end();
+    const bool only_arguments = run_.group(made) == run_.group(due) &&
+                                run_.signature(made).op == run_.signature(due).op &&
+                                run_.site(made) == run_.site(due) && repeat.period > 1;
+    return {familiar || only_arguments ? Habit::kBroke : Habit::kTurned, made, due};
+  }
+  return {};
+}
+
+std::size_t Patterns::keepers_in_world() {
+  return std::count_if(run_.ranks().begin(), run_.ranks().end(), [&](GlobalRank rank) {
+    const std::optional<CallRef> stuck = blocking_call(run_, rank);
+    return stuck && up_to(*stuck).habit == Habit::kKept;
+  });
+}
+
+Ranks Patterns::breakers(const Calls& calls, const std::set<std::uint64_t>& groups) {
+  std::map<GlobalRank, CallRef> latest;
+  for (const CallRef call : calls) latest[call.rank] = std::max(latest[call.rank], call);
+  const auto concerns = [&](CallRef call) {
+    return groups.empty() || groups.contains(run_.group(call).id());
+  };
+  std::map<Habit, Ranks> by_habit;
+  for (const auto& [rank, call] : latest) {
+    const Conduct conduct = up_to(call);
+    const bool left = conduct.habit == Habit::kBroke || conduct.habit == Habit::kTurned;
+    if (!left || concerns(conduct.made) || concerns(conduct.due)) {
+      by_habit[conduct.habit].push_back(rank);
+    }
+  }
+  const std::size_t kept = by_habit[Habit::kKept].size();
+  if (kept == 0) return {};
+  if (!by_habit[Habit::kBroke].empty()) return by_habit[Habit::kBroke];
+  // Any rank turns to new calls when its loop ends, so those that did must be the few.
+  const Ranks& turned = by_habit[Habit::kTurned];
+  return turned.empty() || turned.size() < kept || turned.size() < keepers_in_world() ? turned
+                                                                                      : Ranks{};
+}
+
+}  // namespace shardcheck::hang

@@ -1,0 +1,48 @@
+// Whether a rank kept to its own repeating pattern, judged from a stretch of its calls that may
+// begin anywhere and hold less than two rounds.
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "check/calls/habits.h"
+
+namespace shardcheck::hang {
+
+// Whether the rank made collectives that its record does not hold.
+bool lost_calls(const RunRecord& run, GlobalRank rank);
+
+struct Conduct {
+  Habit habit = Habit::kUnknown;
+  CallRef made;  // if it left the pattern: the first call outside it,
+  CallRef due;   // and the call that stood there one round before
+};
+
+class Patterns {
+ public:
+  explicit Patterns(const RunRecord& run) : run_(run) {}
+
+  // Of the rank's calls up to and with `last`.
+  Conduct up_to(CallRef last);
+
+  // The ranks of `calls` that had left their pattern by then, while others kept theirs. Unless
+  // `groups` is empty, only a departure that concerns one of them counts.
+  Ranks breakers(const Calls& calls, const std::set<std::uint64_t>& groups);
+
+  // A stretch in which each call equals the one `period` before it.
+  struct Repeat {
+    std::size_t period = 0;
+    std::size_t matches = 0;
+    std::size_t end = 0;
+  };
+
+ private:
+  const Repeat& best_repeat(const std::vector<int>& tokens, bool lost_calls);
+  std::size_t keepers_in_world();
+
+  const RunRecord& run_;
+  std::map<std::pair<std::vector<int>, bool>, Repeat> known_;
+};
+
+}  // namespace shardcheck::hang

@@ -1,0 +1,144 @@
+// The histories of a run, lined up: which call of one rank belongs with which of another.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "core/job/mesh.h"
+#include "core/job/sites.h"
+#include "core/record/history.h"
+
+namespace shardcheck::hang {
+
+struct CallRef {
+  GlobalRank rank;
+  std::uint32_t index = 0;  // into the rank's events
+  auto operator<=>(const CallRef&) const = default;
+};
+using Calls = std::vector<CallRef>;
+
+// Calls that match by position: a group's collectives, the creation of groups, or the transfers
+// from one rank to another.
+struct Stream {
+  const Group* group = nullptr;
+  bool transfers = false;
+  Ranks members;                                      // of transfers: the sender, then the receiver
+  std::vector<std::vector<std::uint32_t>> calls;      // of each member
+  std::vector<std::vector<std::uint32_t>> positions;  // of those calls, if histories are partial
+
+  std::optional<CallRef> call(std::size_t member, std::size_t position) const;
+  Calls calls_at(std::size_t position) const;
+};
+
+struct Place {
+  std::int32_t stream = -1;  // none for a local or rejected call, or if its partners are lost
+  std::uint32_t position = 0;
+};
+
+class RunRecord {
+ public:
+  RunRecord(std::span<const History> histories, const Mesh* mesh);
+
+  const Mesh* mesh() const { return mesh_; }
+  const Ranks& ranks() const { return ranks_; }
+  const std::vector<Stream>& streams() const { return streams_; }
+  // Every call is labelled with one of the engine's sites, so labels are unique and must agree.
+  bool from_engine() const { return from_engine_; }
+
+  // The histories were rebuilt from dumps or logs.
+  bool is_partial() const { return !histories_.empty() && histories_.front().partial; }
+  const Partial& partial(GlobalRank rank) const { return *history(rank).partial; }
+  // In a partial run, what stands for the op and its arguments; empty if the signature does.
+  std::string_view description(CallRef call) const {
+    return is_partial() ? history(call.rank).strings[event(call).label.subject]
+                        : std::string_view();
+  }
+
+  const History& history(GlobalRank rank) const { return histories_[rank.value]; }
+  std::uint32_t call_count(GlobalRank rank) const { return history(rank).events.size(); }
+  const Event& event(CallRef call) const { return history(call.rank).events[call.index]; }
+  const Signature& signature(CallRef call) const { return event(call).signature; }
+  const Group& group(CallRef call) const { return history(call.rank).groups[event(call).group]; }
+  Place place(CallRef call) const { return places_[call.rank.value][call.index]; }
+  Pieces pieces(CallRef call) const;
+  // Pending, and not even begun: an earlier call of its rank holds one of its lanes.
+  bool is_queued(CallRef call) const { return queued_.contains(call); }
+
+  // The label with string numbers that all ranks share, and equal for a send and its receive.
+  StoredLabel key(CallRef call) const {
+    StoredLabel label = event(call).label;
+    label.site = shared_strings_[call.rank.value][label.site];
+    label.subject = shared_strings_[call.rank.value][label.subject];
+    return label;
+  }
+  // Null unless the engine has such a site.
+  const SiteInfo* site_of(const StoredLabel& key) const { return sites_[key.site]; }
+  const std::string& site(CallRef call) const {
+    return history(call.rank).strings[event(call).label.site];
+  }
+  int step(CallRef call) const { return event(call).label.step; }
+
+  // Every call of the run for which `wanted` holds.
+  template <class Predicate>
+  Calls find_calls(Predicate wanted) const {
+    Calls found;
+    for (const GlobalRank rank : ranks_) {
+      for (CallRef call{rank}; call.index < call_count(rank); ++call.index) {
+        if (event(call).state != EventState::kRejected && wanted(call)) found.push_back(call);
+      }
+    }
+    return found;
+  }
+
+ private:
+  using StreamKey = std::tuple<std::uint64_t, int, int>;  // group, sender, receiver
+  struct Seat {
+    std::int32_t stream = -1;
+    std::size_t member = 0;
+  };
+
+  void share_strings();
+  void line_up(GlobalRank rank, std::map<StreamKey, std::int32_t>& known);
+  Seat find_seat(CallRef call, std::map<StreamKey, std::int32_t>& known);
+  void find_queued(GlobalRank rank);
+  void find_queued_on_device(GlobalRank rank);
+
+  std::span<const History> histories_;
+  const Mesh* mesh_;
+  Ranks ranks_;
+  std::vector<std::vector<std::uint32_t>> shared_strings_;
+  std::vector<const SiteInfo*> sites_;  // by shared string
+  std::vector<Stream> streams_;
+  std::vector<std::vector<Place>> places_;
+  std::set<CallRef> queued_;
+  bool from_engine_ = true;
+};
+
+Ranks ranks_of(const Calls& calls);
+// These two take and give sorted sets.
+Ranks without(const Ranks& ranks, const Ranks& others);
+bool contains(const Ranks& ranks, GlobalRank rank);
+
+template <class T>
+void append(std::vector<T>& list, const std::vector<T>& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
+// Splits `items` into classes of equal `key_of`, in order of first appearance.
+template <class T, class KeyOf>
+std::vector<std::vector<T>> classes_by(const std::vector<T>& items, KeyOf key_of) {
+  std::map<std::invoke_result_t<KeyOf, const T&>, std::size_t> index_of;
+  std::vector<std::vector<T>> classes;
+  for (const T& item : items) {
+    const auto [entry, added] = index_of.try_emplace(key_of(item), classes.size());
+    if (added) classes.emplace_back();
+    classes[entry->second].push_back(item);
+  }
+  return classes;
+}
+
+}  // namespace shardcheck::hang

@@ -1,0 +1,117 @@
+#include "check/calls/stalls.h"
+
+#include <algorithm>
+
+#include "check/calls/wait_graph.h"
+
+namespace shardcheck::hang {
+namespace {
+
+// A queued receive may be for a send that finished long ago, into a buffer.
+bool shows_a_wait(const RunRecord& run, const Dispute& dispute) {
+  return !dispute.stream->transfers || !run.is_queued(dispute.present.front());
+}
+
+// The rank's unfinished calls before `end`, if they are all transfers.
+std::optional<std::vector<Signature>> open_transfers(const RunRecord& run, CallRef end) {
+  std::vector<Signature> open;
+  for (CallRef call{end.rank}; call < end; ++call.index) {
+    if (run.event(call).state != EventState::kPending) continue;
+    if (!is_transfer(run.signature(call).op)) return std::nullopt;
+    open.push_back(run.signature(call));
+    open.back().peer = {};
+  }
+  return open;
+}
+
+bool last_call_finished(const RunRecord& run, GlobalRank rank) {
+  const std::vector<Event>& events = run.history(rank).events;
+  return events.empty() || events.back().state != EventState::kPending;
+}
+
+// With one call, the rank may instead be waiting for a member that died in the middle of it.
+bool is_alone_in(const RunRecord& run, CallRef call, const Calls& overtaken, const Ranks& accused) {
+  const Place place = run.place(call);
+  const Stream& stream = run.streams()[place.stream];
+  const auto is_partner = [&](CallRef other) {
+    return other != call && run.place(other).stream == place.stream;
+  };
+  const auto is_doubtful = [&](GlobalRank member) {
+    return member != call.rank &&
+           (contains(accused, member) || run.partial(member).record != Record::kCurrent);
+  };
+  return std::none_of(overtaken.begin(), overtaken.end(), is_partner) &&
+         std::none_of(stream.members.begin(), stream.members.end(), is_doubtful);
+}
+
+}  // namespace
+
+Ranks stalled_ranks(const RunRecord& run, const std::vector<Dispute>& open, const Calls& overtaken,
+                    const Ranks& idle) {
+  const std::vector<Calls> by_rank = classes_by(overtaken, [](CallRef call) { return call.rank; });
+  Ranks stalled;
+  for (const Calls& calls : by_rank) {
+    if (calls.size() > 1) stalled.push_back(calls.front().rank);
+  }
+  Ranks accused = without(idle, ranks_of(overtaken));
+  append(accused, stalled);
+  accused = sorted_set(std::move(accused));
+  for (const Calls& calls : by_rank) {
+    if (calls.size() == 1 && is_alone_in(run, calls.front(), overtaken, accused)) {
+      stalled.push_back(calls.front().rank);
+    }
+  }
+  Ranks awaited;
+  for (const Dispute& dispute : open) {
+    append(awaited, dispute.absent);
+    if (dispute.present.size() > 1) append(awaited, ranks_of(dispute.present));
+  }
+  stalled = sorted_set(std::move(stalled));
+  return without(stalled, without(stalled, sorted_set(std::move(awaited))));
+}
+
+Ranks idle_ranks(const RunRecord& run, const std::vector<Dispute>& open) {
+  Ranks awaited;
+  for (const Dispute& dispute : open) {
+    if (shows_a_wait(run, dispute)) append(awaited, dispute.absent);
+  }
+  const Ranks outpaced = outpaced_ranks(run, open);
+  Ranks idle = sorted_set(std::move(awaited));
+  std::erase_if(idle, [&](GlobalRank rank) {
+    return blocking_call(run, rank) && !(contains(outpaced, rank) && last_call_finished(run, rank));
+  });
+  return idle;
+}
+
+Ranks outpaced_ranks(const RunRecord& run, const std::vector<Dispute>& open) {
+  Ranks outpaced;
+  for (const Dispute& dispute : open) {
+    if (dispute.stream->transfers || dispute.absent.empty()) continue;
+    std::set<std::vector<Signature>> passed;
+    for (const CallRef call : dispute.present) {
+      if (auto transfers = open_transfers(run, call)) passed.insert(std::move(*transfers));
+    }
+    for (const GlobalRank rank : dispute.absent) {
+      const auto own = open_transfers(run, {rank, run.call_count(rank)});
+      if (!own || own->empty()) continue;
+      const auto went_on = passed.lower_bound(*own);
+      if (went_on != passed.end() && went_on->size() >= own->size() &&
+          std::equal(own->begin(), own->end(), went_on->begin())) {
+        outpaced.push_back(rank);
+      }
+    }
+  }
+  return sorted_set(std::move(outpaced));
+}
+
+Ranks unstarted_ranks(const RunRecord& run, const Dispute& dispute) {
+  Calls unstarted = dispute.present;
+  std::erase_if(unstarted, [&](CallRef call) {
+    return run.event(call).started || run.event(call).state != EventState::kPending;
+  });
+  const auto has_started = [&](CallRef call) { return run.event(call).started; };
+  const bool timed = std::any_of(dispute.present.begin(), dispute.present.end(), has_started);
+  return timed ? ranks_of(unstarted) : Ranks{};
+}
+
+}  // namespace shardcheck::hang

@@ -1,0 +1,177 @@
+#include "check/calls/stray_calls.h"
+
+#include <algorithm>
+#include <cctype>
+
+namespace shardcheck::hang {
+namespace {
+
+bool has_word(std::string_view text, std::string_view word) {
+  const auto is_letter = [&](std::size_t at) {
+    return at < text.size() && std::isalpha(static_cast<unsigned char>(text[at])) != 0;
+  };
+  for (auto at = text.find(word); at != std::string_view::npos; at = text.find(word, at + 1)) {
+    if (!is_letter(at - 1) && !is_letter(at + word.size())) return true;
+  }
+  return false;
+}
+
+// Experts use edp and etp where dense parameters use dp and tp.
+std::string_view dense_name(std::string_view group) {
+  return group == "edp" || group == "etp" ? group.substr(1) : group;
+}
+
+bool mentions(const SiteInfo& site, std::string_view group) {
+  return has_word(site.name, group) || has_word(site.description, group);
+}
+
+bool is_meant_for(const SiteInfo& site, std::string_view group) {
+  return mentions(site, group) || mentions(site, dense_name(group));
+}
+
+bool mentions_a_group(const SiteInfo& site) {
+  const auto names = names_of(GroupKind{});
+  return std::any_of(names.begin(), names.end(), [&](auto name) { return mentions(site, name); });
+}
+
+Blame accuse(Reason reason, const Calls& calls) { return {reason, calls.front(), ranks_of(calls)}; }
+
+}  // namespace
+
+std::optional<Blame> StrayCalls::blame(const Dispute& dispute, const Calls& side) {
+  if (side.size() == dispute.stream->members.size()) return std::nullopt;
+  if (auto found = repeated(dispute, side)) return found;
+  if (auto found = made_elsewhere(dispute, side)) return found;
+  if (on_foreign_group(side.front())) return accuse(Reason::kRegrouped, side);
+  if (misaddressed(side.front())) return accuse(Reason::kMisaddressed, side);
+  if (misplaced(side.front())) return accuse(Reason::kMisplaced, side);
+  return std::nullopt;
+}
+
+// Up to the dispute all members made the same calls, so one member's past stands for all.
+std::optional<Blame> StrayCalls::repeated(const Dispute& dispute, const Calls& side) const {
+  for (std::size_t position = 0; position < dispute.position; ++position) {
+    const auto earlier = dispute.stream->call(0, position);
+    if (earlier && run_.key(*earlier) == run_.key(side.front())) {
+      return accuse(Reason::kRepeated, side);
+    }
+  }
+  return std::nullopt;
+}
+
+// Looks for members that made the side's call on a group that the side did not use for it.
+std::optional<Blame> StrayCalls::made_elsewhere(const Dispute& dispute, const Calls& side) {
+  const Stream& stream = *dispute.stream;
+  const auto calls_like = [&](GlobalRank rank, const Intent& intent) {
+    Calls found;
+    for (CallRef call{rank}; call.index < run_.call_count(rank); ++call.index) {
+      const bool rejected = run_.event(call).state == EventState::kRejected;
+      if (!rejected && intent.is(run_, call)) found.push_back(call);
+    }
+    return found;
+  };
+  std::set<std::string> used_by_side;
+  for (const CallRef call : calls_like(side.front().rank, intent_of(run_, side.front()))) {
+    used_by_side.insert(run_.group(call).name());
+  }
+
+  const Ranks holders = ranks_of(side);
+  Calls elsewhere;
+  for (std::size_t member = 0; member < stream.members.size(); ++member) {
+    if (contains(holders, stream.members[member])) continue;
+    const Intent due = counterpart(run_, stream, side.front(), member);
+    for (const CallRef call : calls_like(stream.members[member], due)) {
+      if (!used_by_side.contains(run_.group(call).name())) elsewhere.push_back(call);
+    }
+  }
+  if (elsewhere.empty()) return std::nullopt;
+  return choose_group(side, elsewhere);
+}
+
+// One of two groups is wrong for the call. Earlier steps decide, then the site's own description,
+// then the majority.
+std::optional<Blame> StrayCalls::choose_group(const Calls& here, const Calls& there) {
+  const auto standing = [&](CallRef call) {
+    const std::string& name = run_.group(call).name();
+    const GroupUse& use = use_of_site(call).groups.at(name);
+    return std::tuple{use.first_step < run_.step(call),
+                      is_meant_for(*run_.site_of(run_.key(call)), name), use.ranks.size()};
+  };
+  const auto order = standing(here.front()) <=> standing(there.front());
+  if (order != 0) return accuse(Reason::kRegrouped, order < 0 ? here : there);
+  Calls both = here;
+  append(both, there);
+  return Blame{Reason::kRegrouped, here.front(), {}, ranks_of(both)};
+}
+
+// The other members may never have had that call to make, so its site is all there is to go by.
+bool StrayCalls::on_foreign_group(CallRef call) {
+  if (run_.signature(call).op == Op::kCreateGroup) return false;
+  const std::string& name = run_.group(call).name();
+  const SiteInfo& site = *run_.site_of(run_.key(call));
+  if (is_meant_for(site, name)) return false;
+  const SiteUse& use = use_of_site(call);
+  const GroupUse& own = use.groups.at(name);
+  if (own.first_step < run_.step(call)) return false;
+  if (mentions_a_group(site)) return true;
+  return std::any_of(use.groups.begin(), use.groups.end(), [&](const auto& entry) {
+    const auto& [other_name, other] = entry;
+    if (dense_name(other_name) == dense_name(name)) return false;
+    const bool outnumbered = !own.completed && other.ranks.size() > own.ranks.size() &&
+                             !contains(other.ranks, call.rank);
+    return other.first_step < run_.step(call) || outnumbered;
+  });
+}
+
+bool StrayCalls::misaddressed(CallRef call) {
+  if (!is_transfer(run_.signature(call).op) || run_.mesh() == nullptr) return false;
+  const Parallel& parallel = run_.mesh()->parallel();
+  const int up = stages_up(call);
+  const bool wraps = parallel.chunks > 1 && std::abs(up) == parallel.pp - 1;
+  if (std::abs(up) != 1 && !wraps) return true;
+  if (parallel.chunks > 1) return false;
+  const StoredLabel key = run_.key(call);
+  return up * use_of_site(call).upward.at({key.subject, key.instance}) < 0;
+}
+
+// Only sharding and overlap rightly bring a once-a-step site into the microbatch loop.
+bool StrayCalls::misplaced(CallRef call) const {
+  const StoredLabel key = run_.key(call);
+  if (key.microbatch < 0) return false;
+  const std::string_view site = run_.site_of(key)->name;
+  if (site.starts_with("optim.")) return true;  // these move with the update that makes them
+  if (run_.site_of(key)->sequence != Sequence::kStep) return false;
+  const Mesh* mesh = run_.mesh();
+  if (site == "grad.reduce_dp") {
+    return mesh != nullptr && mesh->parallel().zero < 2 && !mesh->parallel().overlap;
+  }
+  return !site.starts_with("param.") || (mesh != nullptr && mesh->parallel().zero < 3);
+}
+
+const StrayCalls::SiteUse& StrayCalls::use_of_site(CallRef call) {
+  const std::uint32_t site = run_.key(call).site;
+  const auto [entry, added] = uses_.try_emplace(site);
+  SiteUse& use = entry->second;
+  if (!added) return use;
+  for (const CallRef made : run_.find_calls([&](CallRef c) { return run_.key(c).site == site; })) {
+    const StoredLabel key = run_.key(made);
+    GroupUse& group = use.groups[run_.group(made).name()];
+    group.first_step = std::min(group.first_step, key.step);
+    group.completed |= run_.event(made).state == EventState::kCompleted;
+    if (group.ranks.empty() || group.ranks.back() != made.rank) group.ranks.push_back(made.rank);
+    if (is_transfer(run_.signature(made).op) && run_.mesh() != nullptr) {
+      use.upward[{key.subject, key.instance}] += std::clamp(stages_up(made), -1, 1);
+    }
+  }
+  return use;
+}
+
+// How many stages the data moves towards the end of the pipeline.
+int StrayCalls::stages_up(CallRef transfer) const {
+  const Signature& made = run_.signature(transfer);
+  const Mesh& mesh = *run_.mesh();
+  const int gap = mesh.coordinates(made.peer).pp - mesh.coordinates(transfer.rank).pp;
+  return made.op == Op::kSend ? gap : -gap;
+}
+
+}  // namespace shardcheck::hang

@@ -1,0 +1,88 @@
+#include "check/calls/wait_graph.h"
+
+#include <algorithm>
+
+#include "check/calls/components.h"
+
+namespace shardcheck::hang {
+namespace {
+
+// Whether the rank waits for this call, or for one that may be queued behind it.
+bool holds_up_its_rank(const RunRecord& run, CallRef call) {
+  if (run.is_partial())
+    return run.event(call).state == EventState::kPending && !run.is_queued(call);
+  const History& history = run.history(call.rank);
+  if (history.ending == Ending::kReturned) return true;
+  return std::any_of(history.events.begin() + call.index, history.events.end(),
+                     [&](const Event& later) {
+                       return later.awaited && later.state == EventState::kPending &&
+                              later.group == run.event(call).group;
+                     });
+}
+
+// A transfer that later calls have passed is the last resort.
+std::optional<CallRef> first_unfinished(const RunRecord& run, GlobalRank rank) {
+  std::optional<CallRef> transfer;
+  bool passed = false;
+  for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
+    if (run.event(call).state != EventState::kPending) {
+      passed = true;
+    } else if (!is_transfer(run.signature(call).op)) {
+      return transfer && !passed ? transfer : call;
+    } else if (!transfer || passed) {
+      transfer = call;
+      passed = false;
+    }
+  }
+  return transfer;
+}
+
+}  // namespace
+
+std::optional<CallRef> blocking_call(const RunRecord& run, GlobalRank rank) {
+  if (run.is_partial()) return first_unfinished(run, rank);
+  for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
+    const Event& event = run.event(call);
+    if (event.state != EventState::kPending || !event.awaited) continue;
+    const Place place = run.place(call);
+    const Stream& stream = run.streams()[place.stream];
+    const bool others_follow =
+        call.index + 1 < run.call_count(rank) && run.event({rank, call.index + 1}).joins_previous;
+    // Of a batch, name a transfer that has no partner.
+    if (!others_follow || stream.calls_at(place.position).size() < 2) return call;
+  }
+  return std::nullopt;
+}
+
+// The nodes are the ranks and then the disputes, which keeps the edges linear in number.
+std::vector<Knot> find_knots(const RunRecord& run, const std::vector<Dispute>& open) {
+  const int ranks = static_cast<int>(run.ranks().size());
+  Graph graph(ranks + open.size());
+  for (int node = ranks; node < std::ssize(graph); ++node) {
+    const Dispute& dispute = open[node - ranks];
+    for (const CallRef call : dispute.present) {
+      if (holds_up_its_rank(run, call)) graph[call.rank.value].push_back(node);
+      if (run.is_queued(call)) graph[node].push_back(call.rank.value);
+    }
+    for (const GlobalRank rank : dispute.absent) {
+      graph[node].push_back(rank.value);
+      // This edge ties all the calls that wait for one exited rank into one knot.
+      if (run.history(rank).ending == Ending::kReturned) graph[rank.value].push_back(node);
+    }
+  }
+
+  std::vector<Knot> knots;
+  for (const std::vector<int>& cycle : closed_cycles(graph)) {
+    Knot& knot = knots.emplace_back();
+    for (const int node : cycle) {
+      if (node < ranks) {
+        knot.awaited.push_back({node});
+      } else {
+        knot.disputes.push_back(open[node - ranks]);
+      }
+    }
+  }
+  return knots;
+}
+
+}  // namespace shardcheck::hang

@@ -1,0 +1,127 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "cli/command.h"
+#include "cli/explain.h"
+#include "cli/scenario_text.h"
+#include "cli/text.h"
+#include "frontends/scenario/read/size_limits.h"
+
+namespace shardcheck::cli {
+namespace {
+
+std::string describe_model(const Model& model) {
+  if (model.optimizer_only()) return count_of(std::ssize(model.bare_parameters), "bare parameter");
+  std::string text =
+      fmt::format("{}, hidden {}, {}, ffn {}, vocab {}, seq {}", count_of(model.layers, "layer"),
+                  model.hidden, count_of(model.heads, "head"), model.ffn, model.vocab, model.seq);
+  if (model.experts > 0)
+    text += fmt::format(", top {} of {}", model.top_k, count_of(model.experts, "expert"));
+  return model.tie_embeddings ? text + ", tied embeddings" : text;
+}
+
+std::string describe_training(const Job& job) {
+  const Precision& types = job.train.precision;
+  std::string text =
+      fmt::format("{}; master {}, gradients {}, sent as {}", count_of(job.steps(), "step"),
+                  name_of(types.master), name_of(types.gradient), name_of(types.comm));
+  if (const auto& scaler = job.train.scaler) {
+    text +=
+        fmt::format("; {} loss scale {}", scaler->dynamic ? "dynamic" : "static", scaler->initial);
+  }
+  return text;
+}
+
+std::vector<Words> overview(const Scenario& scenario) {
+  std::vector<Words> rows;
+  if (!scenario.description.empty()) rows.push_back({"about", scenario.description});
+  if (!scenario.source.empty()) rows.push_back({"source", scenario.source});
+  if (const Job* job = std::get_if<Job>(&scenario.work)) {
+    rows.push_back({"model", describe_model(job->model)});
+    rows.push_back({"training", describe_training(*job)});
+  }
+  for (const Fault& fault : scenario.faults) rows.push_back({"fault", describe_fault(fault)});
+  if (scenario.expect) rows.push_back({"expects", describe_expectation(*scenario.expect)});
+  return rows;
+}
+
+Section fault_sites(const std::vector<Fault>& faults) {
+  Section section{"Fault sites (* has a fault in this scenario)"};
+  for (const SiteInfo& site : all_sites()) {
+    const bool faulty = std::any_of(faults.begin(), faults.end(), [&site](const Fault& fault) {
+      return fault.site == site.name;
+    });
+    section.rows.push_back(
+        {fmt::format("{} {}", faulty ? '*' : ' ', site.name),
+         fmt::format("{}{}{}", site.operators, site.tags.empty() ? "" : ": ", site.tags),
+         std::string(site.description)});
+  }
+  return section;
+}
+
+Sections explain_job(const Job& job, std::optional<GlobalRank> rank) {
+  Sections sections;
+  for (const Launch& launch : job.launches) {
+    if (rank && rank->value >= launch.parallel.world_size()) continue;
+    if (job.launches.size() > 1) {
+      sections.push_back({fmt::format("Steps {} to {} run on {}", launch.first_step,
+                                      launch.last_step, describe_mesh(launch.parallel))});
+    }
+    const Placement placement(job, launch);
+    const Sections more = rank ? explain_rank(placement, *rank) : explain_launch(placement);
+    sections.insert(sections.end(), more.begin(), more.end());
+  }
+  return sections;
+}
+
+class ExplainCommand final : public Command {
+ public:
+  Usage usage() override {
+    return {
+        "explain",
+        "Show a scenario's ranks, groups, shards and fault sites",
+        {{"FILE", &file_, "", "The scenario"},
+         set_option(read_options_),
+         no_faults_option(read_options_),
+         {"--rank", &rank_, "N", "Show all about this global rank alone", false, 0, kMaxRanks - 1}},
+        {"shardcheck explain job.json",
+         "shardcheck explain job.json --set parallel.zero=3 --rank 5"}};
+  }
+
+  ExitStatus execute(Console& out, Console& /*err*/) override {
+    const Scenario scenario = read_scenario_file(file_, read_options_);
+    const std::optional<GlobalRank> rank = chosen_rank(scenario);
+    const Job* job = std::get_if<Job>(&scenario.work);
+    Sections sections = job != nullptr ? explain_job(*job, rank)
+                                       : explain_program(std::get<Program>(scenario.work), rank);
+    if (job != nullptr && !rank) sections.push_back(fault_sites(scenario.faults));
+    std::string text = title_line(scenario, out) + format_table(overview(scenario));
+    for (const Section& section : sections) {
+      text += fmt::format("\n{}\n{}", out.styled(Style::kBold, section.title),
+                          format_table(section.rows));
+    }
+    out.write(text);
+    return ExitStatus::kAsExpected;
+  }
+
+ private:
+  std::optional<GlobalRank> chosen_rank(const Scenario& scenario) const {
+    if (rank_ < 0) return std::nullopt;
+    const int ranks = largest_world(scenario);
+    if (rank_ < ranks) return GlobalRank{rank_};
+    throw InputError(fmt::format("--rank {} is out of range: the ranks of {} are 0 to {}", rank_,
+                                 file_, ranks - 1));
+  }
+
+  std::string file_;
+  ReadOptions read_options_;
+  int rank_ = -1;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_explain_command() { return std::make_unique<ExplainCommand>(); }
+
+}  // namespace shardcheck::cli

@@ -1,0 +1,107 @@
+#include "cli/result_text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "cli/scenario_text.h"
+#include "cli/text.h"
+
+namespace shardcheck::cli {
+namespace {
+
+constexpr std::size_t kMostFindings = 3;
+
+std::string upper_case(std::string_view word) {
+  std::string upper;
+  for (const unsigned char letter : word) upper += static_cast<char>(std::toupper(letter));
+  return upper;
+}
+
+// "step 1, gradient norm"
+Words place_of(const Finding& finding) {
+  Words parts;
+  if (finding.step > 0) parts.push_back(fmt::format("step {}", *finding.step));
+  if (const SiteInfo* site = find_site(finding.site)) {
+    parts.emplace_back(site->phase);
+  } else if (!finding.site.empty() || !finding.tensor.empty()) {
+    parts.push_back(finding.site.empty() ? finding.tensor : finding.site);
+  }
+  return parts;
+}
+
+std::string headline(Style style, std::string_view word, const std::string& rest,
+                     const Console& console) {
+  return console.styled(style, upper_case(word)) + (rest.empty() ? "" : "  " + printable(rest)) +
+         "\n";
+}
+
+std::string findings_text(const std::vector<Finding>& findings, const std::string& command,
+                          const Console& console) {
+  std::string text;
+  for (std::size_t index = 0; index < std::min(findings.size(), kMostFindings); ++index) {
+    const Finding& finding = findings[index];
+    std::vector<Words> rows;
+    for (const Detail& detail : finding.details) rows.push_back({detail.label, detail.text});
+    if (rows.empty()) rows.push_back({finding.message});
+    if (index == 0) rows.push_back({"reproduce", command});
+    text += headline(Style::kBad, name_of(finding.kind), join(place_of(finding)), console) +
+            format_table(rows);
+  }
+  if (findings.size() <= kMostFindings) return text;
+  const auto hidden = static_cast<std::int64_t>(findings.size() - kMostFindings);
+  return text + fmt::format("and {}, which --json lists\n", count_of(hidden, "more finding"));
+}
+
+Words pass_row(const PassSummary& pass) {
+  std::string text = count_of(pass.calls, "call") + " matched";
+  if (pass.tensors > 0) {
+    text += fmt::format(", {} compared; the worst error is {:.2g}% of its tolerance",
+                        count_of(pass.tensors, "tensor"), 100 * pass.worst_error);
+  }
+  return {pass.name + " pass", text};
+}
+
+std::string comparison_text(const Result& result, const std::string& command,
+                            const Console& console) {
+  const bool clean = result.verdict == Verdict::kClean;
+  std::vector<Words> rows;
+  for (const PassSummary& pass : result.passes) rows.push_back(pass_row(pass));
+  const auto skipped = std::count_if(result.steps.begin(), result.steps.end(),
+                                     [](const StepSummary& step) { return step.skipped; });
+  if (skipped > 0) rows.push_back({"overflow", count_of(skipped, "step") + " skipped"});
+  if (!clean || !result.as_expected) rows.push_back({"reproduce", command});
+  const std::string steps = count_of(std::ssize(result.steps), "step") + " against one device";
+  return headline(clean ? Style::kGood : Style::kWarning, name_of(result.verdict),
+                  result.steps.empty() ? "" : steps, console) +
+         format_table(rows);
+}
+
+}  // namespace
+
+std::string outcome_text(const Result& result, const std::string& command, const Console& console) {
+  std::string text = result.findings.empty() ? comparison_text(result, command, console)
+                                             : findings_text(result.findings, command, console);
+  for (const std::string& note : result.notes) text += fmt::format("note: {}\n", printable(note));
+  return text;
+}
+
+std::string result_text(const Scenario& scenario, const Result& result, const std::string& command,
+                        const Console& console) {
+  std::string text = title_line(scenario, console) + outcome_text(result, command, console);
+  if (!scenario.expect || result.verdict == Verdict::kInconclusive) return text;
+  if (result.as_expected)
+    return text + console.styled(Style::kGood, "as the scenario expects") + "\n";
+  return text + fmt::format("{} {}\n", console.styled(Style::kBad, "not as the scenario expects:"),
+                            printable(join(result.surprises, "; ")));
+}
+
+std::string result_in_brief(const Result& result) {
+  if (result.findings.empty()) return std::string(name_of(result.verdict));
+  Words parts = place_of(result.findings.front());
+  parts.emplace(parts.begin(), name_of(result.findings.front().kind));
+  return join(parts);
+}
+
+}  // namespace shardcheck::cli

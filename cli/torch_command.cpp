@@ -1,0 +1,106 @@
+#include <fmt/core.h>
+
+#include "base/atomic_file.h"
+#include "cli/command.h"
+#include "cli/result_files.h"
+#include "cli/result_text.h"
+#include "cli/text.h"
+#include "frontends/scenario/emit_scenario.h"
+#include "frontends/scenario/read/write_program.h"
+#include "frontends/torch/run_script.h"
+#include "reports/result_json.h"
+
+namespace shardcheck::cli {
+namespace {
+
+constexpr int kMostProcesses = 1024;
+constexpr int kLongestTimeout = 7 * 24 * 3600;
+constexpr int kMostOracleSteps = 100'000;
+
+class TorchCommand final : public Command {
+ public:
+  Usage usage() override {
+    return {"torch",
+            "Run a PyTorch script on simulated ranks and check it",
+            {{"SCRIPT", &options_.script, "", "The script; all that follows is passed to it"},
+             {"--nproc", &options_.world_size, "N", "Ranks to run", true, 1, kMostProcesses},
+             {"--python", &options_.python, "EXE", "The interpreter (default: python3)"},
+             {"--module", &options_.is_module, "", "SCRIPT names a module, as with python -m"},
+             {"--preload", &options_.preload, "MODULE", "Import this once, before the ranks fork"},
+             {"--oracle", &options_.oracle, "", "Compare training with a single process"},
+             {"--oracle-steps", &options_.oracle_steps, "N", "Steps to compare (default: 10)",
+              false, 1, kMostOracleSteps},
+             {"--timeout", &options_.timeout_seconds, "SECONDS",
+              "Give up after this long without a call (default: 60)", false, 1, kLongestTimeout},
+             {"--no-races", &options_.no_races, "", "Do not watch each tensor operation; faster"},
+             files_.scenario_option("Save the calls as a program scenario"),
+             files_.json_option(),
+             files_.junit_option(),
+             files_.report_option(),
+             files_.trace_option()},
+            {"shardcheck torch --nproc 8 train.py --batch-size 4",
+             "shardcheck torch --nproc 4 --python .venv/bin/python --oracle train.py"},
+            &options_.arguments};
+  }
+
+  ExitStatus execute(Console& out, Console& err) override {
+    files_.check({options_.script});
+    options_.output_to_stderr = files_.takes_stdout();
+    torch::ScriptRun run = torch::run_script(options_);
+    Result& result = run.result;
+    draw_calls(run.histories, files_.drawings(), result);
+    files_.add_trace(result);
+
+    Console& reader = files_.takes_stdout() ? err : out;
+    std::vector<Words> stack_rows;
+    Value::List stacks;
+    for (const Detail& row : run.stacks) {
+      stack_rows.push_back({row.label, row.text});
+      stacks.emplace_back(Value::Object{{"label", row.label}, {"text", row.text}});
+    }
+    reader.write(fmt::format("{}: {}\n{}{}", reader.styled(Style::kBold, result.name),
+                             count_of(result.world_size, "rank"),
+                             outcome_text(result, command_line(), reader),
+                             format_table(stack_rows)));
+    Value json = result_json(result, options_.script, command_line());
+    json.member("stacks") = std::move(stacks);
+    files_.write({{"results", Value::List{std::move(json)}}, {"errors", Value::List{}}}, out);
+    if (!files_.scenario_path().empty()) {
+      write_file_atomically(files_.scenario_path(),
+                            program_scenario_text(program_of(run.histories), result.name));
+    }
+    return status_of(result);
+  }
+
+ private:
+  // With the options that bear on the result.
+  std::string command_line() const {
+    const torch::ScriptOptions defaults;
+    Words words{"shardcheck", "torch", "--nproc", std::to_string(options_.world_size)};
+    const auto add_if = [&words](bool given, const Words& option) {
+      if (given) words.insert(words.end(), option.begin(), option.end());
+    };
+    add_if(options_.python != defaults.python, {"--python", options_.python});
+    for (const std::string& module : options_.preload) add_if(true, {"--preload", module});
+    add_if(options_.oracle, {"--oracle"});
+    add_if(options_.oracle_steps != defaults.oracle_steps,
+           {"--oracle-steps", std::to_string(options_.oracle_steps)});
+    add_if(options_.timeout_seconds != defaults.timeout_seconds,
+           {"--timeout", std::to_string(options_.timeout_seconds)});
+    add_if(options_.no_races, {"--no-races"});
+    add_if(options_.is_module, {"--module"});
+    words.push_back(options_.script);
+    add_if(true, options_.arguments);
+    for (std::string& word : words) word = shell_quote(word);
+    return join(words, " ");
+  }
+
+  torch::ScriptOptions options_;
+  ResultFiles files_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_torch_command() { return std::make_unique<TorchCommand>(); }
+
+}  // namespace shardcheck::cli

@@ -1,0 +1,75 @@
+// A bug as data: a generic operator applied to a site. Only config/, engine/ and their callers
+// may include this file.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/comm/call.h"
+#include "core/job/mesh.h"
+#include "core/job/sites.h"
+
+namespace shardcheck {
+
+enum class Condition : std::uint8_t {
+  kNoTrainableParams,
+  kNoLocalGrad,
+  kLocalOverflow,
+  kNotMember,  // of the group being created
+};
+constexpr auto names_of(Condition /*unused*/) {
+  return std::array{"no_trainable_params", "no_local_grad", "local_overflow", "not_member"};
+}
+
+// A fault fires where every list that is not empty holds the value at hand.
+struct Where {
+  std::vector<int> rank;
+  std::vector<int> dp;
+  std::vector<int> tp;
+  std::vector<int> pp;
+  std::vector<int> ep;
+  std::vector<int> step;
+  std::vector<int> microbatch;
+  std::vector<std::string> params;  // globs; any parameter of the bucket or block may match
+  std::vector<std::string> group;   // globs on the name of the group used or created
+  std::optional<Condition> when;
+};
+
+enum class Quantity : std::uint8_t { kDp, kTp, kPp, kEp, kEdp, kMicrobatches, kWorld, kTokenRatio };
+constexpr auto names_of(Quantity /*unused*/) {
+  // "local_tokens" turns the step's mean token count per microbatch into the microbatch's own.
+  return std::array{"dp", "tp", "pp", "ep", "edp", "microbatches", "world_size", "local_tokens"};
+}
+
+// `number`, times or (if `inverse`, written "1/ep") over a named quantity.
+struct Factor {
+  double number = 1;
+  std::optional<Quantity> quantity;
+  bool inverse = false;
+};
+
+enum class IndexRule : std::uint8_t { kGroupRank, kGlobalRank, kNext, kPrevious };
+constexpr auto names_of(IndexRule /*unused*/) {
+  return std::array{"group_rank", "global_rank", "next", "previous"};
+}
+
+enum class Destination : std::uint8_t { kBefore, kAfter, kMicrobatchLoop };
+
+struct Fault {
+  FaultOp op = FaultOp::kSkip;
+  std::string site;
+  Where where;
+
+  Factor factor;                        // rescale
+  std::optional<ReduceOp> reduce_op;    // rescale, in place of a factor
+  std::optional<IndexRule> index_rule;  // reindex; none: `index`
+  int index = 0;
+  std::string tag;                      // retag
+  GroupKind group = GroupKind::kWorld;  // regroup
+  std::optional<DType> dtype;           // cast; none ("working"): the pass's working type
+  Destination destination = Destination::kBefore;  // move
+  std::string anchor;                              // the site to go before or after
+};
+
+}  // namespace shardcheck

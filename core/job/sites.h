@@ -1,0 +1,49 @@
+// The named steps of the engine, and the faults that each can take.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/names.h"
+
+namespace shardcheck {
+
+enum class FaultOp : std::uint8_t {
+  kSkip,
+  kRepeat,
+  kMove,
+  kReindex,
+  kRetag,
+  kRescale,
+  kRegroup,
+  kCast,
+};
+constexpr auto names_of(FaultOp /*unused*/) {
+  return std::array{"skip", "repeat", "move", "reindex", "retag", "rescale", "regroup", "cast"};
+}
+
+// Sites can be moved only among those of the same sequence.
+enum class Sequence : std::uint8_t { kNone, kSetUp, kTransfer, kStep };
+
+struct SiteInfo {
+  std::string_view name;
+  std::string_view phase;  // for a finding's headline: "gradient norm"
+  std::string_view description;
+  std::string_view operators;  // separated by spaces
+  Sequence sequence = Sequence::kNone;
+  std::string_view tags;  // what `retag` may say, separated by spaces; the first is the default
+
+  bool takes(FaultOp op) const;
+  std::vector<std::string_view> tag_list() const;
+};
+
+// In the order in which a step meets them.
+std::span<const SiteInfo> all_sites();
+
+// Null if there is none.
+const SiteInfo* find_site(std::string_view name);
+
+}  // namespace shardcheck

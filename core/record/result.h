@@ -1,0 +1,72 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/record/finding.h"
+#include "core/record/timeline.h"
+
+namespace shardcheck {
+
+enum class Verdict : std::uint8_t { kClean, kFindings, kInconclusive };
+constexpr auto names_of(Verdict /*unused*/) {
+  return std::array{"clean", "findings", "inconclusive"};
+}
+
+struct ValuePair {
+  std::optional<double> oracle;
+  std::optional<double> actual;  // none if the run never got there
+};
+
+struct StepSummary {
+  int step = 0;
+  ValuePair loss;
+  ValuePair grad_norm;
+  std::optional<double> loss_scale;
+  bool skipped = false;  // for overflow
+};
+
+// Each holder's largest error in one tensor, as a share of the tolerance.
+struct TensorErrors {
+  std::string tensor;
+  int step = 0;
+  double worst = 0;
+  Ranks ranks;
+  std::vector<double> shares;
+};
+
+// How much one pass compared, so that "clean" can be weighed.
+struct PassSummary {
+  std::string name;  // "logic" or "precision"
+  std::int64_t tensors = 0;
+  std::int64_t calls = 0;
+  double worst_error = 0;            // the largest error that passed, as a share of its tolerance
+  std::vector<TensorErrors> errors;  // of the few tensors with the largest, worst first
+};
+
+// One axis of the mesh, and each rank's place on it.
+struct MeshAxis {
+  std::string name;
+  std::vector<int> coordinates;
+};
+
+struct Result {
+  std::string name;
+  std::string backend;
+  int world_size = 0;
+  Verdict verdict = Verdict::kClean;
+  bool as_expected = true;
+  std::vector<std::string> surprises;  // how the outcome differs from the scenario's `expect`
+  std::vector<Finding> findings;       // the root cause first
+  std::vector<StepSummary> steps;      // of the pass with the finding, or else the last pass
+  std::vector<PassSummary> passes;
+  std::vector<std::string> notes;  // such as why the verdict is inconclusive
+
+  // For drawing, and only if asked for: of the launch that `findings` or `steps` end in.
+  std::vector<MeshAxis> mesh;
+  Timeline timeline;  // the last calls, with like ranks folded
+  Timeline trace;     // every call of every rank
+};
+
+}  // namespace shardcheck

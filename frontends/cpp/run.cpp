@@ -1,0 +1,154 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <fstream>
+#include <map>
+
+#include "base/errors.h"
+#include "base/wire.h"
+#include "check/calls/explain.h"
+#include "check/calls/reopen.h"
+#include "check/text/departure_text.h"
+#include "frontends/cpp/rank_state.h"
+#include "kernels/cpu_device.h"
+#include "real/rank_process.h"
+#include "real/watchdog.h"
+#include "sim/simulator.h"
+
+namespace shardcheck::api {
+namespace {
+
+struct Ran {
+  std::vector<History> histories;
+  std::vector<std::vector<Report>> reports;  // by rank
+};
+
+Ran simulated(int world_size, const std::function<void(Rank&)>& function) {
+  Ran ran{.reports = std::vector<std::vector<Report>>(world_size)};
+  CpuDevice device;
+  ran.histories = simulate(world_size, [&](Comm& comm) {
+    Rank::State state{comm, device, [&](Report report) {
+                        ran.reports[comm.rank().value].push_back(std::move(report));
+                      }};
+    Rank rank(state);
+    function(rank);
+  });
+  return ran;
+}
+
+// A copy that went on to its own tests would start further copies without end.
+void stop_if_started_as_rank() {
+  std::ifstream arguments("/proc/self/cmdline");
+  std::string word;
+  std::getline(arguments, word, '\0');
+  if (!std::getline(arguments, word, '\0') || !real::is_rank_flag(word)) return;
+  fmt::print(stderr, "main() must call shardcheck::api::serve_as_rank first\n");
+  std::_Exit(EXIT_FAILURE);
+}
+
+Ran in_processes(const Check& check, real::Library library) {
+  stop_if_started_as_rank();
+  const real::RankProgram program{library, real::own_program()};
+  if (const std::optional<std::string> obstacle = real::probe(program)) throw CannotRun(*obstacle);
+  real::Crew crew(program, check.world_size);
+  Ran ran{.reports = std::vector<std::vector<Report>>(check.world_size)};
+  real::LaunchOutcome outcome = real::watch_launch(
+      crew, {.world_size = check.world_size,
+             .order = to_wire(std::string(name_of(library)), check.name),
+             .on_report = [&ran](GlobalRank rank, std::string_view bytes) {
+               Report& report = ran.reports[rank.value].emplace_back();
+               WireReader(bytes).get(report.step, report.name, report.offset, report.values);
+             }});
+  const bool explained = reopen_unmatched_calls(outcome.histories) || outcome.lost_a_rank;
+  if (!outcome.network_error.empty() && !explained) throw CannotRun(outcome.network_error);
+  ran.histories = std::move(outcome.histories);
+  return ran;
+}
+
+Finding gap_in(const HeldTensor& tensor, std::string_view problem) {
+  return {.kind = FindingKind::kCoverage, .message = fmt::format("{} {}", tensor.name, problem)};
+}
+
+std::optional<Finding> check_tensor(HeldTensor tensor, const Values& expected, double share) {
+  tensor.shape = {std::ssize(expected)};
+  std::vector<char> held(expected.size());
+  for (Piece& piece : tensor.pieces) {
+    if (piece.begin < 0 || piece.begin + std::ssize(piece.values) > tensor.size()) {
+      return gap_in(tensor, fmt::format("has {} elements, but rank {} reports some past its end",
+                                        tensor.size(), piece.rank.value));
+    }
+    std::fill_n(held.begin() + piece.begin, piece.values.size(), 1);
+  }
+  if (const auto hole = std::ranges::find(held, 0); hole != held.end()) {
+    return gap_in(tensor,
+                  fmt::format("has elements that no rank reports, from {}", hole - held.begin()));
+  }
+  if (!std::isfinite(largest_magnitude(expected)))
+    return gap_in(tensor, "is not finite in the reference");
+  const double tolerance = share * largest_magnitude(expected);
+  const Agreement agreement = compare(tensor, expected, tolerance);
+  if (agreement.wrong.empty()) return std::nullopt;
+  return describe_departure({tensor, expected, tolerance, agreement},
+                            name_ranks(agreement.wrong_ranks()), nullptr);
+}
+
+std::optional<Finding> first_departure(const std::vector<Report>& reference, Ran ran,
+                                       double share) {
+  std::map<std::pair<int, std::string>, HeldTensor> held;
+  for (GlobalRank rank; rank.value < std::ssize(ran.reports); ++rank.value) {
+    for (Report& report : ran.reports[rank.value]) {
+      held[{report.step, report.name}].pieces.push_back(
+          {rank, {}, report.offset, std::move(report.values)});
+    }
+  }
+  for (const Report& whole : reference) {
+    auto entry = held.extract({whole.step, whole.name});
+    HeldTensor tensor = entry ? std::move(entry.mapped()) : HeldTensor{};
+    tensor.name = whole.name;
+    std::optional<Finding> finding = check_tensor(std::move(tensor), whole.values, share);
+    if (!finding) continue;
+    finding->message = fmt::format("step {}: {}", whole.step, finding->message);
+    return finding;
+  }
+  if (held.empty()) return std::nullopt;
+  const auto& [step, name] = held.begin()->first;
+  return gap_in({name}, fmt::format("of step {} is not reported by the reference", step));
+}
+
+Outcome outcome_of(const Finding& finding) {
+  Outcome outcome{.kind = std::string(name_of(finding.kind)), .text = finding.message};
+  for (const GlobalRank rank : finding.culprits) outcome.culprits.push_back(rank.value);
+  for (const Detail& row : finding.details)
+    outcome.text += fmt::format("\n  {}: {}", row.label, row.text);
+  return outcome;
+}
+
+}  // namespace
+
+Outcome run(const Check& check, const std::string& backend) {
+  const std::optional<real::Library> library = parse_name<real::Library>(backend);
+  if (!library && backend != "sim") throw InputError(backend + " is not sim, mpi or nccl");
+  if (check.world_size < 1 || !check.rank_function || !check.reference) {
+    throw InputError("a check needs a world_size of 1 or more, a rank_function and a reference");
+  }
+  Ran ran =
+      library ? in_processes(check, *library) : simulated(check.world_size, check.rank_function);
+  const std::vector<Finding> of_calls = explain_histories(ran.histories, nullptr);
+  if (!of_calls.empty()) return outcome_of(of_calls.front());
+
+  const Ran reference = simulated(1, check.reference);
+  if (!reference.histories[0].finished()) {
+    return {.kind = "inconclusive",
+            .text = "the reference did not finish: " +
+                    explain_histories(reference.histories, nullptr).at(0).message};
+  }
+  if (reference.reports[0].empty()) {
+    return {.kind = "inconclusive", .text = "the reference reported nothing to compare"};
+  }
+  const auto departure = first_departure(reference.reports[0], std::move(ran), check.tolerance);
+  return departure ? outcome_of(*departure) : Outcome{.clean = true, .text = "clean"};
+}
+
+}  // namespace shardcheck::api

@@ -1,0 +1,140 @@
+#include "frontends/dumps/diagnose.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "check/calls/excerpt.h"
+#include "check/calls/explain.h"
+#include "core/record/trace_file.h"
+#include "frontends/scenario/emit_scenario.h"
+#include "frontends/scenario/read/write_program.h"
+#include "frontends/scenario/run/run.h"
+
+namespace shardcheck {
+namespace {
+
+// The folder of our own traces that the paths name, itself or through its files.
+std::optional<std::filesystem::path> trace_folder(const std::vector<std::string>& paths) {
+  std::optional<std::filesystem::path> found;
+  for (const std::filesystem::path path : paths) {
+    const auto folder = path.extension() == ".trace" ? absolute(path).parent_path() : path;
+    if (!holds_traces(folder)) continue;
+    if (found && !equivalent(*found, folder)) {
+      throw InputError(fmt::format("{} and {} hold the traces of two runs; name one",
+                                   found->string(), folder.string()));
+    }
+    found = folder;
+  }
+  return found;
+}
+
+Diagnosed diagnose_traces(const std::filesystem::path& folder) {
+  Traces traces = read_traces(folder);
+  const std::optional<Mesh> mesh(traces.parallel);
+  Diagnosed diagnosed{{.backend = "trace"}, std::move(traces.histories)};
+  diagnosed.result.findings = explain_histories(diagnosed.histories, mesh ? &*mesh : nullptr);
+  const auto finished = [](const History& history) { return history.finished(); };
+  if (!std::all_of(diagnosed.histories.begin(), diagnosed.histories.end(), finished) &&
+      diagnosed.result.findings.empty()) {
+    diagnosed.result.verdict = Verdict::kInconclusive;
+    diagnosed.result.notes.emplace_back("the traces end while ranks are still running");
+  }
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().extension() == ".trace") diagnosed.files.push_back(entry.path().string());
+  }
+  return diagnosed;
+}
+
+Ranks ranks_with(const std::vector<History>& histories, Record record) {
+  Ranks ranks;
+  for (int rank = 0; rank < std::ssize(histories); ++rank) {
+    const std::optional<Partial>& partial = histories[rank].partial;
+    if (partial && partial->record == record) ranks.push_back({rank});
+  }
+  return ranks;
+}
+
+void add_origin_rows(const std::vector<std::string>& origins, Finding& finding) {
+  constexpr std::size_t kMostOrigins = 4;
+  if (finding.culprits.size() > kMostOrigins || origins.empty()) return;
+  for (const GlobalRank rank : finding.culprits) {
+    if (origins[rank.value].empty()) continue;
+    finding.details.insert(finding.details.end() - 1,
+                           {fmt::format("record of rank {}", rank.value), origins[rank.value]});
+  }
+}
+
+Diagnosed diagnose_records(Gathered gathered) {
+  traces::Evidence& evidence = gathered.evidence;
+  Diagnosed diagnosed{{.backend = gathered.source, .notes = std::move(evidence.notes)},
+                      std::move(evidence.histories),
+                      std::move(gathered.files)};
+  Result& result = diagnosed.result;
+  const Ranks doubted = ranks_with(diagnosed.histories, Record::kOutdated);
+  result.findings = explain_partial_histories(diagnosed.histories);
+  for (Finding& finding : result.findings) add_origin_rows(evidence.origins, finding);
+
+  const Ranks missing = ranks_with(diagnosed.histories, Record::kMissing);
+  Ranks outdated = ranks_with(diagnosed.histories, Record::kOutdated);
+  if (evidence.shows_trouble || !missing.empty() || !outdated.empty()) {
+    result.verdict = Verdict::kInconclusive;
+  }
+  std::erase_if(outdated,
+                [&](GlobalRank rank) { return std::ranges::binary_search(doubted, rank); });
+  if (!outdated.empty()) {
+    result.notes.insert(result.notes.begin(),
+                        fmt::format("others ended calls that the record of {} lacks: either it was "
+                                    "taken earlier, or those calls failed",
+                                    name_ranks(outdated)));
+  }
+  if (!missing.empty()) {
+    result.notes.insert(result.notes.begin(),
+                        fmt::format("there is no record of {}, which alone is no proof of guilt; "
+                                    "look for a crash or an exit there",
+                                    name_ranks(missing)));
+  }
+  return diagnosed;
+}
+
+bool gives(const Program& program, const Finding& finding) {
+  const Result result = run_scenario({.work = program});
+  return !result.findings.empty() && result.findings.front().kind == finding.kind &&
+         result.findings.front().culprits == finding.culprits;
+}
+
+}  // namespace
+
+Diagnosed diagnose(const std::vector<std::string>& paths, const DiagnoseOptions& options) {
+  const auto folder = trace_folder(paths);
+  Diagnosed diagnosed =
+      folder ? diagnose_traces(*folder) : diagnose_records(gather_evidence(paths, options));
+  Result& result = diagnosed.result;
+  result.name = paths.front();
+  result.world_size = static_cast<int>(diagnosed.histories.size());
+  if (!result.findings.empty()) result.verdict = Verdict::kFindings;
+  result.as_expected = result.verdict == Verdict::kClean;
+  diagnosed.ranks_on_record =
+      result.world_size -
+      static_cast<int>(ranks_with(diagnosed.histories, Record::kMissing).size());
+  for (const History& history : diagnosed.histories) diagnosed.calls += std::ssize(history.events);
+  return diagnosed;
+}
+
+Reenactment reenact(const Diagnosed& diagnosed, const std::string& name) {
+  const Finding& finding = diagnosed.result.findings.front();
+  const std::vector<History>& histories = diagnosed.histories;
+  std::optional<Program> plain;
+  for (const Excerpt kind : {Excerpt::kWithLeadUp, Excerpt::kAlone, Excerpt::kMarked}) {
+    const bool whole = !histories.front().partial;
+    Program program =
+        whole ? program_of(histories) : program_of(excerpt_of(histories, finding, kind));
+    if (gives(program, finding)) return {program_scenario_text(program, name, &finding), true};
+    if (whole || kind == Excerpt::kAlone) plain = std::move(program);
+    if (whole) break;
+  }
+  return {program_scenario_text(*plain, name), false};
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,263 @@
+#include "frontends/dumps/dump.h"
+
+#include <fmt/core.h>
+
+#include <unordered_map>
+
+#include "frontends/dumps/dump_entry.h"
+#include "frontends/dumps/limits.h"
+#include "frontends/dumps/scan.h"
+#include "frontends/dumps/spelling.h"
+#include "frontends/dumps/string_table.h"
+
+namespace shardcheck::traces {
+namespace {
+
+constexpr std::size_t kMostStacks = 64;
+
+// What a profiling name says.
+struct EntryKind {
+  Operation operation;
+  int peer = 0;
+  bool on_gloo = false;
+  bool sized = true;          // members must agree on the count
+  bool closes_batch = false;  // carries the state of the entries before it
+};
+
+EntryKind kind_named(std::string_view name) {
+  EntryKind kind{.on_gloo = name.starts_with("gloo:")};
+  name.remove_prefix(name.find(':') + 1);
+  kind.operation = operation_named(name);
+  kind.closes_batch = name == "coalesced";
+  const bool uneven = name.ends_with("_oop") || name == "ALLGATHER_coalesced" ||
+                      name == "REDUCE_SCATTER_coalesced" || kind.operation.op == Op::kAllToAll;
+  kind.sized = !uneven && kind.operation.own_name.empty();
+  if (!is_transfer(kind.operation.op)) return kind;
+  const auto peer = number_after<int>(name, kind.operation.op == Op::kSend ? "->" : "<-");
+  kind.peer = peer.value_or(-1);
+  return kind;
+}
+
+class DumpReader {
+ public:
+  explicit DumpReader(Tree& tree) : tree_(tree) {}
+
+  Dump read() && {
+    read_section("pg_config", &DumpReader::read_group);
+    read_section("pg_status", &DumpReader::read_status);
+    const Datum list = tree_.find(tree_.root, "entries");
+    if (list.kind != Datum::Kind::kList && list.kind != Datum::Kind::kNone) {
+      throw InputError("entries must be a list");
+    }
+    const std::span<const Datum> entries = tree_.items(list);
+    dump_.has_entries = !entries.empty();
+    dump_.from_start = dump_.has_entries || dump_.statuses.empty();
+    events_.reserve(entries.size());
+    partial_.positions.reserve(entries.size());
+    for (std::size_t index = 0; index < entries.size(); ++index) {
+      try {
+        add(read_entry(tree_, entries[index]), index, index + 1 == entries.size());
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("entries[{}]: {}", index, error.what()));
+      }
+    }
+    if (!unbroken_) close_finished_batch();
+    for (DumpGroup& group : dump_.groups) group.holds_every_transfer &= unbroken_;
+    return std::move(dump_);
+  }
+
+ private:
+  struct Progress {
+    std::vector<std::uint32_t> collectives;  // events
+    std::optional<std::int64_t> transfer_sequence;
+  };
+
+  void read_section(std::string_view section, void (DumpReader::*read_one)(Datum, Datum)) {
+    const auto pairs = tree_.items(tree_.find(tree_.root, section), Datum::Kind::kMap);
+    for (std::size_t index = 0; index < pairs.size(); index += 2) {
+      try {
+        (this->*read_one)(pairs[index], pairs[index + 1]);
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("{}[\"{}\"]: {}", section,
+                                     pairs[index].text().substr(0, kLongestName), error.what()));
+      }
+    }
+  }
+
+  void read_group(Datum key, Datum config) {
+    Ranks members = read_members(tree_, tree_.find(config, "ranks"));
+    // Gloo files every group under no name, and lists the world there or nothing.
+    if (key.text().empty()) {
+      dump_.world_size = static_cast<int>(members.size());
+      partial_.completion = Completion::kEnded;
+      return;
+    }
+    const std::string_view description = tree_.find(config, "desc").text();
+    dump_.groups[group_named(key.text().substr(0, kLongestName), description)].members =
+        std::move(members);
+  }
+
+  void read_status(Datum key, Datum status) {
+    const auto number = [&](std::string_view name) {
+      return read_integer(tree_.find(status, name), name).value_or(-1);
+    };
+    dump_.statuses[read_integer(key, "the key").value_or(-1)] = {
+        number("last_enqueued_collective"), number("last_completed_collective")};
+  }
+
+  std::uint16_t group_named(std::string_view name, std::string_view description) {
+    if (const auto known = groups_.find(name); known != groups_.end()) return known->second;
+    if (groups_.size() == kMostGroupsOfARank) {
+      throw InputError(fmt::format("more than {} groups, the limit", kMostGroupsOfARank));
+    }
+    dump_.groups.push_back({std::string(name), std::string(description.substr(0, kLongestName))});
+    progress_.emplace_back();
+    return groups_[name] = dump_.groups.size() - 1;
+  }
+
+  void add(const DumpEntry& entry, std::size_t index, bool is_last) {
+    const auto [known, added] = kinds_.try_emplace(entry.name);
+    if (added) known->second = kind_named(entry.name);
+    const EntryKind& kind = known->second;
+    const std::uint16_t group = group_named(entry.group, entry.group_description);
+    follow_numbering(entry, kind, index);
+
+    const bool done = kind.on_gloo ? entry.retired : entry.state == "completed";
+    const EventState state = done ? EventState::kCompleted : EventState::kPending;
+    const bool ends_transfers =
+        kind.closes_batch &&
+        (index == 0 || in_batch(entry, group) || entry.sequence == dump_.groups[group].reached);
+    dump_.groups[group].local_id = entry.local_id;
+    dump_.groups[group].reached = entry.sequence;
+    dump_.groups[group].has_transfers |= entry.transfer_sequence > 0;
+    if (ends_transfers) return close_batch(state);
+
+    Event event = event_of(entry, kind);
+    event.group = group;
+    event.state = state;
+    is_transfer(event.signature.op) ? add_transfer(entry, event) : add_collective(entry, event);
+    if (is_last || (!done && partial_.stacks.size() < kMostStacks)) keep_stack(entry);
+  }
+
+  void follow_numbering(const DumpEntry& entry, const EntryKind& kind, std::size_t index) {
+    const auto record = static_cast<std::uint64_t>(entry.record_id.value_or(-1));
+    dump_.from_start &= record == index;
+    if (index > 0 && record != last_record_ + 1) {
+      unbroken_ = false;
+      close_finished_batch();
+    }
+    last_record_ = record;
+    if (!kind.on_gloo) return;
+    partial_.completion = Completion::kEnded;
+    // Gloo counts its sends and receives, but does not record them.
+    partial_.may_wait_unseen |= entry.operation_id > entry.sequence;
+  }
+
+  Event event_of(const DumpEntry& entry, const EntryKind& kind) {
+    std::optional<std::int64_t> count;
+    if (kind.sized) {
+      const bool scatters = kind.operation.op == Op::kReduceScatter;
+      count = count_elements(tree_, scatters ? entry.output_sizes : entry.input_sizes);
+    }
+    const std::span<const Datum> types = tree_.items(entry.input_types);
+    const bool typed = !types.empty() && kind.operation.own_name.empty();
+    const RecordedCall call = record_call(kind.operation, count, typed ? types[0].text() : "");
+    Event event{.signature = call.signature,
+                .label = {.site = site_of(entry.frames), .subject = store(call.description)},
+                .started = entry.state == "started"};
+    if (is_transfer(kind.operation.op)) event.signature.peer = {kind.peer};
+    return event;
+  }
+
+  void add_collective(const DumpEntry& entry, const Event& event) {
+    std::vector<std::uint32_t>& earlier = progress_[event.group].collectives;
+    const std::uint32_t position = entry.sequence == 0 ? Partial::kNowhere : entry.sequence - 1;
+    if (!earlier.empty() && partial_.positions[earlier.back()] == position) {
+      // The parts of one coalesced collective share a number, and the last speaks for all.
+      events_[earlier.back()] = event;
+      return;
+    }
+    if (!earlier.empty() && partial_.positions[earlier.back()] > position) {
+      // The group was destroyed and its name used again.
+      for (const std::uint32_t old : earlier) partial_.positions[old] = Partial::kNowhere;
+      earlier.clear();
+    }
+    earlier.push_back(events_.size());
+    events_.push_back(event);
+    partial_.positions.push_back(position);
+    batch_begin_ = events_.size();
+  }
+
+  bool in_batch(const DumpEntry& entry, std::uint16_t group) const {
+    return batch_begin_ < events_.size() && events_.back().group == group &&
+           progress_[group].transfer_sequence == entry.transfer_sequence;
+  }
+
+  void add_transfer(const DumpEntry& entry, Event event) {
+    std::optional<std::int64_t>& last = progress_[event.group].transfer_sequence;
+    if (!last) dump_.groups[event.group].holds_every_transfer = entry.transfer_sequence == 1;
+    event.joins_previous = in_batch(entry, event.group);
+    if (!event.joins_previous) batch_begin_ = events_.size();
+    last = entry.transfer_sequence;
+    events_.push_back(event);
+    partial_.positions.push_back(Partial::kNowhere);
+  }
+
+  void close_batch(EventState state) {
+    for (; batch_begin_ < events_.size(); ++batch_begin_) {
+      events_[batch_begin_].state = state;
+      events_[batch_begin_].batched = true;
+      if (state == EventState::kCompleted) partial_.stacks.erase(batch_begin_);
+    }
+  }
+
+  // A dump of active entries keeps the parts of a finished batch, but not the entry that closed it.
+  void close_finished_batch() {
+    if (events_.size() - batch_begin_ > 1) close_batch(EventState::kCompleted);
+    batch_begin_ = events_.size();
+  }
+
+  std::uint32_t site_of(Datum frames) {
+    for (const Datum frame : tree_.items(frames)) {
+      if (frame.kind != Datum::Kind::kMap) continue;
+      const auto [known, added] = sites_.try_emplace(frame.number);
+      if (added) known->second = store(user_line(tree_, frame).value_or(""));
+      if (known->second != 0) return known->second;
+    }
+    return 0;
+  }
+
+  void keep_stack(const DumpEntry& entry) {
+    std::string stack = describe_stack(tree_, entry.frames);
+    if (!stack.empty()) partial_.stacks[events_.size() - 1] = std::move(stack);
+  }
+
+  std::uint32_t store(std::string_view text) { return strings_.store(text, dump_.history.strings); }
+
+  Tree& tree_;
+  Dump dump_;
+  std::vector<Event>& events_ = dump_.history.events;
+  Partial& partial_ = *dump_.history.partial;
+  StringTable strings_;
+  std::map<std::string_view, std::uint16_t> groups_;
+  std::vector<Progress> progress_;  // by group
+  std::map<std::string_view, EntryKind> kinds_;
+  std::unordered_map<std::int64_t, std::uint32_t> sites_;  // by frame, which entries share
+  std::size_t batch_begin_ = 0;  // the first of the transfers that an entry may yet close
+  std::uint64_t last_record_ = 0;
+  bool unbroken_ = true;  // no entry is left out after the first
+};
+
+}  // namespace
+
+std::optional<Dump> read_dump(Tree& tree) {
+  const auto has = [&](std::string_view key) {
+    return tree.find(tree.root, key).kind != Datum::Kind::kNone;
+  };
+  if (!has("pg_config") && !has("pg_status") && !(has("entries") && has("version"))) {
+    return std::nullopt;
+  }
+  return DumpReader(tree).read();
+}
+
+}  // namespace shardcheck::traces

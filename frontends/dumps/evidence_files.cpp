@@ -1,0 +1,151 @@
+#include "frontends/dumps/evidence_files.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "base/folder_search.h"
+#include "base/text_file.h"
+#include "frontends/dumps/limits.h"
+#include "frontends/dumps/scan.h"
+
+namespace shardcheck {
+namespace {
+
+namespace fs = std::filesystem;
+using traces::mentions;
+
+constexpr std::size_t kHeadBytes = 4096;
+constexpr std::size_t kBlockBytes = 1 << 20;
+
+// Runs `read`, and puts the file's name before its complaints.
+template <class Read>
+auto naming(const std::string& path, Read read) {
+  try {
+    return read();
+  } catch (const traces::CutShort& error) {
+    throw traces::CutShort(fmt::format("{}: {}", path, error.what()));
+  } catch (const InputError& error) {
+    throw InputError(fmt::format("{}: {}", path, error.what()));
+  }
+}
+
+std::ifstream open_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw InputError("cannot read the file: " + std::generic_category().message(errno));
+  return file;
+}
+
+std::string read_block(std::ifstream& file, std::size_t most) {
+  std::string bytes(most, '\0');
+  file.read(bytes.data(), static_cast<std::streamsize>(most));
+  if (file.bad())
+    throw InputError("cannot read the file: " + std::generic_category().message(errno));
+  bytes.resize(file.gcount());
+  return bytes;
+}
+
+std::string read_whole(const std::string& path) {
+  std::ifstream file = open_file(path);
+  std::error_code unknown;
+  const std::uintmax_t size = fs::file_size(path, unknown);
+  if (size > traces::kMostDumpBytes) {
+    throw InputError(fmt::format("larger than {} MiB, the limit", traces::kMostDumpBytes >> 20));
+  }
+  return read_block(file, size);
+}
+
+bool is_utf16(std::string_view head) {
+  return head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF") ||
+         (head.size() >= 4 && (head[0] == 0) != (head[1] == 0) &&
+          (head[0] == 0) == (head[2] == 0) && (head[1] == 0) == (head[3] == 0));
+}
+
+FileKind kind_of(std::string head) {
+  if (head.empty()) return FileKind::kEmpty;
+  if (head.front() == '\x80') return FileKind::kPickle;
+  for (const std::string_view magic :
+       {"\x1F\x8B", "\x28\xB5\x2F\xFD", "\xFD\x37\x7A\x58", "BZh9"}) {
+    if (head.starts_with(magic)) return FileKind::kCompressed;
+  }
+  if (is_utf16(head)) std::erase(head, '\0');
+  const std::size_t first = head.find_first_not_of(" \t\r\n\xEF\xBB\xBF\xFE\xFF");
+  if (first == std::string::npos) return FileKind::kEmpty;
+  const bool has_dump_key = mentions(head, "\"entries\"") || mentions(head, "\"pg_config\"") ||
+                            mentions(head, "\"pg_status\"") ||
+                            mentions(head, "\"nccl_comm_state\"") ||
+                            mentions(head, "\"comm_lib_version\"");
+  if (head[first] == '{' && has_dump_key) return FileKind::kJson;
+  // Logs on shared file systems can have holes of zeros.
+  const bool binary = head.find('\0') != std::string::npos && !mentions(head, "NCCL");
+  return binary ? FileKind::kOther : FileKind::kText;
+}
+
+bool is_plain_file(const fs::directory_entry& entry) {
+  std::error_code broken_link;
+  return entry.is_regular_file(broken_link);
+}
+
+}  // namespace
+
+std::vector<EvidenceFile> find_evidence(const std::vector<std::string>& paths) {
+  std::vector<EvidenceFile> files;
+  std::set<fs::path> seen;
+  const auto add = [&](const std::string& path, bool named) {
+    std::error_code error;
+    const fs::path real = fs::canonical(path, error);
+    if (!error && !seen.insert(real).second) return;
+    // A pipe can be read only once, and only a log comes without a name that gives its rank.
+    if (fs::is_fifo(path, error)) return files.push_back({path, FileKind::kText, named});
+    naming(path, [&] {
+      std::ifstream file = open_file(path);
+      files.push_back({path, kind_of(read_block(file, kHeadBytes)), named});
+    });
+  };
+  for (const std::string& path : paths) {
+    std::error_code error;
+    if (!fs::is_directory(path, error)) {
+      add(path, true);
+      continue;
+    }
+    for (const std::string& file : search_folder(path, is_plain_file)) add(file, false);
+  }
+  return files;
+}
+
+std::optional<traces::Dump> read_dump_file(const EvidenceFile& file) {
+  return naming(file.path, [&] {
+    std::string bytes = read_whole(file.path);
+    const bool pickled = file.kind == FileKind::kPickle;
+    if (!pickled && is_utf16(bytes)) bytes = decode_text(bytes);
+    traces::Tree tree = pickled ? traces::parse_pickle(bytes) : traces::parse_json_tree(bytes);
+    return traces::read_dump(tree);
+  });
+}
+
+traces::Log read_log_file(const EvidenceFile& file) {
+  return naming(file.path, [&] {
+    std::ifstream stream = open_file(file.path);
+    traces::LogReader reader;
+    std::optional<bool> wide;
+    for (std::string block; !(block = read_block(stream, kBlockBytes)).empty();) {
+      if (!wide) wide = is_utf16(block);
+      // All that is read of a log is ASCII, so in UTF-16 every other byte of it is zero.
+      if (*wide) std::erase(block, '\0');
+      reader.feed(block);
+    }
+    traces::Log log = std::move(reader).finish();
+    log.file = file.path;
+    return log;
+  });
+}
+
+std::vector<traces::DumpGroup> read_groups(const std::string& path) {
+  const std::string bytes = read_input_file(path);
+  return naming(path, [&] { return traces::read_group_file(decode_text(bytes)); });
+}
+
+}  // namespace shardcheck

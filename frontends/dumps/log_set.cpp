@@ -1,0 +1,207 @@
+#include "frontends/dumps/log_set.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "frontends/dumps/communicators.h"
+#include "frontends/dumps/limits.h"
+#include "frontends/dumps/spelling.h"
+
+namespace shardcheck::traces {
+namespace {
+
+constexpr const char* kAdvice =
+    "for the next run set NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,COLL "
+    "NCCL_DEBUG_FILE=nccl.%h.%p.log, or for dumps TORCH_FR_BUFFER_SIZE=2000 "
+    "TORCH_NCCL_DUMP_ON_TIMEOUT=1";
+
+std::vector<Group> groups_of(const LoggedJob& job) {
+  std::vector<Group> groups;
+  for (std::size_t index = 0; index < job.communicators.size(); ++index) {
+    if (index == job.world) {
+      groups.push_back(Group::world(job.world_size));
+      continue;
+    }
+    Ranks members;
+    for (const auto& [rank, member] : job.communicators[index].participants) {
+      members.push_back(job.participants[member].rank);
+    }
+    groups.emplace_back(fmt::format("comm{}", index), std::move(members));
+  }
+  return groups;
+}
+
+class LogHistory {
+ public:
+  LogHistory(const LoggedJob& job, const std::vector<Group>& groups, const Participant& own)
+      : job_(job), groups_(groups) {
+    partial_.completion = Completion::kUnknown;
+    for (const LoggedCall& call : own.calls) add_call(call);
+    partial_.may_wait_unseen |= own.creating.has_value();
+    if (own.creating && !job.communicators[*own.creating].created) {
+      place(add(*own.creating, {.op = Op::kBarrier}, "ncclCommInit"));
+    }
+    for (const std::size_t communicator : own.communicators) group_of(communicator);
+  }
+
+  History take() && {
+    history_.partial = std::move(partial_);
+    return std::move(history_);
+  }
+
+ private:
+  std::uint16_t group_of(std::size_t communicator) {
+    const auto [known, added] = own_groups_.try_emplace(communicator, own_groups_.size());
+    if (!added) return known->second;
+    if (own_groups_.size() > kMostGroupsOfARank) {
+      throw InputError(
+          fmt::format("a rank has more than {} communicators, the limit", kMostGroupsOfARank));
+    }
+    const Group& group = history_.groups.emplace_back(groups_[communicator]);
+    partial_.groups.push_back({.guessed = group.size() < job_.communicators[communicator].size});
+    return known->second;
+  }
+
+  Event& add(std::size_t communicator, const Signature& signature, std::string_view description) {
+    return history_.events.emplace_back(
+        Event{.signature = signature,
+              .label = {.subject = strings_.store(description, history_.strings)},
+              .group = group_of(communicator)});
+  }
+
+  void add_call(const LoggedCall& call) {
+    const LogLine& line = *call.line;
+    const Op op = line.signature.op;
+    // NCCL logs an empty collective and then drops it.
+    if (line.signature.count == 0 && !is_transfer(op)) return;
+    const bool follows_transfer =
+        !history_.events.empty() && is_transfer(history_.events.back().signature.op);
+    Event& event = add(call.communicator, line.signature, call.log->strings[line.detail]);
+    event.thread = threads_.try_emplace(line.thread, threads_.size()).first->second;
+    if (op == Op::kAllToAll) event.signature.count *= history_.groups[event.group].size();
+    if (is_transfer(op)) {
+      // Group boundaries are not logged, so neighbouring transfers get the benefit of the doubt.
+      event.batched = true;
+      event.joins_previous = follows_transfer;
+    }
+    if (has_root(op) || is_transfer(op)) resolve_peer(call.communicator, event);
+    place(event);
+  }
+
+  void resolve_peer(std::size_t communicator, Event& event) {
+    const auto& participants = job_.communicators[communicator].participants;
+    GlobalRank& peer = event.signature.peer;
+    if (const auto found = participants.find(peer.value); found != participants.end()) {
+      peer = job_.participants[found->second].rank;
+    } else if (communicator != job_.world || peer.value < 0 || peer.value >= job_.world_size) {
+      peer = kUnknownRoot;
+      if (!is_transfer(event.signature.op)) return;
+      event.state = EventState::kLocal;
+      partial_.may_wait_unseen = true;
+    }
+  }
+
+  void place(const Event& event) {
+    const Signature& made = event.signature;
+    std::uint32_t& next = is_transfer(made.op) ? transfers_[{event.group, made.op, made.peer}]
+                                               : partial_.groups[event.group].reached;
+    partial_.positions.push_back(event.state == EventState::kLocal ? Partial::kNowhere : next++);
+  }
+
+  const LoggedJob& job_;
+  const std::vector<Group>& groups_;
+  History history_;
+  Partial partial_;
+  StringTable strings_;
+  std::map<std::size_t, std::uint16_t> own_groups_;
+  std::map<std::uint32_t, std::uint8_t> threads_;
+  std::map<std::tuple<int, Op, GlobalRank>, std::uint32_t> transfers_;
+};
+
+// A wait that the logs cannot show would make an innocent rank look as if it had stopped.
+void doubt_idle_ranks(const LoggedJob& job, std::span<const Log> logs, Evidence& evidence) {
+  std::vector<History>& histories = evidence.histories;
+  const auto is_lost = [](const History& history) {
+    const Partial& partial = *history.partial;
+    return partial.record != Record::kCurrent ||
+           std::any_of(partial.groups.begin(), partial.groups.end(),
+                       [](const Partial::GroupFacts& group) { return group.guessed; });
+  };
+  if (job.stray_calls > 0 || std::any_of(histories.begin(), histories.end(), is_lost)) {
+    for (History& history : histories) history.partial->may_wait_unseen = true;
+  }
+  for (const Log& log : logs) {
+    for (const WatchdogLine& report : log.watchdog) {
+      const int rank = report.launcher_rank.value_or(kMostRanks);
+      if (report.operation.empty() || job.numbered_by_guess || rank >= std::ssize(histories))
+        continue;
+      histories[rank].partial->may_wait_unseen = true;
+    }
+  }
+}
+
+Evidence join_calls(const LoggedJob& job, std::span<const Log> logs, int least_world_size) {
+  const int world_size = std::max(job.world_size, least_world_size);
+  Evidence evidence{std::vector(world_size, missing_history())};
+  evidence.origins.resize(world_size);
+  const std::vector<Group> groups = groups_of(job);
+  for (const Participant& own : job.participants) {
+    evidence.origins[own.rank.value] =
+        fmt::format("process {} on {}, device {}", own.process.pid, own.process.host, own.device);
+    if (own.damaged_in.empty()) {
+      evidence.histories[own.rank.value] = LogHistory(job, groups, own).take();
+    } else {
+      evidence.notes.push_back(fmt::format(
+          "{}: a line of rank {} is cut short or garbled, so its calls cannot be counted",
+          own.damaged_in, own.rank.value));
+    }
+  }
+  doubt_idle_ranks(job, logs, evidence);
+  if (job.numbered_by_guess) {
+    evidence.notes.emplace_back(
+        "no communicator holds every process, so ranks are numbered by host name and device");
+  }
+  if (job.stray_calls > 0) {
+    evidence.shows_trouble = true;
+    evidence.notes.emplace_back(
+        "some calls are on communicators that no Init line identifies, and were left out");
+  }
+  evidence.notes.emplace_back(
+      "NCCL logs a call when it is made, so logs cannot show a stalled GPU, a failed network or "
+      "where a group of sends and receives ends");
+  return evidence;
+}
+
+}  // namespace
+
+Evidence join_logs(std::span<const Log> logs, std::vector<DumpGroup> groups, int least_world_size) {
+  const LoggedJob job = rebuild_job(logs);
+  const auto any_log = [&](auto holds) { return std::any_of(logs.begin(), logs.end(), holds); };
+  const bool timed_out = any_log([](const Log& log) { return !log.watchdog.empty(); });
+  const bool folded = any_log([](const Log& log) { return log.folded; });
+  const auto any_participant = [&](auto holds) {
+    return std::any_of(job.participants.begin(), job.participants.end(), holds);
+  };
+  const bool has_calls = any_participant([](const Participant& own) { return !own.calls.empty(); });
+  const bool in_init = any_participant([](const Participant& own) { return own.creating; });
+
+  Evidence evidence;
+  if (!folded && (has_calls || in_init)) {
+    evidence = join_calls(job, logs, least_world_size);
+    // Without call lines, a rank that is not in an Init may be in any call.
+    for (History& history : evidence.histories) history.partial->may_wait_unseen |= !has_calls;
+  } else if (timed_out) {
+    evidence = join_timeouts(logs, std::move(groups), std::max(least_world_size, job.world_size));
+  }
+  evidence.shows_trouble |= timed_out || !has_calls;
+  if (folded) {
+    evidence.notes.emplace_back("Ray folded repeated lines together; set RAY_DEDUP_LOGS=0");
+  } else if (!has_calls || job.stray_calls > 0) {
+    const char* lack = job.stray_calls > 0 ? "the Init lines of their communicators" : "call lines";
+    evidence.notes.push_back(fmt::format("the logs lack {}; {}", lack, kAdvice));
+  }
+  return evidence;
+}
+
+}  // namespace shardcheck::traces

@@ -1,0 +1,61 @@
+#include "frontends/scenario/compare/comparison.h"
+
+#include <algorithm>
+
+namespace shardcheck {
+
+Comparison::Comparison(const Job& job, const Reference& reference, const Precision& precision,
+                       std::function<void(const StepRecord&)> on_step)
+    : catalogue_(job),
+      checker_(job, catalogue_, reference, precision),
+      on_step_(std::move(on_step)) {}
+
+void Comparison::begin_launch(const Placement& placement) {
+  coverage_ = std::make_unique<Coverage>(catalogue_, placement);
+  unsent_.assign(placement.mesh().world_size(), {});
+  open_steps_.clear();
+  next_step_ = placement.launch().first_step - 1;
+}
+
+void Comparison::record(GlobalRank rank, Snapshot snapshot) {
+  replicas_.share(unsent_[rank.value].emplace_back(rank, std::move(snapshot)));
+}
+
+Comparison::OpenStep& Comparison::hand_in(GlobalRank rank, int step) {
+  OpenStep& open = open_steps_[step];
+  open.reports.resize(unsent_.size());
+  std::vector<ReportedPiece> later;
+  for (ReportedPiece& report : unsent_[rank.value]) {
+    (report.step == step ? open.reports[rank.value] : later).push_back(std::move(report));
+  }
+  unsent_[rank.value] = std::move(later);
+  return open;
+}
+
+void Comparison::end_step(GlobalRank rank, int step) {
+  const std::scoped_lock lock(mutex_);
+  OpenStep& open = hand_in(rank, step);
+  if (++open.ranks_done < std::ssize(unsent_)) return;
+  replicas_.forget_up_to(step);
+  try {
+    StepRecord record(catalogue_, step, std::move(open.reports));
+    checker_.check(record, *coverage_);
+    if (on_step_) on_step_(record);
+  } catch (const std::exception&) {
+    if (!failure_) failure_ = std::current_exception();
+  }
+  open_steps_.erase(step);
+  next_step_ = step + 1;
+}
+
+bool Comparison::end_launch() {
+  if (failure_) std::rethrow_exception(failure_);
+  const Launch& launch = coverage_->placement().launch();
+  if (next_step_ > launch.last_step) return true;
+  for (GlobalRank rank; rank.value < std::ssize(unsent_); ++rank.value) hand_in(rank, next_step_);
+  StepRecord record(catalogue_, next_step_, std::move(open_steps_[next_step_].reports));
+  checker_.summarise_unfinished(record, launch);
+  return false;
+}
+
+}  // namespace shardcheck

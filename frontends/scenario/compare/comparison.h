@@ -1,0 +1,50 @@
+// Compares one pass of a job with the oracle as the run goes, keeping only unfinished steps.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "check/values/replicas.h"
+#include "frontends/scenario/compare/step_checker.h"
+
+namespace shardcheck {
+
+class Comparison final : public SnapshotSink {
+ public:
+  // `on_step` sees each finished step, even after a departure. It may be empty.
+  Comparison(const Job& job, const Reference& reference, const Precision& precision,
+             std::function<void(const StepRecord&)> on_step);
+
+  // `placement` must last until end_launch().
+  void begin_launch(const Placement& placement);
+  void record(GlobalRank rank, Snapshot snapshot) override;
+  void end_step(GlobalRank rank, int step) override;
+  // Call once no rank runs. Returns whether every step of the launch was reported by every rank.
+  // Rethrows what the check or `on_step` threw, which must not pass for a rank's failure.
+  bool end_launch();
+
+  const Catalogue& catalogue() const { return catalogue_; }
+  ComparisonOutcome outcome() const { return checker_.outcome(); }
+
+ private:
+  struct OpenStep {
+    std::vector<std::vector<ReportedPiece>> reports;  // by rank
+    int ranks_done = 0;
+  };
+
+  OpenStep& hand_in(GlobalRank rank, int step);
+
+  Catalogue catalogue_;
+  StepChecker checker_;
+  std::function<void(const StepRecord&)> on_step_;
+  std::unique_ptr<Coverage> coverage_;
+  std::vector<std::vector<ReportedPiece>> unsent_;  // each rank alone touches its own
+  Replicas replicas_;
+  std::mutex mutex_;
+  std::map<int, OpenStep> open_steps_;
+  int next_step_ = 0;
+  std::exception_ptr failure_;
+};
+
+}  // namespace shardcheck

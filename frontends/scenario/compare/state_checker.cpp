@@ -1,0 +1,166 @@
+#include "frontends/scenario/compare/state_checker.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "core/job/inputs.h"
+#include "frontends/scenario/compare/noise.h"
+
+namespace shardcheck {
+namespace {
+
+Values rounded_to(DType dtype, Values values) {
+  if (dtype == DType::kFp64) return values;
+  for (double& value : values) value = round_to(dtype, value);
+  return values;
+}
+
+}  // namespace
+
+StateChecker::StateChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
+                           const Precision& precision)
+    : job_(job),
+      catalogue_(catalogue),
+      reference_(reference),
+      precision_(precision),
+      states_(catalogue.zero_states()),
+      fp32_states_(states_) {
+  for (const Parameter& parameter : catalogue.parameters()) {
+    Values values = initial_weights(job, parameter).first(parameter.size());
+    working_.push_back(rounded_to(precision.working, std::move(values)));
+    masters_.push_back({working_.back()});
+    std::vector<Held>& held = run_states_.emplace_back();
+    for (const Values& zeros : states_[masters_.size() - 1]) held.push_back({{zeros}});
+  }
+}
+
+void StateChecker::check_kept(CheckedStep& step, Observed weights, Observed states,
+                              std::string_view weights_site, std::string_view states_site,
+                              Blame blame) {
+  for (const int p : catalogue_.trainable()) {
+    // Either rank of a tied pair can spoil the other's first values.
+    const bool shared =
+        catalogue_.parameters()[p].tied && step.record.step() == 0 && step.launch().parallel.pp > 1;
+    step.judge.check({{weights, p},
+                      masters_[p].values,
+                      masters_[p].spread,
+                      shared ? "init.tied_sync" : weights_site,
+                      shared ? Blame::kGroup : blame});
+    for (int s = 0; s < std::ssize(run_states_[p]); ++s) {
+      const Held& held = run_states_[p][s];
+      step.judge.check({{states, p, s}, held.values, held.spread, states_site, blame});
+    }
+  }
+}
+
+// An elementwise update is one rank's own work.
+Blame StateChecker::update_blame() const {
+  const OptimizerKind kind = job_.optimizer.kind;
+  return kind == OptimizerKind::kSgd || kind == OptimizerKind::kAdamW ? Blame::kHolder
+                                                                      : Blame::kGroup;
+}
+
+void StateChecker::check_update(CheckedStep& step, const TensorSet& gradients) {
+  ++updates_;
+  TensorSet weights = master_values();
+  TensorSet fp32_weights = weights;
+  const OptimizerStates earlier_states = fp32_states_;
+  reference_.update(gradients, updates_, DType::kFp64, weights, states_);
+  reference_.update(gradients, updates_, DType::kFp32, fp32_weights, fp32_states_);
+  if (!all_finite(fp32_weights)) {
+    step.inconclusive =
+        fmt::format("the update of step {} is not finite on one device either", step.record.step());
+    return;
+  }
+  for (const int p : catalogue_.trainable()) {
+    for (int s = 0; s < std::ssize(states_[p]); ++s) {
+      Held& held = run_states_[p][s];
+      const Values& state = states_[p][s];
+      held.largest_ever = std::max(held.largest_ever, largest_magnitude(state));
+      const double tolerance = step.tolerances.update(
+          held.largest_ever, held.largest_ever, largest_gap(state, fp32_states_[p][s]), updates_);
+      static_cast<Assembled&>(held) = step.judge.check({{Observed::kState, p, s},
+                                                        state,
+                                                        tolerance,
+                                                        "optim.update",
+                                                        update_blame(),
+                                                        &held.values});
+    }
+  }
+  if (!step.judge.has_finding())
+    check_masters(step, gradients, weights, fp32_weights, earlier_states);
+}
+
+void StateChecker::check_masters(CheckedStep& step, const TensorSet& gradients,
+                                 const TensorSet& expected, const TensorSet& in_fp32,
+                                 const OptimizerStates& earlier_states) {
+  const std::vector<int>& trainable = catalogue_.trainable();
+  std::vector<double> fp32_errors(expected.size());
+  const auto note_draw = [&](const TensorSet& weights) {
+    for (const int p : trainable)
+      fp32_errors[p] = std::max(fp32_errors[p], largest_gap(expected[p], weights[p]));
+  };
+  const auto tolerance = [&](int p) {
+    return masters_[p].spread + step.tolerances.update(largest_magnitude(expected[p]),
+                                                       largest_gap(expected[p], masters_[p].values),
+                                                       fp32_errors[p], 0);
+  };
+  const auto passes = [&](int p) {
+    return agrees(step.record[{Observed::kMaster, p}], expected[p], tolerance(p));
+  };
+  note_draw(in_fp32);
+  // As for gradients, one draw can be lucky: Muon blows up the rounding of a singular matrix.
+  for (std::size_t draw = 1;
+       draw < kDraws && !std::all_of(trainable.begin(), trainable.end(), passes); ++draw) {
+    TensorSet weights = master_values();
+    OptimizerStates states = earlier_states;
+    reference_.update(jittered(gradients, DType::kFp32, draw), updates_, DType::kFp32, weights,
+                      states);
+    if (all_finite(weights)) note_draw(weights);
+  }
+  for (const int p : trainable) {
+    masters_[p] = step.judge.check({{Observed::kMaster, p},
+                                    expected[p],
+                                    tolerance(p),
+                                    "optim.update",
+                                    update_blame(),
+                                    &masters_[p].values});
+  }
+}
+
+TensorSet StateChecker::master_values() const {
+  TensorSet weights;
+  for (const Assembled& master : masters_) weights.push_back(master.values);
+  return weights;
+}
+
+void StateChecker::check_working_weights(CheckedStep& step, std::string_view site) {
+  const bool at_start = step.is_start();
+  for (int p = 0; p < std::ssize(working_); ++p) {
+    const Parameter& parameter = catalogue_.parameters()[p];
+    const Values expected = rounded_to(precision_.working, masters_[p].values);
+    // Copies whose masters differ in the last bits may round to neighbouring values.
+    const double spread = masters_[p].spread;
+    const double tolerance =
+        spread > 0 ? spread + 2 * unit_roundoff(precision_.working) * largest_magnitude(expected)
+                   : 0;
+    const bool tied_at_start = at_start && parameter.tied && step.launch().parallel.pp > 1;
+    const Blame blame = tied_at_start                      ? Blame::kGroup
+                        : at_start || !parameter.trainable ? Blame::kHolder
+                                                           : Blame::kOwner;
+    Assembled run =
+        step.judge.check({{Observed::kWorking, p},
+                          expected,
+                          tolerance,
+                          tied_at_start && step.record.step() == 0 ? "init.tied_sync" : site,
+                          blame,
+                          at_start ? nullptr : &working_[p]});
+    const bool gathered = !at_start && step.launch().parallel.zero > 0;
+    if (run.spread > 0 && gathered)
+      step.judge.check_identical_replicas({Observed::kWorking, p}, site);
+    working_[p] = std::move(run.values);
+  }
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,97 @@
+#include "frontends/scenario/compare/step_checker.h"
+
+#include <algorithm>
+
+#include "frontends/scenario/compare/gradient_checker.h"
+
+namespace shardcheck {
+
+StepChecker::StepChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
+                         const Precision& precision)
+    : job_(job),
+      catalogue_(catalogue),
+      reference_(reference),
+      precision_(precision),
+      state_(job, catalogue, reference, precision) {}
+
+void StepChecker::check(StepRecord& record, const Coverage& coverage) {
+  if (outcome_.finding || outcome_.inconclusive) return;
+  const Placement& placement = coverage.placement();
+  CheckedStep step{record, Judge(record, coverage, outcome_.tally), placement,
+                   Tolerances(job_, placement.launch(), precision_)};
+  if (step.is_start()) {
+    check_start(step);
+  } else {
+    check_training_step(step);
+    outcome_.steps.push_back(step.summary);
+  }
+  outcome_.finding = step.judge.finding();
+  outcome_.inconclusive = step.inconclusive;
+  // Softmaxes are then saturated, and what is left of their gradients is cancellation.
+  constexpr double kBlownUp = 100;
+  const bool in_passes = outcome_.finding && outcome_.finding->tensor.starts_with("grad.");
+  if (in_passes && step.summary.loss.oracle >
+                       kBlownUp * std::max(1.0, outcome_.steps[0].loss.oracle.value_or(0))) {
+    outcome_.finding.reset();
+    outcome_.inconclusive = blows_up(record.step());
+  }
+}
+
+void StepChecker::check_start(CheckedStep& step) {
+  const bool resumes = step.record.step() > 0;
+  state_.check_kept(step, Observed::kMaster, Observed::kState,
+                    resumes ? "load.master" : "init.weights", "load.state", Blame::kHolder);
+  if (step.settled()) return;
+  state_.check_working_weights(step, resumes ? "load.weights" : "init.weights");
+}
+
+void StepChecker::check_training_step(CheckedStep& step) {
+  const TensorSet gradients = GradientChecker(job_, catalogue_, reference_, precision_,
+                                              state_.working_weights(), overflows_, step)
+                                  .check();
+  if (step.settled()) return;
+  if (step.summary.skipped) {
+    state_.check_kept(step, Observed::kMaster, Observed::kState, "optim.update", "optim.update",
+                      Blame::kHolder);
+  } else {
+    state_.check_update(step, gradients);
+  }
+  if (step.settled()) return;
+
+  const Launch& launch = step.launch();
+  const bool shares = launch.parallel.zero == 1 || launch.parallel.zero == 2;
+  const bool broadcasts = launch.parallel.layout == LayoutKind::kWholeParam;
+  state_.check_working_weights(step, !shares      ? "param.refresh"
+                                     : broadcasts ? "param.broadcast"
+                                                  : "param.gather");
+  const bool saves = step.record.step() == launch.last_step && launch.last_step < job_.steps();
+  if (saves && !step.settled()) {
+    state_.check_kept(step, Observed::kSavedMaster, Observed::kSavedState, "save.gather",
+                      "save.gather", Blame::kGroup);
+  }
+}
+
+void StepChecker::summarise_unfinished(StepRecord& record, const Launch& launch) {
+  if (outcome_.finding || outcome_.inconclusive || record.step() < launch.first_step) return;
+  const Gradients exact = reference_.gradients(state_.working_weights(), {.step = record.step()});
+  // A rank that got past the others' reduction has a norm of its own, not the run's.
+  const bool has_norm =
+      std::ssize(record[{Observed::kNorm}].pieces) == launch.parallel.world_size();
+  outcome_.steps.push_back(
+      {.step = record.step(),
+       .loss = {exact.loss, record.scalar(Observed::kLoss)},
+       .grad_norm = {reference_.norm(exact.values),
+                     has_norm ? record.scalar(Observed::kNorm) : std::nullopt}});
+}
+
+ComparisonOutcome StepChecker::outcome() const {
+  ComparisonOutcome outcome = outcome_;
+  if (!outcome.finding && !outcome.inconclusive && state_.updates() == 0) {
+    outcome.inconclusive =
+        "every step was skipped for overflow, so no update was checked; lower train.loss_scale "
+        "or raise train.steps";
+  }
+  return outcome;
+}
+
+}  // namespace shardcheck

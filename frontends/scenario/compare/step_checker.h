@@ -1,0 +1,42 @@
+// Checks a run step by step, each phase from the run's own inputs, so that errors do not compound
+// and the first phase that departs is the one at fault.
+#pragma once
+
+#include "frontends/scenario/compare/state_checker.h"
+
+namespace shardcheck {
+
+// What the comparison of one pass has come to.
+struct ComparisonOutcome {
+  std::optional<Finding> finding;
+  std::optional<std::string> inconclusive;  // why
+  std::vector<StepSummary> steps;
+  PassSummary tally;
+};
+
+class StepChecker {
+ public:
+  StepChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
+              const Precision& precision);
+
+  // A launch's starting values, or one of its steps. Nothing is checked after a departure.
+  void check(StepRecord& record, const Coverage& coverage);
+  // Notes the loss and norm of a step that the run never finished.
+  void summarise_unfinished(StepRecord& record, const Launch& launch);
+  ComparisonOutcome outcome() const;
+
+ private:
+  void check_start(CheckedStep& step);
+  void check_training_step(CheckedStep& step);
+
+  const Job& job_;
+  const Catalogue& catalogue_;
+  const Reference& reference_;
+  Precision precision_;
+
+  StateChecker state_;
+  OverflowHistory overflows_;
+  ComparisonOutcome outcome_;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,40 @@
+// How far a correct run may lie from the oracle. All bounds are absolute, for a whole tensor.
+//
+// In fp64, rounding and bugs lie so far apart that fixed shares will do. In narrower types a bound
+// is a multiple of the rounding that the oracle itself shows in them, plus a term for each sum
+// that the run makes and the oracle does not.
+#pragma once
+
+#include <span>
+
+#include "core/job/reference.h"
+
+namespace shardcheck {
+
+class Tolerances {
+ public:
+  Tolerances(const Job& job, const Launch& launch, const Precision& precision)
+      : job_(job), launch_(launch), precision_(precision) {}
+
+  // `draws` are the oracle's results in the run's types. There may be none.
+  double loss(const Gradients& exact, std::span<const Gradients> draws) const;
+  // One for each parameter.
+  std::vector<double> gradients(const Gradients& exact, std::span<const Gradients> draws,
+                                double loss_scale) const;
+  // As a share of the norm.
+  double norm() const;
+  // For a weight or a state after `count` updates. `size` is its largest magnitude, `change` that
+  // of its last change, and `fp32_error` what the oracle's update loses in fp32.
+  double update(double size, double change, double fp32_error, int count) const;
+  // How much likelier than a chosen expert one that was passed over may be.
+  double routing_regret(const Gradients& exact, std::span<const Gradients> draws) const;
+  // Whether some fp16 value of the run may have overflowed.
+  bool may_overflow(const Gradients& rounded, double loss_scale) const;
+
+ private:
+  const Job& job_;
+  const Launch& launch_;
+  Precision precision_;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,198 @@
+#include "frontends/scenario/import/draft.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "frontends/scenario/read/conform.h"
+#include "frontends/scenario/read/node.h"
+#include "frontends/scenario/read/overrides.h"
+#include "frontends/scenario/read/size_limits.h"
+
+namespace shardcheck::importing {
+namespace {
+
+using Entry = Settings::value_type;
+
+bool says(const Value& value, std::string_view word) {
+  const auto* text = value.get_if<std::string>();
+  return text != nullptr && canonical_word(*text) == word;
+}
+
+bool is_off(const Value& value) {
+  const Node node(&value, "");
+  if (node.holds<Value::List>()) return node.items().empty();
+  return contains({"null", "false", "0", "_1"}, canonical_word(value.describe())) ||
+         says(value, "") || says(value, "none") || says(value, "false") || says(value, "0");
+}
+
+// 4, 4.0 and "4" agree.
+bool agree(const Value& a, const Value& b) {
+  const auto spelled = [](const Value& value) {
+    const auto* text = value.get_if<std::string>();
+    return canonical_word(text != nullptr ? *text : value.describe());
+  };
+  return spelled(a) == spelled(b);
+}
+
+std::string place_of(const Entry& entry) {
+  const int line = entry.second.line;
+  return line > 0 ? fmt::format("line {}: {}", line, entry.first) : entry.first;
+}
+
+[[noreturn]] void ask_for(const Entry& entry, std::string_view target) {
+  const std::string& open = entry.second.open;
+  Words remedies;
+  if (open.starts_with('$') && !open.starts_with("$(")) {
+    remedies.push_back(fmt::format("--var {}=VALUE", open.substr(1)));
+  }
+  if (!target.empty()) remedies.push_back(fmt::format("--set {}=VALUE", target));
+  throw InputError(fmt::format(
+      "{} depends on {}, which is not known without running the script; {}", place_of(entry), open,
+      remedies.empty() ? "write the value in its place" : "add " + join(remedies, " or ")));
+}
+
+}  // namespace
+
+Draft::Draft(Settings settings, const ImportOptions& options, ImportNotes& notes)
+    : settings_(std::move(settings)),
+      options_(options),
+      notes_(notes),
+      scenario_(Value::Object{{"version", kScenarioVersion},
+                              {"description", ""},
+                              {"preset", ""},
+                              {"parallel", Value::Object{}}}) {
+  for (const std::string& assignment : options.overrides) apply_override(given_, assignment);
+}
+
+const Value* Draft::given(std::string_view target) const {
+  const Value* value = target.empty() ? nullptr : &given_;
+  for (const std::string& key : split(target, ".")) {
+    if (value != nullptr) value = value->find(key);
+  }
+  return value;
+}
+
+bool Draft::is_given(std::string_view target) const { return given(target) != nullptr; }
+
+bool Draft::is_auto(std::string_view keys) const {
+  return std::ranges::any_of(split(keys, " "), [this](const std::string& key) {
+    const auto found = settings_.find(key);
+    return found != settings_.end() && says(found->second.value, "auto");
+  });
+}
+
+// The first spelling that is there; a second one stays among the ignored keys.
+Entry* Draft::use(std::string_view keys) {
+  Entry* first = nullptr;
+  for (const std::string& key : split(keys, " ")) {
+    const auto found = settings_.find(key);
+    if (found == settings_.end()) continue;
+    if (first == nullptr) {
+      first = &*found;
+    } else if (!first->second.used && !agree(first->second.value, found->second.value)) {
+      assume(fmt::format("{} and {} disagree, and the first counts", first->first, key));
+    }
+  }
+  if (first != nullptr) first->second.used = true;
+  return first;
+}
+
+Value Draft::read(std::string_view keys, const Type& type, std::string_view target) {
+  const Entry* entry = use(keys);
+  if (const Value* value = given(target)) {
+    return conform(*value, type, fmt::format("--set {}", target));
+  }
+  if (entry == nullptr) return {};
+  const Setting& setting = entry->second;
+  if (!setting.open.empty()) ask_for(*entry, target);
+  if (setting.value.is_null()) return {};
+  if (!says(setting.value, "auto")) return conform(setting.value, type, place_of(*entry));
+  if (!contains(left_auto_, entry->first)) left_auto_.push_back(entry->first);
+  return {};
+}
+
+int Draft::degree(std::string_view keys, std::string_view target, int fallback) {
+  const Value value = read(keys, types::integer(std::min(fallback, 1), kMaxRanks), target);
+  return value.is_null() ? fallback : Node(&value, "").as<int>();
+}
+
+std::string Draft::word(std::string_view keys, std::string_view fallback) {
+  const Value value = read(keys, types::text());
+  return canonical_word(value.is_null() ? fallback : *value.get_if<std::string>());
+}
+
+bool Draft::flag(std::string_view keys, bool fallback) {
+  const Value value = read(keys, types::either({types::flag(), types::integer(0, 1)}));
+  return value.is_null() ? fallback : !is_off(value);
+}
+
+bool Draft::has_switch(std::string_view keys, std::string_view target) {
+  const Entry* entry = use(keys);
+  if (entry == nullptr || !entry->second.doubtful) return entry != nullptr;
+  if (!is_given(target)) ask_for(*entry, target);
+  return false;
+}
+
+Value Draft::read_if_known(std::string_view keys, const Type& type, std::string_view target) {
+  const Entry* entry = use(keys);
+  if (entry == nullptr || entry->second.open.empty() || is_given(target)) {
+    return read(keys, type, target);
+  }
+  assume(
+      fmt::format("{} depends on {}, so it takes a default", place_of(*entry), entry->second.open));
+  return {};
+}
+
+double Draft::number(std::string_view keys, double fallback, std::string_view target) {
+  const Value value = read_if_known(keys, types::number(0), target);
+  return value.is_null() ? fallback : *value.get_if<double>();
+}
+
+std::optional<int> Draft::count(std::string_view keys, std::string_view target) {
+  const Value value = read_if_known(keys, types::integer(-1, 1e9), target);
+  // The frameworks write 0 or -1 for a count that they work out themselves.
+  if (value.is_null() || *value.get_if<std::int64_t>() < 1) return std::nullopt;
+  return Node(&value, "").as<int>();
+}
+
+void Draft::put(std::string_view target, Value value) {
+  if (value.is_null()) return;
+  Value* place = &scenario_;
+  for (const std::string& key : split(target, ".")) {
+    if (place->is_null()) *place = Value::Object{};
+    place = &place->member(key);
+  }
+  *place = std::move(value);
+}
+
+void Draft::copy(std::string_view keys, std::string_view target, const Type& type, Value fallback) {
+  Value value = read_if_known(keys, type, target);
+  put(target, value.is_null() ? std::move(fallback) : std::move(value));
+}
+
+void Draft::cannot_model_any(std::string_view keys, std::string_view what) {
+  Words found;
+  for (const std::string& key : split(keys, " ")) {
+    const Entry* entry = use(key);
+    if (entry != nullptr && !is_off(entry->second.value)) found.push_back(key);
+  }
+  if (!found.empty()) cannot_model(fmt::format("{} ({})", what, join(found)));
+}
+
+Value Draft::finish(const std::string& file_name) {
+  if (!left_auto_.empty()) assume("defaults for what is \"auto\": " + join(left_auto_));
+  for (const auto& [key, setting] : settings_) {
+    if (!setting.used) notes_.ignored.push_back(key);
+  }
+  std::string description = fmt::format("Imported from {}.", file_name);
+  if (!notes_.unmodelled.empty()) {
+    description += fmt::format(" Not modelled: {}.", join(notes_.unmodelled, "; "));
+  }
+  put("description", description);
+  for (const std::string& assignment : options_.overrides) apply_override(scenario_, assignment);
+  return scenario_;
+}
+
+}  // namespace shardcheck::importing

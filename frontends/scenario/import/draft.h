@@ -1,0 +1,63 @@
+// A scenario being written from a config. It keeps track of the settings that were used.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "frontends/scenario/import/importer.h"
+#include "frontends/scenario/import/settings.h"
+#include "frontends/scenario/read/type.h"
+
+namespace shardcheck::importing {
+
+// In all methods, `keys` are the spellings of one setting, separated by spaces, and `target` is a
+// key of the scenario. Where --set gives the target, that value stands for the setting.
+class Draft {
+ public:
+  Draft(Settings settings, const ImportOptions& options, ImportNotes& notes);
+
+  int world_size() const { return options_.world_size; }
+  const Settings& settings() const { return settings_; }
+  bool is_auto(std::string_view keys) const;
+  bool is_given(std::string_view target) const;
+
+  // Null if the setting is absent or "auto". One that a script leaves open is an error.
+  Value read(std::string_view keys, const Type& type, std::string_view target = "");
+  int degree(std::string_view keys, std::string_view target = "", int fallback = 1);
+  std::string word(std::string_view keys, std::string_view fallback);
+  bool flag(std::string_view keys, bool fallback = false);
+  // Whether a command-line flag that takes no value is there.
+  bool has_switch(std::string_view keys, std::string_view target = "");
+
+  // For what has a safe default: a setting left open is null too, and gets a note.
+  Value read_if_known(std::string_view keys, const Type& type, std::string_view target = "");
+  double number(std::string_view keys, double fallback, std::string_view target = "");
+  std::optional<int> count(std::string_view keys, std::string_view target = "");
+
+  // A null `value` writes nothing.
+  void put(std::string_view target, Value value);
+  // Copies a setting, or else `fallback`.
+  void copy(std::string_view keys, std::string_view target, const Type& type, Value fallback = {});
+
+  void assume(std::string note) { notes_.assumed.push_back(std::move(note)); }
+  void cannot_model(std::string note) { notes_.unmodelled.push_back(std::move(note)); }
+  // Says so if any of these settings is on.
+  void cannot_model_any(std::string_view keys, std::string_view what);
+
+  // The scenario, with --set applied. Completes the notes.
+  Value finish(const std::string& file_name);
+
+ private:
+  Settings::value_type* use(std::string_view keys);
+  const Value* given(std::string_view target) const;
+
+  Settings settings_;
+  const ImportOptions& options_;
+  ImportNotes& notes_;
+  Value given_ = Value::Object{};  // by --set
+  Value scenario_;
+  Words left_auto_;
+};
+
+}  // namespace shardcheck::importing

@@ -1,0 +1,20 @@
+// One file for each framework knows its keys and their defaults.
+#pragma once
+
+#include "frontends/scenario/import/draft.h"
+
+namespace shardcheck::importing {
+
+bool looks_like_colossalai(const Settings& settings);
+bool looks_like_deepspeed(const Settings& settings);
+bool looks_like_torchtitan(const Settings& settings);
+
+// The flags of the training command in a script. Adds to `notes` what it could not follow.
+Settings read_megatron_flags(std::string_view script, const Words& variables, Words& notes);
+
+void translate_colossalai(Draft& draft);
+void translate_deepspeed(Draft& draft);
+void translate_megatron(Draft& draft);
+void translate_torchtitan(Draft& draft);
+
+}  // namespace shardcheck::importing

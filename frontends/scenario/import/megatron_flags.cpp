@@ -1,0 +1,113 @@
+// Finds the training command in a script, and reads its flags.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/errors.h"
+#include "frontends/scenario/import/frameworks.h"
+#include "frontends/scenario/import/shell/script.h"
+#include "frontends/scenario/import/shell/unknown.h"
+
+namespace shardcheck::importing {
+namespace {
+
+constexpr std::string_view kTelltaleFlags =
+    "--tensor-model-parallel-size --pipeline-model-parallel-size --expert-model-parallel-size "
+    "--context-parallel-size --use-distributed-optimizer --num-layers --micro-batch-size "
+    "--global-batch-size --clip-grad --sequence-parallel --bf16 --fp16";
+
+// A command inside a string, as for `bash -c` or `eval`, falls apart here too.
+Words plain_words(const shell::Command& command) {
+  std::string text = join(command.words, " ");
+  std::erase_if(text,
+                [](char letter) { return letter == '"' || letter == '\'' || letter == '\\'; });
+  Words words = split(text, " \t\n");
+  const auto program = std::ranges::find_if(
+      words, [](const std::string& word) { return shell::known_part(word).ends_with(".py"); });
+  const auto is_telltale = [telltales = split(kTelltaleFlags, " ")](const std::string& word) {
+    return contains(telltales, word);
+  };
+  // What comes before the program is the launcher's.
+  if (program != words.end() && std::none_of(words.begin(), program, is_telltale)) {
+    words.erase(words.begin(), program);
+  }
+  return words;
+}
+
+void set_value(Setting& setting, const std::string& word) {
+  setting.value = shell::known_part(word);
+  if (setting.open.empty()) setting.open = shell::first_unknown(word);
+}
+
+// As in argparse, the last of two equal flags wins, and `repeats` gets those that disagree.
+Settings read_flags(const shell::Command& command, std::set<std::string>& repeats) {
+  const Words words = plain_words(command);
+  Settings flags;
+  for (std::size_t at = 0; at < words.size(); ++at) {
+    const std::string& word = words[at];
+    if (!word.starts_with("--") || word.size() == 2) continue;
+    const std::size_t equals = word.find('=');
+    std::string name = shell::known_part(word.substr(0, equals));
+    std::ranges::replace(name, '_', '-');
+    Setting flag{.value = true, .line = command.line};
+    flag.open = shell::first_unknown(word.substr(0, equals));
+    flag.doubtful = !flag.open.empty();
+    if (equals != std::string::npos) {
+      set_value(flag, word.substr(equals + 1));
+    } else if (at + 1 < words.size() && !words[at + 1].starts_with("--")) {
+      set_value(flag, words[at + 1]);
+    }
+    const auto [entry, added] = flags.emplace(name, flag);
+    if (!added && entry->second.value.describe() != flag.value.describe()) repeats.insert(name);
+    entry->second = flag;
+  }
+  return flags;
+}
+
+bool is_training_command(const shell::Command& command) {
+  std::set<std::string> repeats;
+  return !contains({"echo", "printf"}, command.words.front()) &&
+         has_any(read_flags(command, repeats), kTelltaleFlags);
+}
+
+void note_unknowns(const shell::Command& command, Words& notes) {
+  std::set<std::string> unknown;
+  for (const std::string& word : plain_words(command)) {
+    if (shell::known_part(word).empty()) unknown.insert(shell::first_unknown(word));
+  }
+  if (unknown.empty()) return;
+  notes.push_back(
+      fmt::format("no flags come from {}, which the script leaves open; --var NAME=VALUE sets one",
+                  join({unknown.begin(), unknown.end()})));
+}
+
+}  // namespace
+
+Settings read_megatron_flags(std::string_view script, const Words& variables, Words& notes) {
+  std::vector<shell::Command> commands = shell::read_script(script, variables);
+  for (const shell::Command& command : commands) {
+    if (command.words.front() != "source" && command.words.front() != ".") continue;
+    notes.push_back(fmt::format("the file sourced on line {} sets no flag", command.line));
+  }
+  std::erase_if(commands, [](const shell::Command& each) { return !is_training_command(each); });
+  if (commands.empty()) {
+    throw InputError(
+        "no command has Megatron flags, such as --tensor-model-parallel-size; "
+        "if this is another kind of config, name it with --from");
+  }
+  const shell::Command& command = commands.back();
+  if (commands.size() > 1) {
+    notes.push_back(fmt::format("of {} commands with Megatron flags, the one on line {} trains",
+                                commands.size(), command.line));
+  }
+  note_unknowns(command, notes);
+  std::set<std::string> repeats;
+  Settings flags = read_flags(command, repeats);
+  for (const std::string& name : repeats) {
+    notes.push_back(name + " is given more than once, and the last counts");
+  }
+  return flags;
+}
+
+}  // namespace shardcheck::importing

@@ -1,0 +1,45 @@
+#include "frontends/scenario/import/settings.h"
+
+#include <fmt/core.h>
+
+#include "base/errors.h"
+#include "base/spelling.h"
+#include "frontends/scenario/read/size_checks.h"
+
+namespace shardcheck::importing {
+namespace {
+
+void add_members(const Value::Object& members, const std::string& path, Settings& settings) {
+  for (const auto& [name, value] : members) {
+    const std::string key = child_path(path, name);
+    require_short("the key", key);
+    if (const auto* inner = value.get_if<Value::Object>()) {
+      add_members(*inner, key, settings);
+    } else if (!settings.emplace(key, Setting{value}).second) {
+      throw InputError(key + ": duplicate key; keep one of the two");
+    }
+  }
+}
+
+}  // namespace
+
+Settings flatten(const Value& document) {
+  const auto* members = document.get_if<Value::Object>();
+  if (members == nullptr) {
+    throw InputError(fmt::format("the config is {}, but must be an object", document.describe()));
+  }
+  Settings settings;
+  add_members(*members, "", settings);
+  return settings;
+}
+
+bool has_any(const Settings& settings, std::string_view names) {
+  for (const std::string& name : split(names, " ")) {
+    const auto below = settings.lower_bound(name + ".");
+    if (settings.contains(name)) return true;
+    if (below != settings.end() && below->first.starts_with(name + ".")) return true;
+  }
+  return false;
+}
+
+}  // namespace shardcheck::importing

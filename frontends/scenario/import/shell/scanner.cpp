@@ -1,0 +1,180 @@
+#include "frontends/scenario/import/shell/scanner.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/errors.h"
+#include "base/spelling.h"
+#include "frontends/scenario/import/shell/arithmetic.h"
+#include "frontends/scenario/import/shell/unknown.h"
+#include "frontends/scenario/read/size_checks.h"
+#include "frontends/scenario/read/size_limits.h"
+
+namespace shardcheck::shell {
+namespace {
+
+std::string_view leading_name(std::string_view text) {
+  const auto in_name = [](unsigned char letter) { return std::isalnum(letter) || letter == '_'; };
+  return text.substr(0, std::ranges::find_if_not(text, in_name) - text.begin());
+}
+
+std::string item_of(const std::string& array, const std::string& index) {
+  const Words items = split(array, " ");
+  const std::size_t at = parse_number<std::size_t>(index).value_or(items.size());
+  return at < items.size() ? items[at] : unknown_text("$(...)");
+}
+
+}  // namespace
+
+void Scanner::fail(std::string_view cause, int line) const {
+  throw InputError(fmt::format("line {}: {}", line, cause));
+}
+
+std::string_view Scanner::advance(std::size_t count) {
+  const std::string_view taken = rest_.substr(0, count);
+  line_ += static_cast<int>(std::ranges::count(taken, '\n'));
+  rest_.remove_prefix(taken.size());
+  return taken;
+}
+
+bool Scanner::take(std::string_view text) {
+  return rest_.starts_with(text) && !advance(text.size()).empty();
+}
+
+std::string_view Scanner::take_until(std::string_view stops) {
+  return advance(rest_.find_first_of(stops));
+}
+
+void Scanner::close(std::string_view closer, int opened_on) {
+  if (!take(closer)) fail(fmt::format("the closing {} is missing", closer), opened_on);
+}
+
+void Scanner::skip_blanks() {
+  while (take(" ") || take("\t") || take("\\\n")) {
+  }
+  if (rest_.starts_with('#')) take_until("\n");
+}
+
+std::string_view Scanner::assigned_name() const {
+  const std::string_view name = leading_name(rest_);
+  const std::string_view after = rest_.substr(name.size());
+  return after.starts_with('=') || after.starts_with("+=") ? name : "";
+}
+
+std::string Scanner::value_of(const std::string& name) {
+  const auto found = variables_.find(name);
+  if (found == variables_.end()) return unknown_text("$" + name);
+  count_expansion(found->second, "$" + name);
+  return found->second;
+}
+
+void Scanner::count_expansion(std::string_view text, std::string_view what) {
+  expanded_bytes_ += text.size();
+  if (expanded_bytes_ <= kMaxExpandedBytes) return;
+  fail(fmt::format("with {}, variables expand to more than the limit of {} MiB", what,
+                   kMaxExpandedBytes >> 20),
+       line_);
+}
+
+std::string Scanner::word() { return expand_until(" \t\n;&|()<>", false, 0); }
+
+std::string Scanner::expand_until(std::string_view stops, bool quoted, int depth) {
+  if (depth > kMaxNesting) fail(nested_too_deep(), line_);
+  std::string text;
+  while (!rest_.empty() && stops.find(rest_[0]) == std::string_view::npos) {
+    const int opened_on = line_;
+    if (take("\\\n")) continue;
+    if (take("$")) {
+      text += expansion(depth + 1);
+    } else if (take("`")) {
+      take_until("`");
+      close("`", opened_on);
+      text += unknown_text("$(...)");
+    } else if (take("\"")) {
+      text += quotation(depth + 1);
+    } else if (!quoted && take("'")) {
+      text += take_until("'");
+      close("'", opened_on);
+    } else {
+      take("\\");  // what follows a backslash stands for itself
+      text += advance(1);
+    }
+  }
+  return text;
+}
+
+std::string Scanner::quotation(int depth) {
+  const int opened_on = line_;
+  std::string text = expand_until("\"", true, depth);
+  close("\"", opened_on);
+  return text;
+}
+
+std::string Scanner::expansion(int depth) {
+  if (take("((")) return arithmetic(depth);
+  if (take("(")) return skip_command();
+  if (take("{")) return braces(depth);
+  if (take("@") || take("*")) return value_of("@");
+  if (take("#") || take("?") || take("$") || take("!")) return unknown_text("$(...)");
+  const std::string_view name = leading_name(rest_);
+  if (name.empty()) return "$";
+  const bool positional = std::isdigit(static_cast<unsigned char>(name[0])) != 0;
+  return value_of(std::string(advance(positional ? 1 : name.size())));
+}
+
+std::string Scanner::braces(int depth) {
+  const int opened_on = line_;
+  const std::string name(advance(rest_.starts_with('@') ? 1 : leading_name(rest_).size()));
+  std::string value = value_of(name);
+  if (take("[")) {
+    const std::string index = expand_until("]}", false, depth);
+    close("]", opened_on);
+    if (index != "@" && index != "*") value = item_of(value, index);
+  }
+  const bool empty_counts = take(":");
+  const bool missing = is_unset(value) || (empty_counts && value.empty());
+  const char operation = rest_.empty() ? '}' : rest_[0];
+  const std::string operand = expand_until("}", false, depth);
+  close("}", opened_on);
+  if (!name.empty()) {
+    if (operation == '}' || operation == '?') return value;
+    if (operation == '+') return missing ? "" : operand.substr(1);
+    if (operation == '=' && missing) variables_[name] = operand.substr(1);
+    if (operation == '-' || operation == '=') return missing ? operand.substr(1) : value;
+  }
+  return unknown_text("$(...)");  // a length, a slice or a replacement
+}
+
+std::string Scanner::arithmetic(int depth) {
+  const int opened_on = line_;
+  std::string expression = "((";
+  for (int open = 2; open > 0;) {
+    expression += expand_until("()", false, depth);
+    if (rest_.empty()) close("))", opened_on);
+    open += rest_[0] == '(' ? 1 : -1;
+    expression += advance(1);
+  }
+  return evaluate_arithmetic(expression,
+                             [this](const std::string& name) { return value_of(name); });
+}
+
+// A command's output is never known, since nothing is run.
+std::string Scanner::skip_command() {
+  const int opened_on = line_;
+  for (int open = 1; open > 0;) {
+    take_until("()'\"\\");
+    if (rest_.empty()) close(")", opened_on);
+    const std::string_view found = advance(1);
+    if (found == "(" || found == ")") {
+      open += found == "(" ? 1 : -1;
+    } else {
+      if (found != "\\") take_until(found);
+      advance(1);
+    }
+  }
+  return unknown_text("$(...)");
+}
+
+}  // namespace shardcheck::shell

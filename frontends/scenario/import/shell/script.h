@@ -1,0 +1,20 @@
+// The commands that a shell script would run, worked out without running any.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "base/spelling.h"
+
+namespace shardcheck::shell {
+
+struct Command {
+  Words words;  // not empty, and not split at blanks that come from a variable
+  int line = 0;
+};
+
+// `environment` holds "NAME=VALUE"; the script's arguments are named 1, 2... The bodies of loops
+// and functions count once. Throws InputError, naming the line.
+std::vector<Command> read_script(std::string_view text, const Words& environment);
+
+}  // namespace shardcheck::shell

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+
+#include "base/value.h"
+
+namespace shardcheck {
+
+// JSON as people write scenarios: what fits on a line stays on one. Ends with a newline.
+std::string compact_json(const Value& document);
+
+// On one line, however long, with no newline.
+std::string inline_json(const Value& value);
+
+}  // namespace shardcheck

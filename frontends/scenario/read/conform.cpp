@@ -1,0 +1,187 @@
+#include "frontends/scenario/read/conform.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "base/errors.h"
+#include "frontends/scenario/read/size_checks.h"
+
+namespace shardcheck {
+namespace {
+
+template <class Number>
+std::optional<Number> quoted_number(const Value& value) {
+  const auto* text = value.get_if<std::string>();
+  return text != nullptr ? parse_number<Number>(trim(*text)) : std::nullopt;
+}
+
+std::optional<double> as_number(const Value& value) {
+  if (const auto* integer = value.get_if<std::int64_t>()) return static_cast<double>(*integer);
+  if (const auto* number = value.get_if<double>()) return *number;
+  return quoted_number<double>(value);
+}
+
+std::optional<std::int64_t> as_integer(const Value& value) {
+  if (const auto* integer = value.get_if<std::int64_t>()) return *integer;
+  if (const auto integer = quoted_number<std::int64_t>(value)) return integer;
+  const std::optional<double> number = as_number(value);
+  // Past 2^53 a double no longer says which integer was written.
+  if (!number || std::trunc(*number) != *number || std::abs(*number) > 0x1p53) return std::nullopt;
+  return static_cast<std::int64_t>(*number);
+}
+
+bool in_range(double number, const Type& type) {
+  return std::isfinite(number) &&
+         (type.excludes_least ? number > type.least : number >= type.least) &&
+         (type.excludes_most ? number < type.most : number <= type.most);
+}
+
+std::optional<Value> conform_scalar(const Value& value, const Type& type) {
+  const auto* text = value.get_if<std::string>();
+  if (type.form == Form::kInteger) {
+    const auto integer = as_integer(value);
+    if (integer && in_range(static_cast<double>(*integer), type)) return *integer;
+  } else if (type.form == Form::kNumber) {
+    const auto number = as_number(value);
+    if (number && in_range(*number, type)) return *number;
+  } else if (type.form == Form::kText) {
+    if (text != nullptr) return value;
+    if (value.get_if<std::int64_t>() != nullptr) return value.describe();
+  } else if (text != nullptr) {
+    const std::string word = canonical_word(*text);
+    if (contains(type.choices, word)) return word;
+    if (type.form == Form::kFlag && (word == "true" || word == "false")) return word == "true";
+  } else if (type.form == Form::kFlag ? value.get_if<bool>() != nullptr
+                                      : type.form == Form::kNull && value.is_null()) {
+    return value;
+  }
+  return std::nullopt;
+}
+
+bool is_container(const Type& type) {
+  return type.form == Form::kList || type.form == Form::kOneOrMore || type.form == Form::kObject ||
+         type.form == Form::kMap;
+}
+
+bool has_shape_of(const Value& value, const Type& container) {
+  const bool keyed = container.form == Form::kObject || container.form == Form::kMap;
+  return keyed ? value.get_if<Value::Object>() != nullptr : value.get_if<Value::List>() != nullptr;
+}
+
+[[noreturn]] void refuse(const Value& value, const Type& type, const std::string& path) {
+  const std::string place = path.empty() ? "the scenario" : path;
+  const auto* text = value.get_if<std::string>();
+  if (text != nullptr && type.form == Form::kChoice) {
+    throw InputError(fmt::format("{}: unknown value {}; {}", place, in_quotes(*text),
+                                 suggestion(*text, type.choices)));
+  }
+  std::string message =
+      fmt::format("{} is {}, but must be {}", place, value.describe(), describe(type));
+  for (const Type& part : type.parts) {
+    const auto meant = text != nullptr ? likely_meant(*text, part.choices) : std::nullopt;
+    if (meant) message += fmt::format("; did you mean {}?", in_quotes(*meant));
+  }
+  throw InputError(message);
+}
+
+Words key_names(const Type& object) {
+  Words names;
+  for (const Key& key : object.keys) names.push_back(key.name);
+  return names;
+}
+
+class Conformer {
+ public:
+  explicit Conformer(const Type& root) : root_(root) {}
+
+  Value conform(const Value& value, const Type& type, const std::string& path) const {
+    if (type.form == Form::kEither) return conform_either(value, type, path);
+    if (!is_container(type)) {
+      if (auto scalar = conform_scalar(value, type)) return std::move(*scalar);
+    } else if (has_shape_of(value, type)) {
+      const auto* object = value.get_if<Value::Object>();
+      return object != nullptr ? conform_object(*object, type, path)
+                               : conform_list(value, type, path);
+    } else if (type.form == Form::kOneOrMore) {
+      return Value::List(1, conform(value, type.parts[0], path));
+    }
+    refuse(value, type, path);
+  }
+
+ private:
+  Value conform_either(const Value& value, const Type& type, const std::string& path) const {
+    for (const Type& part : type.parts) {
+      if (is_container(part)) {
+        const bool lone_item =
+            part.form == Form::kOneOrMore && conform_scalar(value, part.parts[0]);
+        if (has_shape_of(value, part) || lone_item) return conform(value, part, path);
+      } else if (auto scalar = conform_scalar(value, part)) {
+        return std::move(*scalar);
+      }
+    }
+    refuse(value, type, path);
+  }
+
+  Value conform_list(const Value& value, const Type& type, const std::string& path) const {
+    const Value::List& items = *value.get_if<Value::List>();
+    if (!in_range(static_cast<double>(items.size()), type)) refuse(value, type, path);
+    const Type& part = type.parts[0];
+    Value::List result;
+    result.reserve(items.size());
+    for (const Value& item : items) {
+      // Lists of ranks are long, and a path costs more than the check.
+      auto rank = part.form == Form::kInteger ? conform_scalar(item, part) : std::nullopt;
+      result.push_back(rank ? std::move(*rank)
+                            : conform(item, part, item_path(path, result.size())));
+    }
+    return result;
+  }
+
+  Value conform_object(const Value::Object& members, const Type& type,
+                       const std::string& path) const {
+    Value::Object conformed;
+    for (const auto& [key, value] : members) {
+      require_short("the key", key);
+      const Type& expected = type.form == Form::kMap ? type.parts[0] : type_of(key, type, path);
+      conformed.push_back({key, conform(value, expected, child_path(path, key))});
+    }
+    Value result(std::move(conformed));
+    for (const Key& key : type.keys) {
+      if (!key.required || result.find(key.name) != nullptr) continue;
+      throw InputError(child_path(path, key.name) + " is missing");
+    }
+    return result;
+  }
+
+  const Type& type_of(const std::string& name, const Type& object, const std::string& path) const {
+    for (const Key& key : object.keys) {
+      if (key.name == name) return key.type;
+    }
+    throw InputError(
+        fmt::format("{}: unknown key; {}", child_path(path, name), hint(name, object)));
+  }
+
+  // A key that is spelled right may only be in the wrong section.
+  std::string hint(const std::string& name, const Type& object) const {
+    const Words known = key_names(object);
+    if (likely_meant(name, known)) return suggestion(name, known);
+    for (const Key& section : root_.keys) {
+      if (!contains(key_names(section.type), name)) continue;
+      return fmt::format("did you mean {}?", in_quotes(child_path(section.name, name)));
+    }
+    return suggestion(name, known);
+  }
+
+  const Type& root_;
+};
+
+}  // namespace
+
+Value conform(const Value& value, const Type& type, const std::string& path) {
+  return Conformer(type).conform(value, type, path);
+}
+
+}  // namespace shardcheck

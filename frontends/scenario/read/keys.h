@@ -1,0 +1,13 @@
+// Every key of a scenario file, with its type.
+#pragma once
+
+#include "frontends/scenario/read/type.h"
+
+namespace shardcheck {
+
+const Type& scenario_type();
+
+Words site_names();
+Words float_type_names();
+
+}  // namespace shardcheck

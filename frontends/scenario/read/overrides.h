@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "base/value.h"
+
+namespace shardcheck {
+
+// Applies "parallel.tp=4" or "faults[0].where.rank=[1,2]" to a document. The value is JSON, or
+// else plain text; null removes the key. Throws InputError.
+void apply_override(Value& document, const std::string& assignment);
+
+}  // namespace shardcheck

@@ -1,0 +1,153 @@
+#include <fmt/core.h>
+
+#include "frontends/scenario/read/conform.h"
+#include "frontends/scenario/read/keys.h"
+#include "frontends/scenario/read/sections.h"
+
+namespace shardcheck {
+namespace {
+
+// The keys that carry an operator's argument. They exclude each other.
+Words argument_keys(FaultOp op) {
+  switch (op) {
+    case FaultOp::kMove:
+      return {"before", "after", "into"};
+    case FaultOp::kReindex:
+    case FaultOp::kRetag:
+      return {"value"};
+    case FaultOp::kRescale:
+      return {"factor", "op"};
+    case FaultOp::kRegroup:
+      return {"value", "group", "to"};
+    case FaultOp::kCast:
+      return {"value", "dtype", "to"};
+    case FaultOp::kSkip:
+    case FaultOp::kRepeat:
+      break;
+  }
+  return {};
+}
+
+std::string read_choice(const Node& node, const Words& choices) {
+  return *conform(node.value(), types::choice(choices), node.path()).get_if<std::string>();
+}
+
+Factor read_factor(const Node& node) {
+  if (node.holds<double>()) return {node.as<double>()};
+  const auto text = node.as<std::string>();
+  const std::size_t slash = text.find('/');
+  const bool inverse = slash != std::string::npos && trim(text.substr(0, slash)) == "1";
+  const Value term =
+      conform(inverse ? text.substr(slash + 1) : text,
+              types::either({types::above(0), types::choice(all_names<Quantity>())}), node.path());
+  if (const auto* number = term.get_if<double>()) return {1 / *number};
+  return {1, parse_name<Quantity>(*term.get_if<std::string>()), inverse};
+}
+
+void read_index(const Node& node, Fault& fault) {
+  if (node.holds<std::int64_t>()) return node.read(fault.index);
+  fault.index_rule = parse_name<IndexRule>(read_choice(node, all_names<IndexRule>()));
+}
+
+std::string read_tag(const Node& node, const SiteInfo& site) {
+  const Words tags = split(site.tags, " ");
+  return node ? read_choice(node, tags) : tags.at(0);
+}
+
+std::optional<DType> read_cast(const Node& node) {
+  Words choices = float_type_names();
+  choices.emplace_back("working");
+  return parse_name<DType>(read_choice(node, choices));
+}
+
+void read_destination(const Node& node, const SiteInfo& site, Fault& fault) {
+  if (node["into"]) {
+    if (site.sequence != Sequence::kStep) {
+      node["into"].fail(
+          fmt::format("{} is not run once a step, so it cannot move there", site.name));
+    }
+    fault.destination = Destination::kMicrobatchLoop;
+    return;
+  }
+  fault.destination = node["before"] ? Destination::kBefore : Destination::kAfter;
+  const Node anchor = node.one_of({"before", "after"});
+  anchor.read(fault.anchor);
+  Words neighbours;
+  for (const SiteInfo& other : all_sites()) {
+    if (other.sequence == site.sequence && other.name != site.name)
+      neighbours.emplace_back(other.name);
+  }
+  if (contains(neighbours, fault.anchor)) return;
+  anchor.fail(fmt::format("{} cannot move beside {}, only beside {}", site.name, fault.anchor,
+                          join(neighbours)));
+}
+
+void read_argument(const Node& node, const SiteInfo& site, Fault& fault) {
+  const Words keys = argument_keys(fault.op);
+  Words allowed{"do", "site", "where"};
+  allowed.insert(allowed.end(), keys.begin(), keys.end());
+  node.allow_only(allowed, name_of(fault.op));
+  if (keys.empty()) return;
+  const Node argument = node.one_of(keys);
+  if (fault.op == FaultOp::kRetag) {
+    fault.tag = read_tag(argument, site);
+  } else if (!argument) {
+    node.fail(fmt::format("{} needs {}", name_of(fault.op), join(keys, " or ")));
+  } else if (fault.op == FaultOp::kMove) {
+    read_destination(node, site, fault);
+  } else if (fault.op == FaultOp::kReindex) {
+    read_index(argument, fault);
+  } else if (fault.op == FaultOp::kRegroup) {
+    fault.group = *parse_name<GroupKind>(read_choice(argument, all_names<GroupKind>()));
+  } else if (fault.op == FaultOp::kCast) {
+    fault.dtype = read_cast(argument);
+  } else if (node["op"]) {
+    fault.reduce_op = argument.as<ReduceOp>();
+  } else {
+    fault.factor = read_factor(argument);
+  }
+}
+
+// `parameters` is filled on first use, as a large model's take long to list.
+Where read_where(const Node& node, const Job& job, std::optional<NameSet>& parameters) {
+  const Extents extents(job);
+  const BatchSelector batch = read_batch_selector(node, extents);
+  Where where{.rank = node["rank"].indices(extents.ranks, "ranks"),
+              .dp = batch.dp,
+              .tp = node["tp"].indices(extents.tp, "tp coordinates"),
+              .pp = node["pp"].indices(extents.pp, "stages"),
+              .ep = node["ep"].indices(extents.ep, "ep coordinates"),
+              .step = batch.steps,
+              .microbatch = batch.microbatches,
+              .group = NameSet::groups().read_globs(node["group"])};
+  if (node["params"]) {
+    if (!parameters) parameters = NameSet::parameters(job);
+    where.params = parameters->read_globs(node["params"]);
+  }
+  if (node["when"]) where.when = node["when"].as<Condition>();
+  return where;
+}
+
+Fault read_fault(const Node& node, Where where) {
+  Fault fault{node["do"].as<FaultOp>(), node["site"].as<std::string>(), std::move(where)};
+  const SiteInfo& site = *find_site(fault.site);
+  if (!site.takes(fault.op)) {
+    node["do"].fail(fmt::format("{} does not take {}; it takes {}", site.name, name_of(fault.op),
+                                join(split(site.operators, " "))));
+  }
+  read_argument(node, site, fault);
+  return fault;
+}
+
+}  // namespace
+
+std::vector<Fault> read_faults(const Node& faults, const Job& job) {
+  std::vector<Fault> list;
+  std::optional<NameSet> parameters;
+  for (const Node& node : faults.items()) {
+    list.push_back(read_fault(node, read_where(node["where"], job, parameters)));
+  }
+  return list;
+}
+
+}  // namespace shardcheck

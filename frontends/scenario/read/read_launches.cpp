@@ -1,0 +1,102 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "frontends/scenario/read/sections.h"
+#include "frontends/scenario/read/size_limits.h"
+
+namespace shardcheck {
+namespace {
+
+// The remainder goes to the earlier parts.
+std::vector<int> spread(int total, int parts) {
+  std::vector<int> shares(parts, total / parts);
+  for (int part = 0; part < total % parts; ++part) ++shares[part];
+  return shares;
+}
+
+std::vector<int> read_layers_per_stage(const Node& node, const MeshSection& mesh,
+                                       const Model& model) {
+  const int pp = mesh.parallel.pp;
+  const int chunks = mesh.parallel.chunks;
+  if (!node) return spread(model.layers, pp * chunks);
+  std::vector<int> given = node.list<int>();
+  const auto entries = static_cast<int>(given.size());
+  if (entries != pp && entries != pp * chunks) {
+    node.fail(fmt::format("has {} entries, but {} is {}{}", entries, mesh.node["pp"].path(), pp,
+                          chunks > 1 ? fmt::format(", with {} chunks in all", pp * chunks) : ""));
+  }
+  if (const int sum = std::accumulate(given.begin(), given.end(), 0); sum != model.layers) {
+    node.fail(fmt::format("adds up to {}, but the model has {} {}", sum, model.layers,
+                          model.optimizer_only() ? "parameters" : "layers"));
+  }
+  if (entries == pp * chunks) return given;
+  std::vector<int> per_chunk(static_cast<std::size_t>(pp) * chunks);
+  for (int stage = 0; stage < pp; ++stage) {
+    const std::vector<int> shares = spread(given[stage], chunks);
+    for (int chunk = 0; chunk < chunks; ++chunk) per_chunk[chunk * pp + stage] = shares[chunk];
+  }
+  return per_chunk;
+}
+
+// `global_batch` is the previous launch's, to be kept if it can be; 0 if there is none.
+int read_microbatches(const Node& node, const MeshSection& mesh, int global_batch) {
+  const Parallel& parallel = mesh.parallel;
+  const int quantum = parallel.schedule == ScheduleKind::kInterleaved ? parallel.pp : 1;
+  const bool keeps_batch = global_batch > 0 && global_batch % (parallel.dp * quantum) == 0;
+  const int microbatches =
+      node.value_or(keeps_batch ? global_batch / parallel.dp : std::max(2, parallel.pp));
+  require_divisible({node.path(), microbatches}, {mesh.node["pp"].path(), quantum},
+                    ", as the interleaved schedule needs");
+  require_within_limit(fmt::format("{} {} x dp {}", node.path(), microbatches, parallel.dp),
+                       1.0 * microbatches * parallel.dp, kMaxMicrobatches,
+                       "microbatches in a step");
+  return microbatches;
+}
+
+Parallel fit_to_experts(const MeshSection& mesh, const Model& model) {
+  Parallel parallel = mesh.parallel;
+  if (model.experts == 0) parallel.expert_tp = parallel.tp;
+  require_divisible(
+      {fmt::format("{} {} x tp {} =", mesh.node["dp"].path(), parallel.dp, parallel.tp),
+       std::int64_t{parallel.dp} * parallel.tp},
+      {fmt::format("ep {} x expert_tp {} =", parallel.ep, parallel.expert_tp),
+       std::int64_t{parallel.ep} * parallel.expert_tp});
+  return parallel;
+}
+
+Launch read_resumed(const Node& node, const MeshSection& mesh, const Model& model,
+                    const Launch& saved) {
+  Launch resumed{fit_to_experts(mesh, model),
+                 read_layers_per_stage(node["layers_per_stage"], mesh, model),
+                 read_microbatches(node["microbatches"], mesh, saved.global_microbatches()),
+                 node["step"].as<int>() + 1, saved.last_step};
+  if (resumed.first_step > resumed.last_step) {
+    node["step"].fail(fmt::format("{} leaves no step to resume with, as train.steps is {}",
+                                  node["step"].as<int>(), saved.last_step));
+  }
+  const bool same_stages =
+      mesh.parallel.pp == saved.parallel.pp && mesh.parallel.chunks == saved.parallel.chunks;
+  if (same_stages && !node["layers_per_stage"]) resumed.layers_per_stage = saved.layers_per_stage;
+  return resumed;
+}
+
+}  // namespace
+
+std::vector<Launch> read_launches(const Node& root, const std::vector<MeshSection>& meshes,
+                                  const Model& model) {
+  const Node checkpoint = root["checkpoint"];
+  const int usual_steps =
+      std::clamp(checkpoint["step"].value_or(0) + 1, Launch{}.last_step, kMaxSteps);
+  Launch first{fit_to_experts(meshes[0], model),
+               read_layers_per_stage(root["model"]["layers_per_stage"], meshes[0], model),
+               read_microbatches(root["train"]["microbatches"], meshes[0], 0), 1,
+               root["train"]["steps"].value_or(usual_steps)};
+  if (!checkpoint) return {first};
+  const Launch resumed = read_resumed(checkpoint, meshes[1], model, first);
+  first.last_step = resumed.first_step - 1;
+  return {first, resumed};
+}
+
+}  // namespace shardcheck

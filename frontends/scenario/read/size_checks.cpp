@@ -1,0 +1,34 @@
+#include "frontends/scenario/read/size_checks.h"
+
+#include <fmt/core.h>
+
+#include "base/errors.h"
+#include "base/spelling.h"
+#include "frontends/scenario/read/size_limits.h"
+
+namespace shardcheck {
+
+void require_divisible(const Size& size, const Size& divisor, std::string_view reason) {
+  if (size.value % divisor.value == 0) return;
+  throw InputError(fmt::format("{} {} is not divisible by {} {}{}", size.key, size.value,
+                               divisor.key, divisor.value, reason));
+}
+
+void require_within_limit(std::string_view what, double amount, std::int64_t limit,
+                          std::string_view unit) {
+  if (amount <= static_cast<double>(limit)) return;
+  throw InputError(
+      fmt::format("{}: {:.0f} {} are past the limit of {}", what, amount, unit, limit));
+}
+
+void require_short(std::string_view what, std::string_view name) {
+  if (name.size() <= kMaxNameBytes) return;
+  require_within_limit(fmt::format("{} {}", what, in_quotes(name)),
+                       static_cast<double>(name.size()), kMaxNameBytes, "bytes");
+}
+
+std::string nested_too_deep() {
+  return fmt::format("nesting is deeper than the limit of {} levels", kMaxNesting);
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,100 @@
+#include "frontends/scenario/run/pass.h"
+
+#include <mutex>
+
+#include "check/calls/explain.h"
+#include "frontends/scenario/compare/comparison.h"
+#include "frontends/scenario/run/dump.h"
+
+namespace shardcheck {
+namespace {
+
+// The disk of a job: it keeps what the ranks save, and passes every snapshot on.
+class CheckpointWriter final : public SnapshotSink {
+ public:
+  CheckpointWriter(const Catalogue& catalogue, SnapshotSink& next)
+      : next_(next),
+        checkpoint_{TensorSet(catalogue.parameters().size()), catalogue.zero_states()} {}
+
+  void record(GlobalRank rank, Snapshot snapshot) override {
+    if (snapshot.what >= Observed::kSavedMaster) keep(snapshot);
+    next_.record(rank, std::move(snapshot));
+  }
+  void end_step(GlobalRank rank, int step) override { next_.end_step(rank, step); }
+
+  Checkpoint take() { return std::move(checkpoint_); }
+
+ private:
+  void keep(const Snapshot& saved) {
+    const std::scoped_lock lock(mutex_);
+    Values& slot = saved.what == Observed::kSavedCounters ? checkpoint_.counters
+                   : saved.what == Observed::kSavedMaster
+                       ? checkpoint_.weights.at(saved.parameter)
+                       : checkpoint_.states.at(saved.parameter).at(saved.state);
+    slot = saved.values;
+  }
+
+  SnapshotSink& next_;
+  std::mutex mutex_;
+  Checkpoint checkpoint_;
+};
+
+// Wrong values in or after the step in which communication broke are only its consequence.
+std::vector<Finding> root_cause_first(std::vector<Finding> of_calls,
+                                      const std::optional<Finding>& of_values) {
+  if (!of_values) return of_calls;
+  if (of_calls.empty() || of_values->step < of_calls.front().step ||
+      of_values->kind == FindingKind::kCoverage) {
+    of_calls.insert(of_calls.begin(), *of_values);
+  } else if (of_calls.front().kind == FindingKind::kOrderHazard) {
+    of_calls.push_back(*of_values);
+  }
+  return of_calls;
+}
+
+}  // namespace
+
+PassOutcome run_pass(const Job& job, const Reference& reference, const PassRequest& request,
+                     FaultSet& faults, Backend& backend) {
+  int last_dumped = -1;  // a resumed launch starts from a step that is already written
+  Comparison comparison(job, reference, request.precision, [&](const StepRecord& record) {
+    if (request.on_step_checked) request.on_step_checked(record.step());
+    if (!request.dump_dir || record.step() <= last_dumped) return;
+    dump_step(*request.dump_dir, record, comparison.catalogue(), request.precision.master);
+    last_dumped = record.step();
+  });
+  PassOutcome outcome;
+  std::optional<Checkpoint> checkpoint;
+  std::int64_t calls = 0;
+  for (const Launch& launch : job.launches) {
+    const LaunchPlan plan(job, launch, request.precision, checkpoint ? &*checkpoint : nullptr);
+    CheckpointWriter writer(comparison.catalogue(), comparison);
+    comparison.begin_launch(plan.placement);
+    std::vector<History> histories = backend.launch(plan, faults, writer);
+    const bool reported_all = comparison.end_launch();
+    for (const History& history : histories) calls += std::ssize(history.events);
+
+    outcome.findings = root_cause_first(explain_histories(histories, &plan.placement.mesh()),
+                                        comparison.outcome().finding);
+    if (!reported_all && outcome.findings.empty()) {
+      outcome.findings.push_back({.kind = FindingKind::kCoverage,
+                                  .message = "the ranks ended without reporting every step"});
+    }
+    outcome.ran_to_end = reported_all && &launch == &job.launches.back();
+    outcome.parallel = launch.parallel;
+    if (request.keep_histories) outcome.histories = std::move(histories);
+    if (!outcome.findings.empty()) break;
+    checkpoint = writer.take();
+  }
+
+  ComparisonOutcome compared = comparison.outcome();
+  outcome.inconclusive = std::move(compared.inconclusive);
+  outcome.steps = std::move(compared.steps);
+  outcome.summary = std::move(compared.tally);
+  outcome.summary.name = request.name;
+  outcome.summary.calls = calls;
+  for (Finding& finding : outcome.findings) finding.pass = request.name;
+  return outcome;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,227 @@
+#include "frontends/scenario/shrink/refit.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <functional>
+#include <numeric>
+#include <set>
+
+#include "frontends/scenario/read/overrides.h"
+#include "frontends/scenario/read/sections.h"
+
+namespace shardcheck::shrink {
+namespace {
+
+int fold_index(int index, int old_length, int length, Fold fold) {
+  if (length == 0) return index;
+  if (fold == Fold::kWrap) return index % length;
+  const int lost = fold == Fold::kKeepLast ? std::max(0, old_length - length) : 0;
+  return std::clamp(index - lost, 0, length - 1);
+}
+
+Value* child(Value* parent, std::string_view key) {
+  return parent != nullptr && parent->find(key) != nullptr ? &parent->member(key) : nullptr;
+}
+
+std::vector<Value*> items_of(Value* list) {
+  std::vector<Value*> items;
+  if (list == nullptr) return items;
+  for (Value& item : *list->get_if<Value::List>()) items.push_back(&item);
+  return items;
+}
+
+void fit_expert_degrees(Value& document, const std::string& section) {
+  const Node root(&document, "");
+  const Node own = section == "parallel" ? root["parallel"] : root["checkpoint"]["parallel"];
+  const auto degree = [&](std::string_view key) {
+    return own[key].value_or(root["parallel"][key].value_or(1));
+  };
+  const int ep = std::gcd(degree("ep"), degree("dp"));
+  const int expert_tp = std::gcd(degree("expert_tp"), degree("dp") / ep * degree("tp"));
+  Words edits;
+  if (ep != degree("ep")) edits.push_back(fmt::format("{}.ep={}", section, ep));
+  if (expert_tp != degree("expert_tp")) {
+    edits.push_back(fmt::format("{}.expert_tp={}", section, expert_tp));
+  }
+  for (const std::string& edit : edits) apply_override(document, edit);
+}
+
+// Stages merge as their indices fold, and then give up layers at the end that `fold` loses.
+Value fit_stages(const Launch& before, const Parallel& mesh, int layers, Fold fold) {
+  std::vector<int> counts(static_cast<std::size_t>(mesh.pp) * mesh.chunks);
+  const int old_pp = before.parallel.pp;
+  for (int index = 0; index < std::ssize(before.layers_per_stage); ++index) {
+    const int chunk = fold_index(index / old_pp, before.parallel.chunks, mesh.chunks, fold);
+    counts[chunk * mesh.pp + fold_index(index % old_pp, old_pp, mesh.pp, fold)] +=
+        before.layers_per_stage[index];
+  }
+  int excess = std::reduce(counts.begin(), counts.end()) - layers;
+  if (fold != Fold::kKeepLast) std::reverse(counts.begin(), counts.end());
+  // Wrapping empties no stage while another has layers to spare.
+  for (const int spared : {fold == Fold::kWrap ? 1 : 0, 0}) {
+    for (int& count : counts) {
+      const int given_up = std::max(0, std::min(excess, count - spared));
+      count -= given_up;
+      excess -= given_up;
+    }
+  }
+  if (fold != Fold::kKeepLast) std::reverse(counts.begin(), counts.end());
+  return Value::List(counts.begin(), counts.end());
+}
+
+void fit_launches(Value& document, const Job& before, Fold fold) {
+  const Node root(&document, "");
+  const std::vector<MeshSection> meshes = read_meshes(root, Preset{});
+  const Node bare = root["model"]["parameters"];
+  const int layers = bare ? static_cast<int>(bare.items().size())
+                          : root["model"]["layers"].value_or(before.model.layers);
+  for (std::size_t index = 0; index < meshes.size(); ++index) {
+    const Parallel& mesh = meshes[index].parallel;
+    Value* resumed = index > 0 ? child(&document, "checkpoint") : nullptr;
+    if (Value* stages = child(resumed ? resumed : child(&document, "model"), "layers_per_stage")) {
+      *stages = fit_stages(before.launches[index], mesh, layers, fold);
+    }
+    Value* microbatches = child(resumed ? resumed : child(&document, "train"), "microbatches");
+    if (microbatches != nullptr && mesh.schedule == ScheduleKind::kInterleaved) {
+      *microbatches = round_up(*microbatches->get_if<std::int64_t>(), mesh.pp);
+    }
+  }
+}
+
+void lower_to(Value* number, int most) {
+  if (number != nullptr && *number->get_if<std::int64_t>() > most) *number = most;
+}
+
+// The job's sizes, read without the keys that name a part of it.
+Job read_sizes(Value document) {
+  for (const char* key : {"model.routing", "model.unused", "model.trainable", "optimizer.no_decay",
+                          "train.inject_inf"}) {
+    apply_override(document, fmt::format("{}=null", key));
+  }
+  return read_job({&document, ""});
+}
+
+// Rewrites what names a rank, coordinate, step, microbatch, layer or expert.
+class Renumbering {
+ public:
+  Renumbering(const Job& before, const Job& after, Fold fold)
+      : before_(before), after_(after), fold_(fold) {}
+
+  void selector(Value* rule) const {
+    const Extents old(before_);
+    const Extents now(after_);
+    const std::vector<int> steps = Node(rule, "")["step"].list<int>();
+    const int step = steps.empty() ? Node(rule, "")["step"].value_or(0) : steps.front();
+    for (const char* key : {"rank", "ranks"}) ranks(child(rule, key), step);
+    rewrite(child(rule, "step"), [this](int each) { return new_step(each); });
+    indices(child(rule, "dp"), old.dp, now.dp);
+    indices(child(rule, "tp"), old.tp, now.tp);
+    indices(child(rule, "pp"), old.pp, now.pp);
+    indices(child(rule, "ep"), old.ep, now.ep);
+    indices(child(rule, "microbatch"), old.microbatches, now.microbatches);
+    indices(child(rule, "layer"), before_.model.layers, after_.model.layers);
+    indices(child(rule, "experts"), before_.model.experts, after_.model.experts);
+    for (const char* key : {"params", "blocks"}) globs(child(rule, key));
+  }
+
+  void globs(Value* list) const {
+    if (before_.model.optimizer_only()) return;
+    for (Value* item : items_of(list)) {
+      std::string& glob = *item->get_if<std::string>();
+      number_after(glob, "layers.", before_.model.layers, after_.model.layers);
+      number_after(glob, "experts.", before_.model.experts, after_.model.experts);
+    }
+  }
+
+ private:
+  static void rewrite(Value* numbers, const std::function<int(int)>& change) {
+    const Node node(numbers, "");
+    if (node.holds<std::int64_t>()) *numbers = change(node.as<int>());
+    if (!node.holds<Value::List>()) return;
+    std::set<int> changed;
+    for (const int number : node.list<int>()) changed.insert(change(number));
+    *numbers = Value::List(changed.begin(), changed.end());
+  }
+
+  // Step 0 stands for any step, and so for the largest mesh.
+  static Mesh mesh_at(const Job& job, int step) {
+    if (step > 0) return Mesh(job.launch_at(step).parallel);
+    const Parallel& first = job.launches.front().parallel;
+    const Parallel& last = job.launches.back().parallel;
+    return Mesh(first.world_size() >= last.world_size() ? first : last);
+  }
+
+  int new_step(int step) const {
+    return step == 0 ? 0 : 1 + fold_index(step - 1, before_.steps(), after_.steps(), fold_);
+  }
+
+  void indices(Value* list, int old_length, int length) const {
+    rewrite(list, [&](int index) { return fold_index(index, old_length, length, fold_); });
+  }
+
+  // A rank keeps its place in the mesh, not its number.
+  void ranks(Value* list, int step) const {
+    if (list == nullptr) return;
+    const Mesh old = mesh_at(before_, step);
+    const Mesh now = mesh_at(after_, new_step(step));
+    rewrite(list, [&](int rank) {
+      const Coordinates& at = old.coordinates({std::min(rank, old.world_size() - 1)});
+      const auto along = [&](int index, int Parallel::*axis) {
+        return fold_index(index, old.parallel().*axis, now.parallel().*axis, fold_);
+      };
+      const GlobalRank moved = now.rank_at(along(at.dp, &Parallel::dp), along(at.tp, &Parallel::tp),
+                                           along(at.pp, &Parallel::pp));
+      return moved.value;
+    });
+  }
+
+  void number_after(std::string& glob, std::string_view prefix, int old_length, int length) const {
+    const std::size_t found = glob.find(prefix);
+    if (found == std::string::npos || old_length == length) return;
+    const std::size_t start = found + prefix.size();
+    int index = 0;
+    const auto [end, error] = std::from_chars(&glob[start], glob.data() + glob.size(), index);
+    if (error != std::errc{}) return;
+    glob.replace(start, end - &glob[start],
+                 std::to_string(fold_index(index, old_length, length, fold_)));
+  }
+
+  const Job& before_;
+  const Job& after_;
+  Fold fold_;
+};
+
+}  // namespace
+
+void refit(Value& document, const Job& before, Fold fold) {
+  fit_expert_degrees(document, "parallel");
+  if (document.find("checkpoint") != nullptr) fit_expert_degrees(document, "checkpoint.parallel");
+  fit_launches(document, before, fold);
+
+  const Node root(&document, "");
+  Value* model = child(&document, "model");
+  if (const Node steps = root["train"]["steps"]) {
+    lower_to(child(child(&document, "checkpoint"), "step"), std::max(1, steps.as<int>() - 1));
+  }
+  if (const Node experts = root["model"]["experts"]) {
+    lower_to(child(model, "top_k"), std::max(1, experts.as<int>()));
+  }
+
+  Job after = read_sizes(document);
+  // Routing alone may be what gives the model its experts.
+  if (after.model.experts == 0) after.model.experts = before.model.experts;
+  const Renumbering renumber(before, after, fold);
+  for (Value* fault : items_of(child(&document, "faults"))) {
+    renumber.selector(child(fault, "where"));
+  }
+  for (Value* rules : {child(model, "routing"), child(model, "unused"),
+                       child(child(&document, "train"), "inject_inf")}) {
+    for (Value* rule : items_of(rules)) renumber.selector(rule);
+  }
+  renumber.globs(child(model, "trainable"));
+  renumber.globs(child(child(&document, "optimizer"), "no_decay"));
+}
+
+}  // namespace shardcheck::shrink

@@ -1,0 +1,121 @@
+#include "frontends/scenario/sweep.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/spelling.h"
+
+namespace shardcheck {
+namespace {
+
+bool overrides_axis(const ReadOptions& options, std::string_view axis) {
+  const std::string key = fmt::format("parallel.{}", axis);
+  return std::any_of(
+      options.overrides.begin(), options.overrides.end(),
+      [&key](std::string_view text) { return trim(text.substr(0, text.find('='))) == key; });
+}
+
+std::vector<SweepPoint> list_meshes(int max_ranks, int experts) {
+  std::vector<SweepPoint> meshes;
+  for (int dp = 1; dp <= max_ranks; ++dp) {
+    for (int ep = 1; ep <= std::min(dp, std::max(1, experts)); ++ep) {
+      if (dp % ep != 0) continue;
+      for (int tp = 1; dp * tp <= max_ranks; ++tp) {
+        for (int pp = 1; dp * tp * pp <= max_ranks; ++pp) meshes.push_back({dp, tp, pp, ep});
+      }
+    }
+  }
+  std::stable_sort(meshes.begin(), meshes.end(), [](const SweepPoint& a, const SweepPoint& b) {
+    return a.dp * a.tp * a.pp < b.dp * b.tp * b.pp;
+  });
+  return meshes;
+}
+
+// Culprits, sites and the rest differ from mesh to mesh.
+void expect_kind_alone(const Expectation& expect, ReadOptions& options) {
+  if (expect.site) options.overrides.emplace_back("expect.site=null");
+  if (expect.step) options.overrides.emplace_back("expect.step=null");
+  if (expect.tensor) options.overrides.emplace_back("expect.tensor=null");
+  if (expect.culprits) options.overrides.emplace_back("expect.culprits=null");
+}
+
+SweepOutcome outcome_of(const Result& result) {
+  if (result.verdict == Verdict::kInconclusive) return SweepOutcome::kUndecided;
+  return result.as_expected ? SweepOutcome::kPassed : SweepOutcome::kFailed;
+}
+
+}  // namespace
+
+Sweep::Sweep(std::string text, std::string origin, ReadOptions options, int max_ranks)
+    : text_(std::move(text)), origin_(std::move(origin)), options_(std::move(options)) {
+  const Scenario scenario = read_scenario_text(text_, origin_, options_);
+  const Job* job = std::get_if<Job>(&scenario.work);
+  if (job == nullptr)
+    throw InputError(origin_ + ": a program scenario has no mesh to sweep; use run");
+  name_ = scenario.name;
+  has_experts_ = job->model.experts > 0;
+  const Parallel& given = job->launches.front().parallel;
+
+  meshes_ = list_meshes(max_ranks, job->model.experts);
+  const auto hold = [this](std::string_view axis, int SweepPoint::*degree, int value) {
+    if (!overrides_axis(options_, axis)) return;
+    std::erase_if(meshes_, [&](const SweepPoint& mesh) { return mesh.*degree != value; });
+  };
+  hold("dp", &SweepPoint::dp, given.dp);
+  hold("tp", &SweepPoint::tp, given.tp);
+  hold("pp", &SweepPoint::pp, given.pp);
+  if (has_experts_) hold("ep", &SweepPoint::ep, given.ep);
+  if (overrides_axis(options_, "zero")) stages_ = {given.zero};
+  for (const char* name : names_of(LayoutKind{})) layouts_.push_back(*parse_name<LayoutKind>(name));
+  if (overrides_axis(options_, "layout")) layouts_ = {given.layout};
+
+  // Experts that only ep implies would vanish at ep 1.
+  if (has_experts_)
+    options_.overrides.push_back(fmt::format("model.experts={}", job->model.experts));
+  if (!has_experts_ && given.ep > 1) options_.overrides.emplace_back("parallel.ep=1");
+  if (scenario.expect) expect_kind_alone(*scenario.expect, options_);
+}
+
+SweepPoint Sweep::point_at(std::size_t index) const {
+  SweepPoint point = meshes_.at(index / layouts_.size() / stages_.size());
+  point.zero = stages_[index / layouts_.size() % stages_.size()];
+  point.layout = layouts_[index % layouts_.size()];
+  return point;
+}
+
+ReadOptions Sweep::options_for(const SweepPoint& point) const {
+  ReadOptions options = options_;
+  const auto set = [&](std::string_view axis, const auto& value) {
+    if (overrides_axis(options_, axis)) return;
+    options.overrides.push_back(fmt::format("parallel.{}={}", axis, value));
+  };
+  set("dp", point.dp);
+  set("tp", point.tp);
+  set("pp", point.pp);
+  if (has_experts_) set("ep", point.ep);
+  set("zero", point.zero);
+  set("layout", name_of(point.layout));
+  return options;
+}
+
+SweepCase Sweep::run(std::size_t index, const RunOptions& run_options) const {
+  SweepCase entry{.point = point_at(index)};
+  entry.options = options_for(entry.point);
+  try {
+    // If it reads without its faults, any later input error is down to them.
+    read_scenario_text(text_, origin_, {entry.options.overrides, /*no_faults=*/true});
+    entry.outcome = SweepOutcome::kFaultInactive;
+    entry.result = run_scenario(read_scenario_text(text_, origin_, entry.options), run_options);
+    entry.outcome = outcome_of(*entry.result);
+  } catch (const InputError& error) {
+    entry.reason = error.what();
+  } catch (const std::exception& error) {
+    entry.outcome = SweepOutcome::kUndecided;
+    entry.reason = error.what();
+  }
+  return entry;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,68 @@
+// One scenario on every mesh, ZeRO stage and layout.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/record/result.h"
+#include "frontends/scenario/read/reader.h"
+#include "frontends/scenario/run/run.h"
+
+namespace shardcheck {
+
+struct SweepPoint {
+  int dp = 1;
+  int tp = 1;
+  int pp = 1;
+  int ep = 1;
+  int zero = 0;
+  LayoutKind layout = LayoutKind::kPerParam;
+};
+
+enum class SweepOutcome : std::uint8_t {
+  kPassed,
+  kFailed,
+  kUndecided,      // inconclusive, or it could not run
+  kFaultInactive,  // a fault names something that this mesh lacks, or never fires on it
+  kInvalid,        // the scenario's sizes do not fit this mesh
+};
+constexpr auto names_of(SweepOutcome /*unused*/) {
+  return std::array{"passed", "failed", "undecided", "fault_inactive", "invalid"};
+}
+
+struct SweepCase {
+  SweepPoint point;
+  ReadOptions options;  // these make the scenario's file into this case
+  SweepOutcome outcome = SweepOutcome::kInvalid;
+  std::optional<Result> result;
+  std::string reason;  // why there is no result
+};
+
+class Sweep {
+ public:
+  // An axis that `options` overrides stays at that value. Throws InputError if the scenario is
+  // bad as it stands, or is a program.
+  Sweep(std::string text, std::string origin, ReadOptions options, int max_ranks);
+
+  const std::string& name() const { return name_; }
+  // Smallest world first.
+  std::size_t size() const { return meshes_.size() * stages_.size() * layouts_.size(); }
+  // Safe to call from several threads at once.
+  SweepCase run(std::size_t index, const RunOptions& run_options) const;
+
+ private:
+  SweepPoint point_at(std::size_t index) const;
+  ReadOptions options_for(const SweepPoint& point) const;
+
+  std::string text_;
+  std::string origin_;
+  ReadOptions options_;
+  std::string name_;
+  bool has_experts_ = false;
+  std::vector<SweepPoint> meshes_;
+  std::vector<int> stages_{0, 1, 2, 3};
+  std::vector<LayoutKind> layouts_;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,82 @@
+#include "frontends/torch/run_script.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/errors.h"
+#include "frontends/torch/session.h"
+
+namespace shardcheck::torch {
+namespace {
+
+std::vector<Detail> current_stacks(ForkServer& server) {
+  const Message report = server.ask("stacks");
+  const std::vector<Fields> threads = report.fields().objects("stacks");
+  StackRows stacks;
+  for (const Fields& thread : threads) stacks.add({thread.index("rank")}, read_stack(thread));
+  return stacks.rows({}, threads.size());
+}
+
+void add_notes(const std::vector<std::string>& notes, Result& result) {
+  const std::set<std::string> in_a_fixed_order(notes.begin(), notes.end());
+  for (const std::string& note : in_a_fixed_order) {
+    if (std::ranges::count(result.notes, note) == 0) result.notes.push_back(note);
+  }
+}
+
+void give_up(std::string reason, Result& result) {
+  result.verdict = Verdict::kInconclusive;
+  result.notes.push_back(std::move(reason));
+}
+
+void compare_with_one_process(ForkServer& server, ScriptOracle& oracle, int timeout_seconds,
+                              Result& result) {
+  if (!oracle.has_shards()) return oracle.conclude(result);
+  const SessionOutcome single = Session(server, Role::kReference, oracle, timeout_seconds).run();
+  add_notes(single.notes, result);
+  if (!single.timed_out && single.findings.empty()) return oracle.conclude(result);
+  give_up(fmt::format("the script does not run as a single process, so the comparison is not "
+                      "complete; declare a function for it with shardcheck.reference ({})",
+                      single.timed_out ? "it timed out" : single.findings.front().message),
+          result);
+}
+
+}  // namespace
+
+ScriptRun run_script(const ScriptOptions& options) {
+  std::error_code ignored;
+  if (!options.is_module && !std::filesystem::is_regular_file(options.script, ignored)) {
+    throw InputError(options.script + ": there is no such script");
+  }
+  ForkServer server(options);
+  ScriptOracle oracle;
+  SessionOutcome ranks = Session(server, Role::kRanks, oracle, options.timeout_seconds).run();
+  const std::filesystem::path script(options.script);
+  ScriptRun run{{.name = options.is_module ? options.script : script.stem().string(),
+                 .backend = "sim",
+                 .world_size = options.world_size,
+                 .findings = std::move(ranks.findings),
+                 .passes = {{.name = "script", .calls = ranks.calls}},
+                 .notes = server.notes()},
+                std::move(ranks.histories)};
+  Result& result = run.result;
+  add_notes(ranks.notes, result);
+  if (ranks.timed_out && result.findings.empty()) {
+    run.stacks = current_stacks(server);
+    give_up(fmt::format("no rank made a call for {} s, but some thread may still go on; if the "
+                        "script is only slow, raise --timeout",
+                        options.timeout_seconds),
+            result);
+  } else if (options.oracle && result.findings.empty()) {
+    compare_with_one_process(server, oracle, options.timeout_seconds, result);
+  } else if (ranks.calls == 0 && result.findings.empty()) {
+    result.notes.emplace_back("the script never used torch.distributed");
+  }
+  if (!result.findings.empty()) result.verdict = Verdict::kFindings;
+  result.as_expected = result.verdict == Verdict::kClean;
+  return run;
+}
+
+}  // namespace shardcheck::torch

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/own_files.h"
+
+namespace shardcheck::torch {
+
+struct ScriptOptions {
+  std::string script;  // a file, or with `is_module` a module's name
+  std::vector<std::string> arguments;
+  int world_size = 1;
+  std::string python = own_interpreter().empty() ? "python3" : own_interpreter();
+  std::vector<std::string> preload;  // modules to import once, before the fork
+  int timeout_seconds = 60;          // without progress
+  int oracle_steps = 10;
+  bool is_module = false;
+  bool oracle = false;
+  bool no_races = false;
+  bool output_to_stderr = false;  // the ranks' standard output too
+};
+
+}  // namespace shardcheck::torch

@@ -1,0 +1,259 @@
+#include "frontends/torch/switchboard.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstring>
+
+namespace shardcheck::torch {
+namespace {
+
+template <NamedEnum Enum>
+Enum named(const Fields& fields, std::string_view key) {
+  return parse_name<Enum>(fields.text(key)).value();
+}
+
+// Takes the call's input off the front of `payload`. Its output has a size but no memory here.
+Call read_call(const Fields& fields, const Group& group, std::string_view& payload) {
+  const auto dtype = named<DType>(fields, "dtype");
+  Call call{.op = named<Op>(fields, "op"),
+            .group = group,
+            .input = Tensor::on_host(fields.integer("input"), dtype),
+            .output = Tensor(std::make_shared<Storage>(), fields.integer("output"), dtype),
+            .reduce_op = named<ReduceOp>(fields, "reduce_op"),
+            .peer = {fields.index("peer")},
+            .send_counts = fields.integers("send_counts"),
+            .recv_counts = fields.integers("recv_counts")};
+  if (const std::size_t size = call.input.byte_size(); size > 0) {
+    if (size > payload.size()) throw std::length_error("a rank sent less data than it announced");
+    std::memcpy(call.input.address(), payload.data(), size);
+    payload.remove_prefix(size);
+    if (call.op == Op::kAllReduce || has_root(call.op)) call.output = call.input;
+  }
+  return call;
+}
+
+void forget_steps(History& history) {
+  for (Event& event : history.events) event.label.step = 0;
+  for (Race& race : history.races) race.where.step = 0;
+  history.failed_at.step = 0;
+}
+
+}  // namespace
+
+Switchboard::Switchboard(int world_size)
+    : world_(Group::world(world_size)),
+      ranks_(world_size),
+      matcher_(world_size, *this),
+      group_ids_{world_.id()} {}
+
+void Switchboard::declare_group(const Origin& origin, const Fields& group) {
+  const std::string key = group.text("key");
+  if (!splits_.contains(key)) {
+    Ranks members;
+    for (const std::int64_t rank : group.integers("members")) {
+      members.push_back({static_cast<int>(rank)});
+    }
+    // Groups match by name and members, and a script may make the same one twice.
+    std::string name = group.text("name");
+    for (int copy = 2; key != "world" && !group_ids_.insert(Group(name, members).id()).second;) {
+      name = fmt::format("{}#{}", group.text("name"), copy++);
+    }
+    splits_.try_emplace(key, name, std::vector<Ranks>{members}, world_.size());
+  }
+  const GroupSplit& split = splits_.at(key);
+  RankCalls& rank = ranks_[origin.rank.value];
+  rank.groups.emplace(group.integer("group"), split.groups().front());
+  if (!group.flag("by_everyone")) return;
+  rank.writer.history().splits.push_back(split);
+  const Signature creation{.count = static_cast<std::int64_t>(split.id()), .op = Op::kCreateGroup};
+  matcher_.post(record(origin, group.integer("work"), {{.signature = creation, .group = world_}}));
+}
+
+void Switchboard::post(const Origin& origin, const Message& work) {
+  const Fields fields = work.fields();
+  const Group& group = ranks_[origin.rank.value].groups.at(fields.integer("group"));
+  std::string_view payload = work.payload;
+  std::vector<Request> requests;
+  for (const Fields& call : fields.objects("calls")) {
+    requests.push_back(make_request(read_call(call, group, payload), origin.rank));
+    requests.back().batched = fields.flag("batched");
+  }
+  Posted& posted = record(origin, fields.integer("work"), requests);
+  posted.empty = group.size() > 1 && is_local(requests.front());
+  for (const Fields& overlap : fields.objects("overlaps")) resolve_overlap(overlap, posted);
+  if (!posted.empty) matcher_.post(posted);
+}
+
+Switchboard::Posted& Switchboard::record(const Origin& origin, std::int64_t work,
+                                         const std::vector<Request>& requests) {
+  RankCalls& rank = ranks_[origin.rank.value];
+  Posted& posted = rank.in_flight.try_emplace(work, origin.rank, requests).first->second;
+  posted.origin = origin;
+  posted.first_event = rank.writer.event_count();
+  for (const Request& request : requests) {
+    if (!request.counts.send.empty()) {
+      rank.writer.history().uneven_pieces.emplace(rank.writer.event_count(), request.counts);
+    }
+    Event& event = rank.writer.add(request.signature, request.group, origin.label());
+    event.thread = static_cast<std::uint8_t>(origin.thread);
+    event.batched = request.batched;
+    event.joins_previous = &request != &requests.front();
+    if (is_local(request)) event.state = EventState::kLocal;
+  }
+  return posted;
+}
+
+// A call may take over the buffer of one that it runs behind, and then sees its result.
+void Switchboard::resolve_overlap(const Fields& overlap, Posted& later) {
+  const auto& in_flight = ranks_[later.rank().value].in_flight;
+  const auto found = in_flight.find(overlap.integer("work"));
+  if (found == in_flight.end()) return;
+  const Posted& earlier = found->second;
+  if (&earlier == &later || !share_a_lane(earlier.lanes(), later.lanes())) {
+    return add_race(later.origin, found->first,
+                    overlap.flag("writes") ? Access::kWrite : Access::kRead);
+  }
+  const auto size = [&](auto key) { return static_cast<std::size_t>(overlap.integer(key)); };
+  if (size("size") == 0) return;
+  later.contributions.at(size("to_call"))
+      .read_through(
+          {earlier.receipts.at(size("from_call")), size("from"), size("to"), size("size")});
+}
+
+void Switchboard::reject(const Origin& origin, const Fields& call) {
+  RankCalls& rank = ranks_[origin.rank.value];
+  const Signature signature{.peer = {call.index("peer")}, .op = named<Op>(call, "op")};
+  rank.writer.add(signature, rank.groups.at(call.integer("group")), origin.label()).state =
+      EventState::kRejected;
+}
+
+void Switchboard::add_race(const Origin& origin, std::int64_t work, Access access) {
+  RankCalls& rank = ranks_[origin.rank.value];
+  const auto found = rank.in_flight.find(work);
+  if (found == rank.in_flight.end()) return;
+  const Posted& posted = found->second;
+  const auto is_known = [&](const RaceStacks& race) {
+    return race.rank == origin.rank && race.call == posted.origin.stack;
+  };
+  if (std::ranges::any_of(races_, is_known)) return;
+  races_.push_back({origin.rank, posted.origin.stack, origin.stack});
+  const StoredLabel where = rank.writer.store(origin.label());
+  rank.writer.history().races.push_back({posted.first_event, access, where});
+}
+
+void Switchboard::end(const Origin& origin, const std::string& failure) {
+  RankCalls& rank = ranks_[origin.rank.value];
+  History& history = rank.writer.history();
+  history.ending = failure.empty() ? Ending::kReturned : Ending::kFailed;
+  history.failure = failure;
+  history.failed_at = rank.writer.store(origin.label());
+  if (!failure.empty()) return;
+  // Work that is never waited for must still match.
+  for (const auto& [work, posted] : rank.in_flight) {
+    for (Event& event : events_of(posted)) event.awaited = true;
+  }
+}
+
+std::vector<std::int64_t> Switchboard::with_predecessors(GlobalRank rank, std::int64_t work) const {
+  const auto& in_flight = ranks_[rank.value].in_flight;
+  auto at = in_flight.find(work);
+  if (at == in_flight.end()) return {};
+  std::vector<std::int64_t> chain{work};
+  if (at->second.empty) return chain;
+  std::set<Lane> lanes(at->second.lanes().begin(), at->second.lanes().end());
+  while (at != in_flight.begin()) {
+    const std::vector<Lane>& own = (--at)->second.lanes();
+    if (std::ranges::none_of(own, [&](const Lane& lane) { return lanes.contains(lane); })) continue;
+    chain.push_back(at->first);
+    if (!at->second.empty) lanes.insert(own.begin(), own.end());
+  }
+  std::ranges::reverse(chain);
+  return chain;
+}
+
+void Switchboard::mark_awaited(GlobalRank rank, std::int64_t work) {
+  for (const std::int64_t each : with_predecessors(rank, work)) {
+    for (Event& event : events_of(ranks_[rank.value].in_flight.at(each))) event.awaited = true;
+  }
+}
+
+std::optional<Message> Switchboard::collect(GlobalRank rank, std::int64_t work) {
+  auto& in_flight = ranks_[rank.value].in_flight;
+  if (in_flight.contains(work) && !in_flight.at(work).done()) return std::nullopt;
+  Value::List landed;
+  std::string results;
+  for (const std::int64_t each : with_predecessors(rank, work)) {
+    const Posted& posted = in_flight.at(each);
+    for (std::size_t call = 0; call < posted.receipts.size(); ++call) {
+      const std::size_t size = posted.requests()[call].target.byte_size();
+      if (size == 0) continue;
+      results.append(reinterpret_cast<const char*>(posted.receipts[call]->result().data()), size);
+    }
+    landed.emplace_back(each);
+    in_flight.erase(each);
+  }
+  return Message{Value::Object{{"landed", std::move(landed)}}, std::move(results)};
+}
+
+void Switchboard::matched(std::span<const Participant> participants) {
+  const auto step_of = [](const Participant& participant) {
+    return static_cast<const Posted*>(participant.submission)->origin.step;
+  };
+  for (const Participant& participant : participants) {
+    if (step_of(participant) != step_of(participants.front())) steps_agree_ = false;
+  }
+  calls_matched_ += std::ssize(participants);
+  exchange_data(participants);
+}
+
+void Switchboard::completed(Submission& submission) {
+  for (Event& event : events_of(static_cast<Posted&>(submission))) {
+    if (event.state == EventState::kPending) event.state = EventState::kCompleted;
+  }
+  woken_.insert(submission.rank());
+}
+
+std::span<Event> Switchboard::events_of(const Posted& posted) {
+  return std::span(ranks_[posted.rank().value].writer.history().events)
+      .subspan(posted.first_event, posted.requests().size());
+}
+
+// A step is a count of optimizer steps, and a later one is evidence against a rank. That is fair
+// only if all ranks count, and count alike.
+bool Switchboard::steps_can_be_trusted() const {
+  std::set<bool> counts;
+  std::map<std::pair<std::uint64_t, const Stack*>, int> step_of_open_call;
+  for (const RankCalls& rank : ranks_) {
+    const History& history = rank.writer.history();
+    counts.insert(history.failed_at.step > 0 ||
+                  (!history.events.empty() && history.events.back().label.step > 0));
+    for (const auto& [work, posted] : rank.in_flight) {
+      const Origin& origin = posted.origin;
+      const std::pair call{posted.requests().front().group.id(), origin.stack};
+      if (posted.done()) continue;
+      if (step_of_open_call.try_emplace(call, origin.step).first->second != origin.step) {
+        return false;
+      }
+    }
+  }
+  return steps_agree_ && counts.size() == 1;
+}
+
+std::vector<History> Switchboard::histories() const {
+  std::vector<History> histories;
+  histories.reserve(ranks_.size());
+  for (const RankCalls& rank : ranks_) histories.push_back(rank.writer.history());
+  if (!steps_can_be_trusted()) std::ranges::for_each(histories, forget_steps);
+  return histories;
+}
+
+std::vector<const Stack*> Switchboard::pending_stacks(GlobalRank rank) const {
+  std::vector<const Stack*> stacks;
+  for (const auto& [work, posted] : ranks_[rank.value].in_flight) {
+    if (!posted.done()) stacks.push_back(posted.origin.stack);
+  }
+  return stacks;
+}
+
+}  // namespace shardcheck::torch

@@ -1,0 +1,89 @@
+// Puts the calls of Python ranks through the simulator's matcher, and records their histories.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "core/record/history_writer.h"
+#include "frontends/torch/channel.h"
+#include "frontends/torch/stacks.h"
+#include "sim/operation.h"
+
+namespace shardcheck::torch {
+
+// Where in its script a rank sent a message.
+struct Origin {
+  GlobalRank rank;
+  int step = 0;
+  int thread = 0;
+  const Stack* stack = nullptr;
+
+  Label label() const { return {step, stack->site, stack->function}; }
+};
+
+class Switchboard final : MatchListener {
+ public:
+  explicit Switchboard(int world_size);
+
+  // A rank numbers its own groups and its own work.
+  void declare_group(const Origin& origin, const Fields& group);
+  // Throws std::invalid_argument if the buffers do not fit the call.
+  void post(const Origin& origin, const Message& work);
+  void reject(const Origin& origin, const Fields& call);
+  void add_race(const Origin& origin, std::int64_t work, Access access);
+  void end(const Origin& origin, const std::string& failure);
+
+  void mark_awaited(GlobalRank rank, std::int64_t work);
+  // If `work` is complete, its results and those of all that it ran behind.
+  std::optional<Message> collect(GlobalRank rank, std::int64_t work);
+  // The ranks that have had work completed since the last call.
+  std::set<GlobalRank> take_woken() { return std::exchange(woken_, {}); }
+
+  std::vector<History> histories() const;
+  std::int64_t calls_matched() const { return calls_matched_; }
+  // Where each call was made that is still unmatched.
+  std::vector<const Stack*> pending_stacks(GlobalRank rank) const;
+
+  struct RaceStacks {
+    GlobalRank rank;
+    const Stack* call = nullptr;
+    const Stack* access = nullptr;
+  };
+  const std::vector<RaceStacks>& races() const { return races_; }
+
+ private:
+  struct Posted : Operation {
+    using Operation::Operation;
+    Origin origin;
+    std::uint32_t first_event = 0;
+    bool empty = false;  // takes no position, so the matcher never sees it
+
+    bool done() const { return empty || complete(); }
+  };
+  struct RankCalls {
+    HistoryWriter writer;
+    std::map<std::int64_t, Group> groups;
+    std::map<std::int64_t, Posted> in_flight;
+  };
+
+  void matched(std::span<const Participant> participants) override;
+  void completed(Submission& submission) override;
+
+  Posted& record(const Origin& origin, std::int64_t work, const std::vector<Request>& requests);
+  void resolve_overlap(const Fields& overlap, Posted& later);
+  std::vector<std::int64_t> with_predecessors(GlobalRank rank, std::int64_t work) const;
+  std::span<Event> events_of(const Posted& posted);
+  bool steps_can_be_trusted() const;
+
+  Group world_;
+  std::vector<RankCalls> ranks_;
+  Matcher matcher_;
+  std::map<std::string, GroupSplit> splits_;  // by a key that all ranks derive alike
+  std::set<std::uint64_t> group_ids_;
+  std::set<GlobalRank> woken_;
+  std::vector<RaceStacks> races_;
+  std::int64_t calls_matched_ = 0;
+  bool steps_agree_ = true;
+};
+
+}  // namespace shardcheck::torch

@@ -1,0 +1,122 @@
+// What the comparison says of known faults: the phase, the pattern and who is to blame.
+#include "base/errors.h"
+#include "frontends/scenario/run/sim_backend.h"
+#include "kernels/cpu_device.h"
+#include "tests/frontends/scenario/run/run_text.h"
+
+namespace shardcheck {
+namespace {
+
+using testing::HasSubstr;
+
+std::string with_fault(std::string_view parallel, std::string_view fault,
+                       std::string_view more = "") {
+  return fmt::format(R"({{"parallel": {{{}}}, "faults": [{{{}}}]{}}})", parallel, fault, more);
+}
+
+TEST(Findings, OnePartInAMillionIsCaughtAtStepOneInEveryPrecision) {
+  for (const char* precision : {"fp64", "fp32", "bf16"}) {
+    for (int zero = 0; zero <= 3; ++zero) {
+      const Result result =
+          run_text(with_fault(fmt::format(R"("dp": 2, "tp": 2, "zero": {})", zero),
+                              R"("do": "rescale", "site": "grad.reduce_dp", "factor": 1.000001)",
+                              fmt::format(R"(, "train": {{"precision": "{}"}})", precision)));
+      ASSERT_EQ(result.findings.size(), 1);
+      EXPECT_EQ(result.findings[0].kind, FindingKind::kDivergence);
+      EXPECT_EQ(result.findings[0].step, 1);
+      EXPECT_THAT(result.findings[0].message, HasSubstr("1.000001 times the oracle"));
+    }
+  }
+}
+
+TEST(Findings, NameThePattern) {
+  const char* mesh = R"("dp": 4, "zero": 1, "layout": "per_param")";
+  const std::vector<std::pair<const char*, const char*>> cases{
+      {R"("do": "rescale", "site": "grad.divisor", "factor": 0.5)", "0.5 times the oracle"},
+      {R"("do": "reindex", "site": "grad.shard_index", "value": 3, "where": {"rank": 1})",
+       "rank 1's shard equals rank 3's shard"},
+      {R"("do": "skip", "site": "param.gather", "where": {"step": 2})", "one step stale"},
+      {R"("do": "rescale", "site": "grad.reduce_dp", "factor": 3, "where": {"rank": 2})",
+       "suspects [2]: grad.head.weight is wrong on ranks 0-3: the contribution of replica dp=2 is "
+       "counted 3 times"},
+      {R"("do": "skip", "site": "grad.accumulate", "where": {"microbatch": 1})",
+       "microbatch 0 alone"},
+      {R"("do": "skip", "site": "grad.reduce_dp")", "its own replica's gradient alone"},
+      {R"("do": "skip", "site": "clip.apply", "where": {"rank": 3})",
+       "at clip.apply, culprits [3]"},
+      {R"("do": "rescale", "site": "optim.update", "factor": 2)", "2 times the oracle's change"},
+      {R"("do": "cast", "site": "init.master", "value": "bf16")", "rounded to bf16"},
+      {R"("do": "reindex", "site": "zero.shard_index", "value": 0, "where": {"rank": 1})",
+       "rank 1 took rank 0's shard"},
+      {R"("do": "skip", "site": "param.refresh", "where": {"rank": 2})", "culprits [2]"}};
+  for (const auto& [fault, pattern] : cases) {
+    EXPECT_THAT(told(run_text(with_fault(mesh, fault))), HasSubstr(pattern)) << fault;
+  }
+}
+
+TEST(Findings, GroupRankAsRootIsHarmlessWhereTheNumberingsAgree) {
+  const char* fault = R"("do": "reindex", "site": "param.broadcast", "value": "group_rank")";
+  EXPECT_TRUE(is_clean(with_fault(R"("dp": 2, "zero": 1, "layout": "whole_param")", fault)));
+  EXPECT_THAT(
+      told(run_text(with_fault(R"("dp": 2, "tp": 2, "zero": 1, "layout": "whole_param")", fault))),
+      HasSubstr("group rank was passed where a global rank is due"));
+}
+
+TEST(Findings, AFaultThatNeverFiresIsBadInput) {
+  EXPECT_THROW(run_text(with_fault(R"("dp": 2)", R"("do": "skip", "site": "grad.tied_sync")")),
+               InputError);
+}
+
+TEST(Findings, ARunThatNeverUpdatesIsInconclusive) {
+  const Result result = run_text(
+      R"({"parallel": {"dp": 2}, "train": {"steps": 1, "inject_inf": [{"step": 1, "rank": 1}]}})");
+  EXPECT_EQ(result.verdict, Verdict::kInconclusive);
+  EXPECT_FALSE(result.as_expected);
+}
+
+TEST(Findings, AHungStepStillShowsItsLoss) {
+  const Result result = run_text(with_fault(
+      R"("pp": 2)", R"("do": "skip", "site": "norm.reduce_pp", "where": {"pp": 1, "step": 2})"));
+  ASSERT_EQ(result.steps.size(), 2);
+  EXPECT_NEAR(result.steps[1].loss.actual.value(), result.steps[1].loss.oracle.value(), 1e-5);
+  EXPECT_GT(result.steps[1].grad_norm.oracle.value(), 0);
+  EXPECT_EQ(result.steps[1].grad_norm.actual, std::nullopt);
+}
+
+TEST(PrecisionPass, AloneCatchesMasterWeightsKeptInTheWorkingType) {
+  const Result result = run_text(with_fault(
+      R"("dp": 2, "zero": 1)", R"("do": "cast", "site": "optim.update", "value": "working")",
+      R"(, "train": {"precision": "bf16"})"));
+  ASSERT_EQ(result.findings.size(), 1);
+  EXPECT_EQ(result.findings[0].pass, "precision");
+  EXPECT_THAT(told(result), HasSubstr("rounded to bf16"));
+}
+
+// A kernel with a bug in its half-precision path: it drops the last term of long dot products.
+class ShortProducts : public CpuDevice {
+ public:
+  void multiply(const ProductShape& shape, double alpha, const Matrices& a, const Matrices& b,
+                const Matrices& out) override {
+    ProductShape used = shape;
+    if (is_half(out.matrix.tensor.dtype()) && shape.depth >= 32) --used.depth;
+    CpuDevice::multiply(used, alpha, a, b, out);
+  }
+};
+
+TEST(PrecisionPass, AloneCatchesAKernelThatIsWrongInHalfPrecision) {
+  for (const char* precision : {"fp32", "bf16", "fp16"}) {
+    ShortProducts device;
+    SimBackend backend(device, {.workers = 1});
+    const Result result = run_scenario(
+        read_scenario_text(
+            fmt::format(R"({{"parallel": {{"dp": 2}}, "train": {{"precision": "{}"}}}})",
+                        precision),
+            "test"),
+        backend);
+    ASSERT_EQ(result.findings.size(), precision == std::string("fp32") ? 0 : 1) << precision;
+    for (const Finding& finding : result.findings) EXPECT_EQ(finding.pass, "precision");
+  }
+}
+
+}  // namespace
+}  // namespace shardcheck
