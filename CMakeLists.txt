@@ -15,8 +15,6 @@ set(SHARDCHECK_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=: address
 option(SHARDCHECK_MPI "Build the mpi backend if MPI is installed" ON)
 option(SHARDCHECK_CUDA "Build the nccl backend if CUDA and NCCL are installed" ON)
 
-include(cmake/targets.cmake)
-
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
@@ -25,7 +23,9 @@ find_package(Boost 1.74 REQUIRED CONFIG COMPONENTS context)
 find_package(CLI11 2 REQUIRED)
 find_package(tomlplusplus 3 REQUIRED)
 
-foreach(folder core config kernels engine sim real oracle check traces runner tools)
+include(cmake/targets.cmake)
+
+foreach(folder base core kernels engine sim real oracle check frontends reports cli)
   add_subdirectory(${folder})
 endforeach()
 

@@ -1,2 +1,2 @@
-shardcheck_library(traces shardcheck_core $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-shardcheck_check_pointers(traces)
+shardcheck_library(base plain USES fmt::fmt Threads::Threads
+                   $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)

@@ -9,8 +9,6 @@
 
 #include "base/errors.h"
 #include "base/spelling.h"
-#include "frontends/scenario/read/size_checks.h"
-#include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
 namespace {
@@ -163,6 +161,10 @@ Json to_library(const Value& value) {
 }
 
 }  // namespace
+
+std::string nested_too_deep() {
+  return fmt::format("nesting is deeper than the limit of {} levels", kMaxNesting);
+}
 
 Value parse_json(std::string text) {
   blank_extensions(text);

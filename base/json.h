@@ -7,6 +7,11 @@
 
 namespace shardcheck {
 
+constexpr int kMaxNesting = 32;
+
+// The cause to give at kMaxNesting; the caller knows the place.
+std::string nested_too_deep();
+
 // Takes UTF-8, and allows comments and trailing commas. Throws InputError for bad syntax, with
 // line and column, for a duplicate key and for deep nesting.
 Value parse_json(std::string text);

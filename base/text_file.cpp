@@ -10,7 +10,6 @@
 #include <system_error>
 
 #include "base/errors.h"
-#include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
 namespace {

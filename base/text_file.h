@@ -7,6 +7,8 @@
 
 namespace shardcheck {
 
+constexpr int kMaxFileBytes = 16 << 20;
+
 // The bytes of a file or pipe. Throws InputError, naming it, if it is unreadable or too large.
 std::string read_input_file(const std::filesystem::path& path);
 

@@ -1,4 +1,1 @@
-shardcheck_library(check shardcheck_core)
-if(NOT SHARDCHECK_SANITIZE)
-  shardcheck_hot_loops(check)
-endif()
+shardcheck_library(check hot USES shardcheck_core)

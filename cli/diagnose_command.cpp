@@ -11,6 +11,7 @@
 #include "cli/text.h"
 #include "frontends/dumps/diagnose.h"
 #include "frontends/dumps/limits.h"
+#include "frontends/scenario/reenact.h"
 #include "reports/result_json.h"
 
 namespace shardcheck::cli {
@@ -110,7 +111,8 @@ class DiagnoseCommand final : public Command {
     if (diagnosed.result.findings.empty()) {
       return notes.push_back("there is no finding, so " + path + " was not written");
     }
-    const Reenactment made = reenact(diagnosed, std::filesystem::path(path).stem());
+    const Reenactment made = reenact(diagnosed.histories, diagnosed.result.findings.front(),
+                                     std::filesystem::path(path).stem());
     write_file_atomically(path, made.scenario);
     notes.push_back(fmt::format(
         "{} {}", run_command_line(path, {}),

@@ -20,8 +20,7 @@ install(DIRECTORY scenarios schema DESTINATION share/shardcheck)
 install(DIRECTORY include/shardcheck DESTINATION include)
 
 # Only shardcheck::shardcheck, ::mpi and ::nccl are public. The rest is what they link.
-foreach(name core config kernels engine sim real oracle check traces runner api api_mpi api_nccl
-             mpi nccl gpu_host gpu_kernels)
+foreach(name base core kernels sim real check cpp api api_mpi api_nccl mpi nccl gpu_host gpu_kernels)
   if(TARGET shardcheck_${name})
     install(TARGETS shardcheck_${name} EXPORT shardcheck)
   endif()

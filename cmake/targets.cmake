@@ -14,80 +14,55 @@ if(SHARDCHECK_SANITIZE)
   add_compile_options(-fsanitize=${SHARDCHECK_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
   # These take GCC long to compile, and AddressSanitizer sees most of what they would.
-  add_compile_options(-fno-sanitize=null,vptr
-                      $<$<CXX_COMPILER_ID:GNU>:-fno-sanitize=alignment,pointer-overflow>)
+  add_compile_options(-fno-sanitize=null,vptr)
   add_link_options(-fsanitize=${SHARDCHECK_SANITIZE})
 endif()
 
-# The scripts in tools/ turn it on. It hides a missing #include and makes small rebuilds slow.
-option(SHARDCHECK_UNITY "Compile the sources of a folder together where their names allow it" OFF)
+# shardcheck_profile(NAME OPTIONS... HEADERS...): compiler options, and the library headers that are
+# precompiled with them. Most of a source's compile time would otherwise go into those headers.
+function(shardcheck_profile name)
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "" "OPTIONS;HEADERS;LIBRARIES")
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
+  add_library(profile_${name} OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/empty.cpp)
+  target_compile_options(profile_${name} PRIVATE ${given_OPTIONS})
+  target_link_libraries(profile_${name} PRIVATE fmt::fmt ${given_LIBRARIES})
+  target_precompile_headers(profile_${name} PRIVATE <fmt/format.h> <algorithm> <cmath> <filesystem>
+    <functional> <map> <memory> <mutex> <numeric> <optional> <set> <span> <variant> <vector>
+    ${given_HEADERS})
+endfunction()
 
-function(shardcheck_combine_sources target)
-  if(NOT SHARDCHECK_UNITY)
-    return()
+function(shardcheck_use_profile target name)
+  target_compile_options(${target} PRIVATE $<TARGET_PROPERTY:profile_${name},COMPILE_OPTIONS>)
+  target_precompile_headers(${target} REUSE_FROM profile_${name})
+endfunction()
+
+# `hot` is for code that runs spend their time in. Its options let loops be vectorised, and change
+# no value. `plain` is for code that takes longer to optimise than to run.
+shardcheck_profile(hot OPTIONS $<$<CONFIG:Debug>:-Og> -fno-math-errno -fno-trapping-math
+  "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-ftree-vectorize;-fvect-cost-model=dynamic>")
+shardcheck_profile(plain OPTIONS $<$<CONFIG:Release>:-O1>
+  HEADERS <nlohmann/json.hpp> LIBRARIES nlohmann_json::nlohmann_json)
+if(SHARDCHECK_HAS_LIBMVEC AND NOT SHARDCHECK_SANITIZE)
+  add_compile_definitions(SHARDCHECK_VECTOR_MATH)
+endif()
+
+# shardcheck_library(NAME PROFILE SOURCES GLOB... EXCEPT FILE... USES DEPENDENCY...) makes
+# shardcheck_NAME, by default of every .cpp file below this folder.
+function(shardcheck_library name profile)
+  cmake_parse_arguments(PARSE_ARGV 2 given "" "" "SOURCES;EXCEPT;USES")
+  if(given_SOURCES)
+    file(GLOB sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS ${given_SOURCES})
+  else()
+    file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
   endif()
-  find_package(Python3 3.10 REQUIRED QUIET)
-  execute_process(COMMAND ${Python3_EXECUTABLE} ${PROJECT_SOURCE_DIR}/cmake/unity_groups.py ${ARGN}
-                  OUTPUT_VARIABLE groups OUTPUT_STRIP_TRAILING_WHITESPACE
-                  COMMAND_ERROR_IS_FATAL ANY)
-  foreach(source group IN ZIP_LISTS ARGN groups)
-    set_source_files_properties(${source} PROPERTIES UNITY_GROUP group${group})
-  endforeach()
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-  # Both would object to anonymous namespaces in what are now included files.
-  target_compile_options(${target} PRIVATE -Wno-shadow
-                         $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-endfunction()
-
-# shardcheck_library(NAME DEPENDENCY...): the .cpp files of this folder as shardcheck_NAME.
-function(shardcheck_library name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  shardcheck_library_of(${name} "${sources}" ${ARGN})
-endfunction()
-
-function(shardcheck_library_of name sources)
+  list(REMOVE_ITEM sources ${given_EXCEPT})
   add_library(shardcheck_${name} STATIC ${sources})
   target_include_directories(shardcheck_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
-  target_link_libraries(shardcheck_${name} PUBLIC ${ARGN})
-  shardcheck_combine_sources(shardcheck_${name} ${sources})
-endfunction()
-
-# For code that runs spend their time in. The rest is quicker to sanitize unoptimised.
-function(shardcheck_hot_loops name)
-  if(SHARDCHECK_SANITIZE)
-    target_compile_options(shardcheck_${name} PRIVATE $<$<CONFIG:Debug>:-Og>)
-    return()
-  endif()
-  # These let loops be vectorised, and change no value.
-  target_compile_options(shardcheck_${name} PRIVATE -fno-math-errno -fno-trapping-math)
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-    target_compile_options(shardcheck_${name} PRIVATE -ftree-vectorize -fvect-cost-model=dynamic)
-    target_compile_definitions(shardcheck_${name} PRIVATE
-                               $<$<BOOL:${SHARDCHECK_HAS_LIBMVEC}>:SHARDCHECK_VECTOR_MATH>)
-  endif()
-endfunction()
-
-# For code that works on raw bytes: it keeps UBSan's checks of alignment and pointer arithmetic.
-function(shardcheck_check_pointers name)
-  if(SHARDCHECK_SANITIZE MATCHES undefined)
-    target_compile_options(shardcheck_${name} PRIVATE -fsanitize=alignment,pointer-overflow)
-  endif()
+  target_link_libraries(shardcheck_${name} PUBLIC ${given_USES})
+  shardcheck_use_profile(shardcheck_${name} ${profile})
 endfunction()
 
 function(shardcheck_fuse_multiply_adds source)
   set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast
-                                                   SKIP_UNITY_BUILD_INCLUSION ON)
-endfunction()
-
-# shardcheck_test(NAME DEPENDENCY...): the .cpp files of this folder as the program NAME_test.
-function(shardcheck_test name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_executable(${name}_test ${sources})
-  target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
-  target_compile_definitions(${name}_test PRIVATE SHARDCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-  # Tests are quick to run and slow to compile.
-  target_compile_options(${name}_test PRIVATE -O0)
-  shardcheck_combine_sources(${name}_test ${sources})
-  add_dependencies(test-programs ${name}_test)
-  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+                                                   SKIP_PRECOMPILE_HEADERS ON)
 endfunction()

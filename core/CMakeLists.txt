@@ -1,3 +1,1 @@
-shardcheck_library(core fmt::fmt Threads::Threads)
-shardcheck_hot_loops(core)
-shardcheck_check_pointers(core)
+shardcheck_library(core hot USES shardcheck_base)

@@ -1,2 +1,1 @@
-shardcheck_library(engine shardcheck_core)
-shardcheck_hot_loops(engine)
+shardcheck_library(engine hot USES shardcheck_core)

@@ -1,4 +1,2 @@
-shardcheck_library(kernels shardcheck_core)
-shardcheck_hot_loops(kernels)
+shardcheck_library(kernels hot USES shardcheck_core)
 shardcheck_fuse_multiply_adds(cpu_product.cpp)
-shardcheck_check_pointers(kernels)

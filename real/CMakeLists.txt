@@ -1,7 +1,6 @@
 # shardcheck_real needs no library. shardcheck_mpi and shardcheck_nccl each define transport.h, and
 # exist only where their library does.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-shardcheck_library_of(real "${sources}" shardcheck_core shardcheck_kernels)
+shardcheck_library(real plain SOURCES *.cpp USES shardcheck_core shardcheck_kernels)
 set(transports)
 
 if(SHARDCHECK_MPI)
@@ -9,8 +8,7 @@ if(SHARDCHECK_MPI)
   find_package(MPI 3 QUIET COMPONENTS CXX)
 endif()
 if(SHARDCHECK_MPI AND MPI_CXX_FOUND)
-  file(GLOB sources CONFIGURE_DEPENDS mpi/*.cpp)
-  shardcheck_library_of(mpi "${sources}" shardcheck_real)
+  shardcheck_library(mpi hot SOURCES mpi/*.cpp USES shardcheck_real)
   target_link_libraries(shardcheck_mpi PRIVATE MPI::MPI_CXX)
   list(APPEND transports mpi)
 endif()
@@ -20,8 +18,7 @@ if(SHARDCHECK_CUDA)
 endif()
 if(SHARDCHECK_CUDA AND NCCL_FOUND)
   # The host code is compiled once; the tests link it against stand-ins for NVIDIA's libraries.
-  file(GLOB sources CONFIGURE_DEPENDS cuda/*.cpp nccl/*.cpp)
-  shardcheck_library_of(gpu_host "${sources}" shardcheck_real)
+  shardcheck_library(gpu_host plain SOURCES cuda/*.cpp nccl/*.cpp USES shardcheck_real)
   target_include_directories(shardcheck_gpu_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS}
                              ${NCCL_INCLUDE_DIR})
   shardcheck_cuda_library(gpu_kernels cuda/kernels.cu)
@@ -33,5 +30,3 @@ endif()
 
 message(STATUS "Backends beside the simulator: ${transports}")
 set(SHARDCHECK_TRANSPORTS ${transports} PARENT_SCOPE)
-# These wait for sockets and processes, and are slow to optimise.
-target_compile_options(shardcheck_real PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -1,2 +1,1 @@
-shardcheck_library(sim shardcheck_core Boost::context)
-shardcheck_hot_loops(sim)
+shardcheck_library(sim hot USES shardcheck_core Boost::context)

@@ -91,9 +91,6 @@ configure() {
   if ! is_configured "$folder"; then
     rm -rf "$folder"/{CMakeCache.txt,CMakeFiles,build.ninja,Makefile}
     if have ninja; then set -- -G Ninja "$@"; fi
-    if python3 -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
-      set -- -DSHARDCHECK_UNITY=ON "$@" # a much quicker first build
-    fi
     if have ccache; then set -- -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "$@"; fi
   fi
   cmake -S "$root" -B "$folder" --log-level=WARNING "$@" >&2 && return

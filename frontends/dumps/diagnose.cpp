@@ -5,12 +5,8 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "check/calls/excerpt.h"
 #include "check/calls/explain.h"
 #include "core/record/trace_file.h"
-#include "frontends/scenario/emit_scenario.h"
-#include "frontends/scenario/read/write_program.h"
-#include "frontends/scenario/run/run.h"
 
 namespace shardcheck {
 namespace {
@@ -98,12 +94,6 @@ Diagnosed diagnose_records(Gathered gathered) {
   return diagnosed;
 }
 
-bool gives(const Program& program, const Finding& finding) {
-  const Result result = run_scenario({.work = program});
-  return !result.findings.empty() && result.findings.front().kind == finding.kind &&
-         result.findings.front().culprits == finding.culprits;
-}
-
 }  // namespace
 
 Diagnosed diagnose(const std::vector<std::string>& paths, const DiagnoseOptions& options) {
@@ -120,21 +110,6 @@ Diagnosed diagnose(const std::vector<std::string>& paths, const DiagnoseOptions&
       static_cast<int>(ranks_with(diagnosed.histories, Record::kMissing).size());
   for (const History& history : diagnosed.histories) diagnosed.calls += std::ssize(history.events);
   return diagnosed;
-}
-
-Reenactment reenact(const Diagnosed& diagnosed, const std::string& name) {
-  const Finding& finding = diagnosed.result.findings.front();
-  const std::vector<History>& histories = diagnosed.histories;
-  std::optional<Program> plain;
-  for (const Excerpt kind : {Excerpt::kWithLeadUp, Excerpt::kAlone, Excerpt::kMarked}) {
-    const bool whole = !histories.front().partial;
-    Program program =
-        whole ? program_of(histories) : program_of(excerpt_of(histories, finding, kind));
-    if (gives(program, finding)) return {program_scenario_text(program, name, &finding), true};
-    if (whole || kind == Excerpt::kAlone) plain = std::move(program);
-    if (whole) break;
-  }
-  return {program_scenario_text(*plain, name), false};
 }
 
 }  // namespace shardcheck

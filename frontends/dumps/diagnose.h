@@ -20,12 +20,4 @@ struct Diagnosed {
 // `paths` are the files and folders of one run. Throws InputError.
 Diagnosed diagnose(const std::vector<std::string>& paths, const DiagnoseOptions& options = {});
 
-struct Reenactment {
-  std::string scenario;       // the text of a program scenario
-  bool same_finding = false;  // in the simulator; only then does it have an `expect`
-};
-
-// Of the first finding, which must exist.
-Reenactment reenact(const Diagnosed& diagnosed, const std::string& name);
-
 }  // namespace shardcheck

@@ -1,1 +1,1 @@
-shardcheck_test(hang shardcheck_check shardcheck_sim shardcheck_engine shardcheck_kernels)
+shardcheck_test(check shardcheck_check shardcheck_sim shardcheck_engine shardcheck_kernels)

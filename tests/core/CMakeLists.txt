@@ -1,1 +1,1 @@
-shardcheck_test(core shardcheck_config shardcheck_engine Eigen3::Eigen)
+shardcheck_test(core shardcheck_scenario_files)

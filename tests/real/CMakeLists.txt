@@ -1,4 +1,4 @@
-shardcheck_test(real shardcheck_runner shardcheck_conformance)
+shardcheck_test(real shardcheck_scenario shardcheck_conformance)
 
 # conformance-rank-NAME runs the suites on one transport.
 set(transports ${SHARDCHECK_TRANSPORTS})

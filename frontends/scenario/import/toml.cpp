@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "frontends/scenario/read/size_checks.h"
 #include "frontends/scenario/read/size_limits.h"
 

@@ -27,8 +27,4 @@ void require_short(std::string_view what, std::string_view name) {
                        static_cast<double>(name.size()), kMaxNameBytes, "bytes");
 }
 
-std::string nested_too_deep() {
-  return fmt::format("nesting is deeper than the limit of {} levels", kMaxNesting);
-}
-
 }  // namespace shardcheck

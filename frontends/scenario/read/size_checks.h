@@ -21,9 +21,6 @@ void require_within_limit(std::string_view what, double amount, std::int64_t lim
 // For a key, a name or a glob, which `what` calls it.
 void require_short(std::string_view what, std::string_view name);
 
-// The cause to give at kMaxNesting; the caller knows the place.
-std::string nested_too_deep();
-
 constexpr std::int64_t round_up(std::int64_t value, std::int64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;
 }

@@ -7,8 +7,6 @@ namespace shardcheck {
 
 constexpr int kScenarioVersion = 1;
 
-constexpr int kMaxFileBytes = 16 << 20;
-constexpr int kMaxNesting = 32;
 // Paths repeat the keys above them, and a glob costs its length times the name's.
 constexpr int kMaxNameBytes = 256;
 constexpr int kMaxGlobPairs = 1 << 25;  // globs x the names that they are tried on

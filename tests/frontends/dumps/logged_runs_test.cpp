@@ -8,6 +8,7 @@
 #include "core/record/trace_file.h"
 #include "frontends/dumps/diagnose.h"
 #include "frontends/dumps/log_set.h"
+#include "frontends/scenario/reenact.h"
 #include "frontends/scenario/run/sim_backend.h"
 #include "kernels/cpu_device.h"
 #include "tests/frontends/scenario/run/run_text.h"
@@ -222,7 +223,8 @@ TEST(LoggedRuns, OurOwnTracesGiveTheFindingOfTheRun) {
   ASSERT_THAT(diagnosed.result.findings, testing::SizeIs(1));
   EXPECT_EQ(diagnosed.result.findings[0].site, scenario.expect->site);
   EXPECT_EQ(diagnosed.result.findings[0].culprits, scenario.expect->culprits);
-  EXPECT_TRUE(reenact(diagnosed, "again").same_finding);
+  EXPECT_TRUE(
+      reenact(diagnosed.histories, diagnosed.result.findings.front(), "again").same_finding);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-FOLDER = Path(__file__).resolve().parents[3] / "shared/data/torch-scripts"
+FOLDER = Path(__file__).resolve().parents[4] / "shared/data/torch-scripts"
 pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason=f"there is no {FOLDER}")
 
 # The kind, the culprits, and the ends of the lines that the finding must name.

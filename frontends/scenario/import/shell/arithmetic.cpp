@@ -3,6 +3,7 @@
 #include <cctype>
 #include <cmath>
 
+#include "base/json.h"
 #include "base/spelling.h"
 #include "frontends/scenario/import/shell/unknown.h"
 #include "frontends/scenario/read/size_limits.h"

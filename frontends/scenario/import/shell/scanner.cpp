@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/spelling.h"
 #include "frontends/scenario/import/shell/arithmetic.h"
 #include "frontends/scenario/import/shell/unknown.h"

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "frontends/scenario/import/shell/condition.h"
 #include "frontends/scenario/import/shell/scanner.h"
 #include "frontends/scenario/import/shell/unknown.h"

@@ -1,1 +1,1 @@
-shardcheck_test(config shardcheck_config)
+shardcheck_test(read shardcheck_scenario_files)

@@ -1,1 +1,1 @@
-shardcheck_test(runs shardcheck_runner)
+shardcheck_test(runs shardcheck_scenario)

@@ -1,0 +1,1 @@
+shardcheck_library(torch plain USES shardcheck_check shardcheck_real shardcheck_sim)

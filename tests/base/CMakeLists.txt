@@ -1,0 +1,1 @@
+shardcheck_test(base shardcheck_base Eigen3::Eigen)

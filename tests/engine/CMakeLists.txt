@@ -1,0 +1,1 @@
+shardcheck_test(engine shardcheck_engine)

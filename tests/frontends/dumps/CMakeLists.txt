@@ -1,0 +1,1 @@
+shardcheck_test(dumps shardcheck_dumps shardcheck_scenario)
