@@ -15,7 +15,7 @@ std::string name_peers(const RunRecord& run, const Calls& calls) {
   peers = sorted_set(std::move(peers));
   const bool in_world = peers.front().value >= 0 && peers.back() <= run.ranks().back();
   if (run.mesh() != nullptr && in_world && peers.size() > 1) {
-    std::string shared = run.mesh()->shared_coordinates(peers);
+    std::string shared = shared_coordinates(run.mesh()->axes(), peers);
     if (!shared.empty()) return shared;
   }
   return name_ranks(peers);
@@ -65,7 +65,8 @@ std::string on_groups(const RunRecord& run, const Calls& calls) {
 }  // namespace
 
 std::string name_side(const RunRecord& run, const Ranks& ranks) {
-  const std::string shared = run.mesh() != nullptr ? run.mesh()->shared_coordinates(ranks) : "";
+  const std::string shared =
+      run.mesh() != nullptr ? shared_coordinates(run.mesh()->axes(), ranks) : "";
   return shared.empty() ? name_ranks(ranks) : fmt::format("{} ({})", name_ranks(ranks), shared);
 }
 

@@ -49,7 +49,7 @@ void blame_copies(const Coverage& coverage, int parameter, const Departure& depa
 }  // namespace
 
 std::string Judge::place(const Ranks& ranks) const {
-  const std::string shared = coverage_.placement().mesh().shared_coordinates(ranks);
+  const std::string shared = shared_coordinates(coverage_.placement().mesh().axes(), ranks);
   return name_ranks(ranks) + (shared.empty() ? "" : " (" + shared + ")");
 }
 

@@ -62,6 +62,11 @@ Mesh::Mesh(const Parallel& parallel) : parallel_(parallel), coordinates_(paralle
   for (std::size_t kind = 0; kind < names_of(GroupKind{}).size(); ++kind) {
     splits_.push_back(make_split(static_cast<GroupKind>(kind), coordinates_));
   }
+  axes_ = {{"dp"}, {"pp"}, {"ep"}, {"tp"}};
+  for (const Coordinates& at : coordinates_) {
+    const std::array along{at.dp, at.pp, at.ep, at.tp};
+    for (std::size_t i = 0; i < along.size(); ++i) axes_[i].coordinates.push_back(along[i]);
+  }
 }
 
 GlobalRank Mesh::rank_at(int dp, int tp, int pp) const {
@@ -73,22 +78,6 @@ GlobalRank Mesh::rank_at(int dp, int tp, int pp) const {
     rank = rank * sizes[static_cast<int>(axis)] + indices[static_cast<int>(axis)];
   }
   return {rank};
-}
-
-std::string Mesh::shared_coordinates(const Ranks& ranks) const {
-  std::string text;
-  const auto add = [&](const char* name, int size, int Coordinates::*axis) {
-    if (size == 1 || ranks.empty()) return;
-    const int first = coordinates(ranks.front()).*axis;
-    const auto agrees = [&](GlobalRank rank) { return coordinates(rank).*axis == first; };
-    if (!std::all_of(ranks.begin(), ranks.end(), agrees)) return;
-    text += fmt::format("{}{}={}", text.empty() ? "" : ", ", name, first);
-  };
-  add("dp", parallel_.dp, &Coordinates::dp);
-  add("pp", parallel_.pp, &Coordinates::pp);
-  add("ep", parallel_.ep, &Coordinates::ep);
-  add("tp", parallel_.tp, &Coordinates::tp);
-  return text;
 }
 
 }  // namespace shardcheck

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/comm/axes.h"
 #include "core/comm/group.h"
 #include "core/job/job.h"
 
@@ -47,13 +48,13 @@ class Mesh {
   const GroupSplit& split(GroupKind kind) const { return splits_[static_cast<int>(kind)]; }
   const Group& group(GroupKind kind, GlobalRank rank) const { return *split(kind).group_of(rank); }
 
-  // The coordinates that all of `ranks` share, on axes longer than 1: "pp=1, tp=0". May be empty.
-  std::string shared_coordinates(const Ranks& ranks) const;
+  const Axes& axes() const { return axes_; }
 
  private:
   Parallel parallel_;
   std::vector<Coordinates> coordinates_;
   std::vector<GroupSplit> splits_;
+  Axes axes_;
 };
 
 }  // namespace shardcheck

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/comm/axes.h"
 #include "core/record/finding.h"
 #include "core/record/timeline.h"
 
@@ -45,12 +46,6 @@ struct PassSummary {
   std::vector<TensorErrors> errors;  // of the few tensors with the largest, worst first
 };
 
-// One axis of the mesh, and each rank's place on it.
-struct MeshAxis {
-  std::string name;
-  std::vector<int> coordinates;
-};
-
 struct Result {
   std::string name;
   std::string backend;
@@ -64,7 +59,7 @@ struct Result {
   std::vector<std::string> notes;  // such as why the verdict is inconclusive
 
   // For drawing, and only if asked for: of the launch that `findings` or `steps` end in.
-  std::vector<MeshAxis> mesh;
+  Axes mesh;
   Timeline timeline;  // the last calls, with like ranks folded
   Timeline trace;     // every call of every rank
 };
