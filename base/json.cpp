@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/errors.h"
@@ -13,7 +12,6 @@
 namespace shardcheck {
 namespace {
 
-using Json = nlohmann::ordered_json;
 constexpr std::size_t kNowhere = std::string::npos;
 
 [[noreturn]] void fail_at(std::string_view text, std::size_t offset, std::string_view cause) {
@@ -174,8 +172,10 @@ Value parse_json(std::string text) {
   return std::move(builder).take();
 }
 
-std::string format_json(const Value& value) {
-  return to_library(value).dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+std::string format_json(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
+
+std::string format_json(const Value& value) { return format_json(to_library(value)); }
 
 }  // namespace shardcheck

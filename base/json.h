@@ -1,11 +1,15 @@
 // JSON text to a Value and back.
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <string>
 
 #include "base/value.h"
 
 namespace shardcheck {
+
+// Keys stay in the order written, and are looked up one by one. `Json copy{other}` makes a list.
+using Json = nlohmann::ordered_json;
 
 constexpr int kMaxNesting = 32;
 
@@ -17,6 +21,7 @@ std::string nested_too_deep();
 Value parse_json(std::string text);
 
 // Indented, with a final newline. Non-finite numbers become null, and invalid UTF-8 U+FFFD.
+std::string format_json(const Json& json);
 std::string format_json(const Value& value);
 
 }  // namespace shardcheck

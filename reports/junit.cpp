@@ -9,7 +9,7 @@ namespace {
 
 // XML 1.0 has no way to write invalid UTF-8, most control characters, U+FFFE or U+FFFF.
 std::string escaped(const std::string& text) {
-  const std::string valid = *parse_json(format_json(text)).get_if<std::string>();
+  const std::string valid = *parse_json(format_json(Json(text))).get_if<std::string>();
   std::string xml;
   for (std::size_t i = 0; i < valid.size(); ++i) {
     const auto byte = static_cast<unsigned char>(valid[i]);
