@@ -1,4 +1,4 @@
-// Messages to and from one Python process. python/shardcheck/_wire.py is the other end.
+// Messages to and from one Python process. python/shardcheck/_comm/wire.py is the other end.
 #pragma once
 
 #include <optional>

@@ -42,7 +42,7 @@ pid_t spawn_server(const ScriptOptions& options, int control) {
       "import sys\n"
       "if sys.version_info < (3, 10): sys.exit('shardcheck needs Python 3.10 or later')\n"
       "sys.path[0] = sys.argv[1]\n"
-      "from shardcheck._server import main\n"
+      "from shardcheck._launch.server import main\n"
       "main({})",
       control);
   const real::CommandLine command{options.python, "-c", start, package_folder()};

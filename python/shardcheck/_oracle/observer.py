@@ -18,10 +18,10 @@ from torch.nn.modules.module import (
 )
 from torch.utils._pytree import tree_leaves
 
-from .. import _stacks
-from .._network import Network
+from .._comm import stacks
+from .._comm.network import Network
 from .._patching import wrap
-from .memo import Memo
+from .record import RankRecord
 from .shards import local_part
 
 _WRAPPERS = re.compile(r"^(module\.)+|_checkpoint_wrapped_module\.|_orig_mod\.")
@@ -41,7 +41,7 @@ class Observer(ABC):
     def __init__(self, network: Network, last_step: int) -> None:
         self.network = network
         self.last_step = last_step
-        self.memo = Memo()
+        self.record = RankRecord()
         self.step = 1
         self.clip_count = 0  # in this step
         self._names: dict[Tensor, str] = {}
@@ -87,10 +87,10 @@ class Observer(ABC):
     def before_step(self, optimizer: Any, has_closure: bool) -> None:
         parameters = _parameters_of(optimizer)
         if has_closure:
-            self.memo.obstacle = "the optimizer is stepped with a closure"
+            self.record.obstacle = "the optimizer is stepped with a closure"
         elif any(p.grad is not None and p not in self._names for p in parameters):
-            self.memo.obstacle = "the optimizer steps tensors that are no module's parameters"
-        self.memo.learning_rates[self.step] = [
+            self.record.obstacle = "the optimizer steps tensors that are no module's parameters"
+        self.record.learning_rates[self.step] = [
             float(group.get("lr") or 0) for group in optimizer.param_groups
         ]
         self._observe(Phase.GRADIENTS, self._gradients("grad", parameters))
@@ -106,7 +106,7 @@ class Observer(ABC):
                         tensors[f"state.{self._names[parameter]}.{key}"] = value
         tensors |= {f"param.{self._names[p]}": p for p in stepped if p.grad is not None}
         self._observe(Phase.UPDATE, tensors)
-        self.memo.steps = self.step
+        self.record.steps = self.step
         self.step += 1
         self.clip_count = 0
         self._weights_seen.clear()
@@ -133,7 +133,7 @@ class Observer(ABC):
         if module in self._models and torch.is_grad_enabled():
             self._measure((args, kwargs))
         if isinstance(output, Tensor) and output.requires_grad:
-            self.memo.types.add(output.dtype)
+            self.record.types.add(output.dtype)
 
     def _name_parameters(self, model: Any) -> None:
         """A model is a module that is called before any module that contains it."""
@@ -143,7 +143,7 @@ class Observer(ABC):
         for name, parameter in model.named_parameters():
             if parameter not in self._names:
                 self._names[parameter] = prefix + _WRAPPERS.sub("", name)
-                self.memo.shapes[self._names[parameter]] = list(parameter.shape)
+                self.record.shapes[self._names[parameter]] = list(parameter.shape)
                 own[f"param.{self._names[parameter]}"] = parameter
         if own:
             self._models[model] = own
@@ -151,14 +151,14 @@ class Observer(ABC):
 
     def _measure(self, inputs: tuple[Any, ...]) -> None:
         """Sums that do not depend on how a batch was split, to tell if two runs had one batch."""
-        count, total, squares = self.memo.inputs.get(self.step, (0.0, 0.0, 0.0))
+        count, total, squares = self.record.inputs.get(self.step, (0.0, 0.0, 0.0))
         for leaf in tree_leaves(inputs):
             if isinstance(leaf, Tensor) and not leaf.requires_grad and self.step <= self.last_step:
                 values = local_part(leaf).double().nan_to_num(0, 0, 0)
                 count += values.numel()
                 total += float(values.sum())
                 squares += float(values.square().sum())
-        self.memo.inputs[self.step] = (count, total, squares)
+        self.record.inputs[self.step] = (count, total, squares)
 
     def _clip(
         self, original: Callable[..., Tensor], parameters: Any, max_norm: float, *a: Any, **k: Any
@@ -179,7 +179,7 @@ class Observer(ABC):
         return f"{name} (in the forward pass)" if phase is Phase.WEIGHTS else name
 
     def _iterate(self, original: Callable[..., Iterator[Any]], loader: Any) -> Iterator[Any]:
-        site = _stacks.describe(_stacks.live_frames(sys._getframe())).get("site", "")
+        site = stacks.describe(stacks.live_frames(sys._getframe())).get("site", "")
         self._passes[site] += 1
         return self.load((site, self._passes[site]), lambda: original(loader))
 

@@ -16,10 +16,10 @@ class Recorder(Observer):
             self._send(self.key_of(phase, name), self.step, shard_of(tensor))
 
     def load(self, key: tuple[str, int], start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        kept = self.memo.loader_batches[key] = list[bytes]()
+        kept = self.record.loader_batches[key] = list[bytes]()
 
         def keep(batch: Any) -> Any:
-            if self.step <= self.last_step and self.memo.declared_steps <= self.last_step:
+            if self.step <= self.last_step and self.record.declared_steps <= self.last_step:
                 kept.append(pickle.dumps(batch))
             return batch
 
@@ -28,27 +28,27 @@ class Recorder(Observer):
     def declare(
         self, name: str, tensor: Tensor, step: int, shape: Sequence[int] | None, offset: int
     ) -> None:
-        self.memo.declared_steps = max(self.memo.declared_steps, step)
+        self.record.declared_steps = max(self.record.declared_steps, step)
         if step <= self.last_step:
             whole = shape is None and offset == 0
             shard = shard_of(tensor) if whole else flat_shard(tensor, shape or tensor.shape, offset)
             self._send(f"{name} (declared)", step, shard, required=True)
 
     def declare_batch(self, tensors: tuple[Tensor, ...], dp_rank: int) -> None:
-        if max(self.step, self.memo.declared_steps) <= self.last_step:
+        if max(self.step, self.record.declared_steps) <= self.last_step:
             copies = tuple(tensor.detach().clone() for tensor in tensors)
-            self.memo.declared_batches.append((dp_rank, pickle.dumps(copies)))
+            self.record.declared_batches.append((dp_rank, pickle.dumps(copies)))
 
     def declare_reference(self, train: Callable[[Iterator[Any]], object]) -> None:
         """Only the single process runs it."""
 
     def finish(self) -> None:
-        if max(self.memo.steps, self.memo.declared_steps) > self.last_step:
+        if max(self.record.steps, self.record.declared_steps) > self.last_step:
             self.network.link.note(
                 f"only the first {self.last_step} steps were compared; --oracle-steps raises that"
             )
-        self.memo.types |= self.network.reduced_types
-        self.network.link.tell("memo", pickle.dumps(self.memo))
+        self.record.types |= self.network.reduced_types
+        self.network.link.tell("memo", pickle.dumps(self.record))
 
     def _send(self, key: str, step: int, shard: Shard, required: bool = False) -> None:
         place = {"shape": shard.shape, "starts": shard.starts, "at_step": step}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .. import _memory
+from .._comm import memory
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Shard:
     starts: list[int]
 
     def payload(self) -> bytes:
-        return _memory.read(self.values.detach().to(torch.float64))
+        return memory.read(self.values.detach().to(torch.float64))
 
 
 def local_part(tensor: Tensor) -> Tensor:

@@ -13,11 +13,11 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import device_mesh
 
-from .. import _memory
+from .._comm import memory
 from .._patching import wrap
 from . import tolerances
-from .memo import Memo, joined_declarations, joined_pass
 from .observer import Observer, Phase
+from .record import RankRecord, joined_declarations, joined_pass
 from .shards import local_part, shard_of
 
 _DECLARE = "declare what to compare with shardcheck.shard"
@@ -34,13 +34,15 @@ class SingleProcess(Observer):
             device_mesh, "init_device_mesh", _mesh_of_one
         )
         answer, payload = self.network.link.ask("memos")
-        self._ranks: list[Memo] = []
+        self._ranks: list[RankRecord] = []
         for size in answer["sizes"]:
             self._ranks.append(pickle.loads(payload[:size]))
             del payload[:size]
-        self._types = {dtype for memo in self._ranks for dtype in memo.types}
-        self._follows_steps = all(memo.declared_steps < 0 for memo in self._ranks)
-        self._steps_due = min(max((memo.steps for memo in self._ranks), default=0), self.last_step)
+        self._types = {dtype for record in self._ranks for dtype in record.types}
+        self._follows_steps = all(record.declared_steps < 0 for record in self._ranks)
+        self._steps_due = min(
+            max((record.steps for record in self._ranks), default=0), self.last_step
+        )
         self._adopted: set[str] = set()
         self._over = False
 
@@ -108,9 +110,9 @@ class SingleProcess(Observer):
         raise ComparisonOver
 
     def finish(self) -> None:
-        if self._follows_steps and not self._over and self.memo.steps < self._steps_due:
+        if self._follows_steps and not self._over and self.record.steps < self._steps_due:
             self._doubt(
-                f"the single process took {self.memo.steps} of the ranks' {self._steps_due} steps"
+                f"the single process took {self.record.steps} of the ranks' {self._steps_due} steps"
             )
 
     def _terms(self, phase: Phase, name: str, whole: Tensor, largest: float) -> dict[str, Any]:
@@ -133,7 +135,7 @@ class SingleProcess(Observer):
         return terms
 
     def _roundoff(self, tensor: Tensor) -> float:
-        return tolerances.roundoff({*self._types, *self.memo.types, tensor.dtype})
+        return tolerances.roundoff({*self._types, *self.record.types, tensor.dtype})
 
     def _compare(self, key: str, tensor: Tensor, **terms: Any) -> bool:
         whole = shard_of(tensor)
@@ -142,23 +144,23 @@ class SingleProcess(Observer):
         )
         if values and not tensor.is_sparse:
             own = local_part(tensor).data
-            own.copy_(_memory.from_bytes(values, torch.float64).view(own.shape))
+            own.copy_(memory.from_bytes(values, torch.float64).view(own.shape))
         return not answer.get("departs")
 
     def _check_that_steps_compare(self) -> None:
-        for rank, memo in enumerate(self._ranks):
-            if memo.obstacle:
-                self._give_up(f"nothing could be compared: {memo.obstacle}; {_DECLARE}")
-            for name, shape in self.memo.shapes.items():
-                if memo.shapes.get(name) != shape or memo.shapes != self._ranks[0].shapes:
+        for rank, record in enumerate(self._ranks):
+            if record.obstacle:
+                self._give_up(f"nothing could be compared: {record.obstacle}; {_DECLARE}")
+            for name, shape in self.record.shapes.items():
+                if record.shapes.get(name) != shape or record.shapes != self._ranks[0].shapes:
                     self._give_up(
                         f"nothing could be compared: the model of rank {rank} is not that of the "
                         f"single process, as with pipeline stages or hand-made shards; {_DECLARE}"
                     )
 
     def _check_that_data_was_the_same(self) -> None:
-        own = self.memo.inputs.get(self.step, (0.0, 0.0, 0.0))
-        parts = {memo.inputs.get(self.step, (0.0, 0.0, 0.0)) for memo in self._ranks}
+        own = self.record.inputs.get(self.step, (0.0, 0.0, 0.0))
+        parts = {record.inputs.get(self.step, (0.0, 0.0, 0.0)) for record in self._ranks}
         joined = [sum(column) for column in zip(*parts, strict=True)]
         slack = 1e-6 * math.sqrt(own[0] * own[2])  # a sum can cancel to nothing
         pairs = zip(own, joined, strict=True)

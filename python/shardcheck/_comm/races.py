@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ._network import Network
-from ._patching import wrap
+from .._patching import wrap
+from .network import Network
 
 # These look at shapes and types, never at values.
 _BLIND_OPS = frozenset(

@@ -12,7 +12,7 @@ Moments = tuple[float, float, float]  # count, sum and sum of squares
 
 
 @dataclass
-class Memo:
+class RankRecord:
     loader_batches: dict[tuple[str, int], list[bytes]] = field(default_factory=dict)  # by pass
     declared_batches: list[tuple[int, bytes]] = field(default_factory=list)  # with their dp_rank
     shapes: dict[str, list[int]] = field(default_factory=dict)
@@ -51,20 +51,20 @@ def _same(a: Any, b: Any) -> bool:
     return pickle.dumps(a) == pickle.dumps(b)
 
 
-def joined_pass(memos: Sequence[Memo], key: tuple[str, int]) -> list[Any]:
+def joined_pass(records: Sequence[RankRecord], key: tuple[str, int]) -> list[Any]:
     """Ranks that loaded the same batches, as tensor-parallel ones do, count once."""
     streams: list[list[Any]] = []
-    for memo in memos:
-        stream = [pickle.loads(batch) for batch in memo.loader_batches.get(key, [])]
+    for record in records:
+        stream = [pickle.loads(batch) for batch in record.loader_batches.get(key, [])]
         if stream and not any(_same(stream, other) for other in streams):
             streams.append(stream)
     return [join(parts) for parts in zip(*streams, strict=False)]
 
 
-def joined_declarations(memos: Sequence[Memo]) -> list[Any]:
-    count = max(len(memo.declared_batches) for memo in memos)
+def joined_declarations(records: Sequence[RankRecord]) -> list[Any]:
+    count = max(len(record.declared_batches) for record in records)
     batches = []
     for index in range(count):
-        parts = dict(m.declared_batches[index] for m in memos if index < len(m.declared_batches))
+        parts = dict(r.declared_batches[index] for r in records if index < len(r.declared_batches))
         batches.append(join([pickle.loads(parts[dp_rank]) for dp_rank in sorted(parts)]))
     return batches

@@ -11,10 +11,10 @@ from typing import Any
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from ._group import BadRankError, Group
-from ._network import Network
-from ._patching import wrap
-from ._store import Store
+from .._patching import wrap
+from .group import BadRankError, Group
+from .network import Network
+from .store import Store
 
 _NCCL_TIMEOUT = timedelta(minutes=10)  # which a build without NCCL lacks
 _HASHED_NAME_LENGTH = 40  # of a group that only its members create

@@ -15,14 +15,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import _wire
-from ._children import Child, Children
-from ._link import Link
-from ._settings import Settings
-from ._wire import Header
+from .._comm import wire
+from .._comm.link import Link
+from .._comm.wire import Header
+from .children import Child, Children
+from .settings import Settings
 
 if TYPE_CHECKING:
-    from ._rank import Runtime
+    from .rank import Runtime
 
 OLDEST_TORCH, NEWEST_TORCH = (2, 8), (2, 16)
 
@@ -80,7 +80,7 @@ def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
     try:
         if _will_import_dynamo(settings):
             importlib.import_module("torch._dynamo")
-        from ._rank import Runtime
+        from .rank import Runtime
 
         runtime = Runtime(settings)
     except Exception as error:
@@ -108,8 +108,8 @@ class _Server:
             while True:
                 for key, _ in self._selector.select():
                     if key.data is None:
-                        request = _wire.receive(self._control)[0]["kind"]
-                        _wire.send(self._control, self._answer(request))
+                        request = wire.receive(self._control)[0]["kind"]
+                        wire.send(self._control, self._answer(request))
                     elif not key.data.copy():
                         self._selector.unregister(key.fd)
         finally:
@@ -141,19 +141,19 @@ class _Server:
 
 
 def _serve(control: socket.socket) -> None:
-    settings = Settings(**_wire.receive(control)[0])
+    settings = Settings(**wire.receive(control)[0])
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     gc.disable()  # collecting during the imports only costs time
     try:
         runtime, notes = _prepare(settings)
     except _SetUpError as error:
-        _wire.send(control, error.answer)
+        wire.send(control, error.answer)
         return
     gc.freeze()  # or each rank's collector would touch, and so copy, every page
     gc.enable()
     sys.stdout.flush()
-    _wire.send(control, {"notes": notes})
+    wire.send(control, {"notes": notes})
     _Server(control, settings, runtime).serve()
 
 

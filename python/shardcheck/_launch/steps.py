@@ -12,11 +12,11 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from ._link import Link
-from ._patching import wrap
+from .._comm.link import Link
+from .._patching import wrap
 
 if TYPE_CHECKING:
-    from ._oracle.observer import Observer
+    from .._oracle.observer import Observer
 
 
 class Steps:

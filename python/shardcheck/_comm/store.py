@@ -6,7 +6,7 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ._link import Answer, Link
+from .link import Answer, Link
 
 STORE_TIMED_OUT = "wait timeout in the simulated store"
 

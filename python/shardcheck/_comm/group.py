@@ -8,9 +8,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ._memory import Buffer, unobserved
-from ._network import Call, Network
-from ._work import Work
+from .memory import Buffer, unobserved
+from .network import Call, Network
+from .work import Work
 
 _REDUCE_OPS = {"SUM": "sum", "AVG": "avg", "MAX": "max", "MIN": "min", "PRODUCT": "prod"}
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ._network import Network
-from ._patching import wrap
+from .._patching import wrap
+from .network import Network
 
 
 class Work(dist.Work):  # type: ignore[misc]

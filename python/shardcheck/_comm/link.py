@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from . import _stacks, _threads, _wire
-from ._wire import Header
+from . import stacks, threads, wire
+from .wire import Header
 
 Answer = tuple[Header, bytearray]
 
@@ -32,7 +32,7 @@ class Link:
         self._readable = select.poll()
         self._readable.register(connection, select.POLLIN)
         self._sending = threading.RLock()
-        self._stack_numbers: dict[_stacks.Frames, int] = {}
+        self._stack_numbers: dict[stacks.Frames, int] = {}
         self._thread_numbers: dict[threading.Thread, int] = {}
         self._notes: set[str] = set()
 
@@ -42,19 +42,19 @@ class Link:
         self._answers: dict[int, Answer] = {}
         self._answer_count = 0
         self._has_reader = False
-        self._parked: set[_threads.Position] | None = None
+        self._parked: set[threads.Position] | None = None
 
     def tell(
-        self, kind: str, payload: bytes = b"", frames: _stacks.Frames | None = None, **fields: Any
+        self, kind: str, payload: bytes = b"", frames: stacks.Frames | None = None, **fields: Any
     ) -> None:
         """Sends a message that has no answer, labelled with `frames` or else the caller's stack."""
         if os.getpid() != self._process:
             return  # a DataLoader's worker
         if frames is None:
-            frames = _stacks.live_frames(sys._getframe(1))
+            frames = stacks.live_frames(sys._getframe(1))
         with self._sending:
             if frames not in self._stack_numbers:
-                self._send({"kind": "stack", **_stacks.describe(frames)})
+                self._send({"kind": "stack", **stacks.describe(frames)})
                 self._stack_numbers[frames] = len(self._stack_numbers) + 1
             numbers = self._thread_numbers
             thread = numbers.setdefault(threading.current_thread(), len(numbers))
@@ -110,7 +110,7 @@ class Link:
 
     def _read_answer(self) -> None:
         try:
-            header, payload = _wire.receive(self._connection)
+            header, payload = wire.receive(self._connection)
         except (EOFError, ConnectionError):
             os._exit(1)  # the run is over
         self.on_answer(header, payload)
@@ -127,7 +127,7 @@ class Link:
         needless = [ticket for ticket, unless in waiting.values() if unless()]
         for ticket in needless:
             self.tell("cancel", frames=(), ticket=ticket)
-        parked = None if answered or needless else _threads.parked_positions(waiting)
+        parked = None if answered or needless else threads.parked_positions(waiting)
         # A thread that was only passing through is somewhere else on the second look.
         if parked is not None and parked == self._parked:
             self._send({"kind": "idle", "answers": self._answer_count})
@@ -136,6 +136,6 @@ class Link:
     def _send(self, header: Header, payload: bytes = b"") -> None:
         with self._sending:
             try:
-                _wire.send(self._connection, header, payload)
+                wire.send(self._connection, header, payload)
             except ConnectionError:
                 os._exit(1)

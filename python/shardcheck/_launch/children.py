@@ -13,8 +13,8 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
-from . import _stacks
-from ._wire import Header
+from .._comm.stacks import describe, dumped_frames
+from .._comm.wire import Header
 
 _DUMP_SIGNAL = signal.SIGVTALRM  # scripts often claim SIGUSR1 and SIGUSR2
 _DUMP_SECONDS = 5
@@ -110,7 +110,7 @@ class Child:
     def stacks(self) -> list[Header]:
         """Of each thread, as last dumped."""
         dump = os.pread(self._dump.fileno(), 1 << 20, 0).decode(errors="replace")
-        return [{"rank": self.rank, **_stacks.describe(f)} for f in _stacks.dumped_frames(dump)]
+        return [{"rank": self.rank, **describe(f)} for f in dumped_frames(dump)]
 
 
 class Children:

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
-from ._link import Link
-from ._memory import Buffer, Region, unobserved
-from ._wire import Header
+from .link import Link
+from .memory import Buffer, Region, unobserved
+from .wire import Header
 
 
 @dataclass

@@ -15,18 +15,19 @@ import torch
 
 import shardcheck
 
-from . import _deepspeed, _races, _stacks, _threads, _work
-from ._cuda import Cuda
-from ._distributed import Distributed
-from ._group import BadRankError
-from ._link import Link
-from ._network import Network
-from ._oracle.observer import Observer
-from ._oracle.recorder import Recorder
-from ._oracle.single import ComparisonOver, SingleProcess
-from ._settings import Settings
-from ._steps import Steps
-from ._store import STORE_TIMED_OUT
+from .._adapters import deepspeed
+from .._comm import races, stacks, threads, work
+from .._comm.distributed import Distributed
+from .._comm.group import BadRankError
+from .._comm.link import Link
+from .._comm.network import Network
+from .._comm.store import STORE_TIMED_OUT
+from .._cuda import Cuda
+from .._oracle.observer import Observer
+from .._oracle.recorder import Recorder
+from .._oracle.single import ComparisonOver, SingleProcess
+from .settings import Settings
+from .steps import Steps
 
 
 class Runtime:
@@ -38,7 +39,7 @@ class Runtime:
         self._distributed.install()
         self._cuda = Cuda(settings.world_size)
         self._cuda.install()
-        _deepspeed.install()
+        deepspeed.install()
 
     def run(self, link: Link, rank: int, is_reference: bool) -> None:
         _set_environment(rank, 1 if is_reference else self._settings.world_size)
@@ -46,7 +47,7 @@ class Runtime:
         observer = self._connect(link, is_reference)
         error = _run_script(self._settings)
         if error is None:
-            _threads.join_all()
+            threads.join_all()
             if observer is not None:
                 observer.finish()
             atexit._run_exitfuncs()
@@ -56,7 +57,7 @@ class Runtime:
     def _connect(self, link: Link, is_reference: bool) -> Observer | None:
         network = self._distributed.network = Network(link)
         self._cuda.send_warnings_to(link.note)
-        _work.drive_futures(network)
+        work.drive_futures(network)
         observer = None
         if steps := self._settings.oracle_steps:
             observer = (SingleProcess if is_reference else Recorder)(network, steps)
@@ -64,7 +65,7 @@ class Runtime:
             shardcheck._observer = observer
         Steps(link, observer).install()
         if self._settings.watch_races and not is_reference:
-            _races.watch(network)
+            races.watch(network)
         return observer
 
 
@@ -115,7 +116,7 @@ def _report_end(link: Link, error: BaseException | None) -> None:
     if error is None:
         link.tell("end", frames=())
         return
-    frames = _stacks.traceback_frames(error.__traceback__)
+    frames = stacks.traceback_frames(error.__traceback__)
     if isinstance(error, SyntaxError) and error.filename:
         frames += ((error.filename, error.lineno or 0, "<module>"),)
     if isinstance(error, BadRankError):

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType, TracebackType
 
-from ._wire import Header
+from .wire import Header
 
 Frame = tuple[str, int, str]  # file, line, function
 Frames = tuple[Frame, ...]  # outermost first
 
 _MOST_ROWS = 16
-_OWN_FOLDER = str(Path(__file__).parent) + os.sep
+_OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 

@@ -1,0 +1,1 @@
+"""What shardcheck must know of each training framework."""

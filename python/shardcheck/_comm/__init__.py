@@ -1,0 +1,1 @@
+"""Process groups and stores whose calls go to the C++ program."""
