@@ -32,7 +32,7 @@ std::string title_of(const Diagnosed& diagnosed, const Console& console) {
 
 std::string verdict_text(const Result& result, const Console& console) {
   std::string text =
-      result.verdict == Verdict::kClean
+      result.verdict() == Verdict::kClean
           ? console.styled(Style::kGood, "CLEAN") + "  the calls on record match, and none waits\n"
           : console.styled(Style::kWarning, "INCONCLUSIVE") +
                 "  nothing on record is wrong, but the record is incomplete\n";

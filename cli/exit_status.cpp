@@ -7,8 +7,8 @@
 namespace shardcheck::cli {
 
 ExitStatus status_of(const Result& result) {
-  if (result.verdict == Verdict::kInconclusive) return ExitStatus::kUndecided;
-  return result.as_expected ? ExitStatus::kAsExpected : ExitStatus::kNotAsExpected;
+  if (result.verdict() == Verdict::kInconclusive) return ExitStatus::kUndecided;
+  return result.as_expected() ? ExitStatus::kAsExpected : ExitStatus::kNotAsExpected;
 }
 
 ExitStatus worse_of(ExitStatus a, ExitStatus b) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "check/text/wording.h"
 #include "cli/scenario_text.h"
 #include "cli/text.h"
 
@@ -43,8 +44,9 @@ std::string findings_text(const std::vector<Finding>& findings, const std::strin
   for (std::size_t index = 0; index < std::min(findings.size(), kMostFindings); ++index) {
     const Finding& finding = findings[index];
     std::vector<Words> rows;
-    for (const Detail& detail : finding.details) rows.push_back({detail.label, detail.text});
-    if (rows.empty()) rows.push_back({finding.message});
+    const Wording wording = word(finding);
+    for (const Detail& detail : wording.details) rows.push_back({detail.label, detail.text});
+    if (rows.empty()) rows.push_back({wording.message});
     if (index == 0) rows.push_back({"reproduce", command});
     text += headline(Style::kBad, name_of(finding.kind), join(place_of(finding)), console) +
             format_table(rows);
@@ -65,15 +67,15 @@ Words pass_row(const PassSummary& pass) {
 
 std::string comparison_text(const Result& result, const std::string& command,
                             const Console& console) {
-  const bool clean = result.verdict == Verdict::kClean;
+  const bool clean = result.verdict() == Verdict::kClean;
   std::vector<Words> rows;
   for (const PassSummary& pass : result.passes) rows.push_back(pass_row(pass));
   const auto skipped = std::count_if(result.steps.begin(), result.steps.end(),
                                      [](const StepSummary& step) { return step.skipped; });
   if (skipped > 0) rows.push_back({"overflow", count_of(skipped, "step") + " skipped"});
-  if (!clean || !result.as_expected) rows.push_back({"reproduce", command});
+  if (!clean || !result.as_expected()) rows.push_back({"reproduce", command});
   const std::string steps = count_of(std::ssize(result.steps), "step") + " against one device";
-  return headline(clean ? Style::kGood : Style::kWarning, name_of(result.verdict),
+  return headline(clean ? Style::kGood : Style::kWarning, name_of(result.verdict()),
                   result.steps.empty() ? "" : steps, console) +
          format_table(rows);
 }
@@ -90,15 +92,15 @@ std::string outcome_text(const Result& result, const std::string& command, const
 std::string result_text(const Scenario& scenario, const Result& result, const std::string& command,
                         const Console& console) {
   std::string text = title_line(scenario, console) + outcome_text(result, command, console);
-  if (!scenario.expect || result.verdict == Verdict::kInconclusive) return text;
-  if (result.as_expected)
+  if (!scenario.expect || result.verdict() == Verdict::kInconclusive) return text;
+  if (result.as_expected())
     return text + console.styled(Style::kGood, "as the scenario expects") + "\n";
   return text + fmt::format("{} {}\n", console.styled(Style::kBad, "not as the scenario expects:"),
                             printable(join(result.surprises, "; ")));
 }
 
 std::string result_in_brief(const Result& result) {
-  if (result.findings.empty()) return std::string(name_of(result.verdict));
+  if (result.findings.empty()) return std::string(name_of(result.verdict()));
   Words parts = place_of(result.findings.front());
   parts.emplace(parts.begin(), name_of(result.findings.front().kind));
   return join(parts);

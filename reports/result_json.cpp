@@ -1,5 +1,7 @@
 #include "reports/result_json.h"
 
+#include "check/text/wording.h"
+
 namespace shardcheck::cli {
 namespace {
 
@@ -23,12 +25,13 @@ Value to_json(const Detail& detail) {
 }
 
 Value to_json(const Finding& finding) {
+  const Wording wording = word(finding);
   return Object{{"kind", name_of(finding.kind)},         {"step", or_null(finding.step)},
                 {"site", or_null(finding.site)},         {"op", or_null(finding.op)},
                 {"tensor", or_null(finding.tensor)},     {"pass", or_null(finding.pass)},
                 {"culprits", list_of(finding.culprits)}, {"suspects", list_of(finding.suspects)},
-                {"waiting", list_of(finding.waiting)},   {"message", finding.message},
-                {"details", list_of(finding.details)}};
+                {"waiting", list_of(finding.waiting)},   {"message", wording.message},
+                {"details", list_of(wording.details)}};
 }
 
 Value to_json(const ValuePair& pair) {
@@ -106,8 +109,8 @@ Value result_json(const Result& result, const std::string& file, const std::stri
                 {"command", command},
                 {"backend", result.backend},
                 {"world_size", result.world_size},
-                {"verdict", name_of(result.verdict)},
-                {"as_expected", result.as_expected},
+                {"verdict", name_of(result.verdict())},
+                {"as_expected", result.as_expected()},
                 {"surprises", list_of(result.surprises)},
                 {"findings", list_of(result.findings)},
                 {"steps", list_of(result.steps)},

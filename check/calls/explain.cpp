@@ -7,8 +7,8 @@
 #include "check/calls/partial_cause.h"
 #include "check/calls/reconcile.h"
 #include "check/calls/root_cause.h"
+#include "check/text/hang_wording.h"
 #include "check/text/partial_wording.h"
-#include "check/text/wording.h"
 
 namespace shardcheck {
 namespace {

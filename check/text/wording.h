@@ -1,10 +1,18 @@
+// The one place where a finding becomes English.
 #pragma once
 
-#include "check/calls/diagnosis.h"
+#include <string>
+#include <vector>
 
-namespace shardcheck::hang {
+#include "core/record/finding.h"
 
-// The finding for a deadlock or mismatch. Its rows do not grow with the number of ranks.
-Finding word(const RunRecord& run, const Diagnosis& diagnosis);
+namespace shardcheck {
 
-}  // namespace shardcheck::hang
+struct Wording {
+  std::string message;  // one line that stands alone
+  std::vector<Detail> details;
+};
+
+Wording word(const Finding& finding);
+
+}  // namespace shardcheck

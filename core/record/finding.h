@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "base/names.h"
@@ -31,17 +32,23 @@ struct Detail {
   std::string text;
 };
 
+// What shows a finding to be true. It points into no record, and check/text words it.
+using Evidence = std::variant<std::monostate>;
+
 struct Finding {
   FindingKind kind = FindingKind::kDeadlock;
   std::optional<int> step;  // 0 is set-up
   std::string site;         // this and the next three are empty where they do not apply
   std::string op;
-  std::string tensor;   // "loss", "grad_norm", "param.NAME", "grad.NAME", "state.NAME.KEY", ...
-  std::string pass;     // "logic" or "precision"
-  Ranks culprits;       // departed from what the others did
-  Ranks suspects;       // the candidates, where the evidence cannot pick culprits
-  Ranks waiting;        // merely stuck
-  std::string message;  // one line that stands alone
+  std::string tensor;  // "loss", "grad_norm", "param.NAME", "grad.NAME", "state.NAME.KEY", ...
+  std::string pass;    // "logic" or "precision"
+  Ranks culprits;      // departed from what the others did
+  Ranks suspects;      // the candidates, where the evidence cannot pick culprits
+  Ranks waiting;       // merely stuck
+  Evidence evidence;
+
+  // Finished words, for a finding without evidence. Read them through `word`.
+  std::string message;
   std::vector<Detail> details;
 };
 

@@ -50,18 +50,32 @@ struct Result {
   std::string name;
   std::string backend;
   int world_size = 0;
-  Verdict verdict = Verdict::kClean;
-  bool as_expected = true;
+  bool expects_finding = false;
   std::vector<std::string> surprises;  // how the outcome differs from the scenario's `expect`
   std::vector<Finding> findings;       // the root cause first
   std::vector<StepSummary> steps;      // of the pass with the finding, or else the last pass
   std::vector<PassSummary> passes;
-  std::vector<std::string> notes;  // such as why the verdict is inconclusive
+  std::vector<std::string> notes;
+  bool has_gaps = false;  // in the evidence; the notes say which
 
   // For drawing, and only if asked for: of the launch that `findings` or `steps` end in.
   Axes mesh;
   Timeline timeline;  // the last calls, with like ranks folded
   Timeline trace;     // every call of every rank
+
+  void add_gap(std::string note) {
+    has_gaps = true;
+    notes.push_back(std::move(note));
+  }
+
+  // A finding stands whatever else is unknown. Without one, a gap is never a pass.
+  Verdict verdict() const {
+    if (!findings.empty()) return Verdict::kFindings;
+    return has_gaps ? Verdict::kInconclusive : Verdict::kClean;
+  }
+  bool as_expected() const {
+    return surprises.empty() && (expects_finding || verdict() == Verdict::kClean);
+  }
 };
 
 }  // namespace shardcheck

@@ -11,6 +11,8 @@
 #include "check/calls/explain.h"
 #include "check/calls/reopen.h"
 #include "check/text/departure_text.h"
+#include "check/text/wording.h"
+#include "core/record/result.h"
 #include "frontends/cpp/rank_state.h"
 #include "kernels/cpu_device.h"
 #include "real/rank_process.h"
@@ -117,10 +119,27 @@ std::optional<Finding> first_departure(const std::vector<Report>& reference, Ran
   return gap_in({name}, fmt::format("of step {} is not reported by the reference", step));
 }
 
-Outcome outcome_of(const Finding& finding) {
-  Outcome outcome{.kind = std::string(name_of(finding.kind)), .text = finding.message};
+void compare_with_reference(const Check& check, Ran ran, Result& result) {
+  const Ran reference = simulated(1, check.reference);
+  if (!reference.histories[0].finished()) {
+    return result.add_gap("the reference did not finish: " +
+                          word(explain_histories(reference.histories, nullptr).at(0)).message);
+  }
+  if (reference.reports[0].empty())
+    return result.add_gap("the reference reported nothing to compare");
+  const auto departure = first_departure(reference.reports[0], std::move(ran), check.tolerance);
+  if (departure) result.findings.push_back(*departure);
+}
+
+Outcome outcome_of(const Result& result) {
+  const std::string verdict(name_of(result.verdict()));
+  if (result.verdict() == Verdict::kClean) return {.clean = true, .text = verdict};
+  if (result.findings.empty()) return {.kind = verdict, .text = result.notes.back()};
+  const Finding& finding = result.findings.front();
+  const Wording wording = word(finding);
+  Outcome outcome{.kind = std::string(name_of(finding.kind)), .text = wording.message};
   for (const GlobalRank rank : finding.culprits) outcome.culprits.push_back(rank.value);
-  for (const Detail& row : finding.details)
+  for (const Detail& row : wording.details)
     outcome.text += fmt::format("\n  {}: {}", row.label, row.text);
   return outcome;
 }
@@ -135,20 +154,9 @@ Outcome run(const Check& check, const std::string& backend) {
   }
   Ran ran =
       library ? in_processes(check, *library) : simulated(check.world_size, check.rank_function);
-  const std::vector<Finding> of_calls = explain_histories(ran.histories, nullptr);
-  if (!of_calls.empty()) return outcome_of(of_calls.front());
-
-  const Ran reference = simulated(1, check.reference);
-  if (!reference.histories[0].finished()) {
-    return {.kind = "inconclusive",
-            .text = "the reference did not finish: " +
-                    explain_histories(reference.histories, nullptr).at(0).message};
-  }
-  if (reference.reports[0].empty()) {
-    return {.kind = "inconclusive", .text = "the reference reported nothing to compare"};
-  }
-  const auto departure = first_departure(reference.reports[0], std::move(ran), check.tolerance);
-  return departure ? outcome_of(*departure) : Outcome{.clean = true, .text = "clean"};
+  Result result{.findings = explain_histories(ran.histories, nullptr)};
+  if (result.findings.empty()) compare_with_reference(check, std::move(ran), result);
+  return outcome_of(result);
 }
 
 }  // namespace shardcheck::api

@@ -34,8 +34,7 @@ Diagnosed diagnose_traces(const std::filesystem::path& folder) {
   const auto finished = [](const History& history) { return history.finished(); };
   if (!std::all_of(diagnosed.histories.begin(), diagnosed.histories.end(), finished) &&
       diagnosed.result.findings.empty()) {
-    diagnosed.result.verdict = Verdict::kInconclusive;
-    diagnosed.result.notes.emplace_back("the traces end while ranks are still running");
+    diagnosed.result.add_gap("the traces end while ranks are still running");
   }
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     if (entry.path().extension() == ".trace") diagnosed.files.push_back(entry.path().string());
@@ -74,9 +73,7 @@ Diagnosed diagnose_records(Gathered gathered) {
 
   const Ranks missing = ranks_with(diagnosed.histories, Record::kMissing);
   Ranks outdated = ranks_with(diagnosed.histories, Record::kOutdated);
-  if (evidence.shows_trouble || !missing.empty() || !outdated.empty()) {
-    result.verdict = Verdict::kInconclusive;
-  }
+  result.has_gaps = evidence.shows_trouble || !missing.empty() || !outdated.empty();
   std::erase_if(outdated,
                 [&](GlobalRank rank) { return std::ranges::binary_search(doubted, rank); });
   if (!outdated.empty()) {
@@ -103,8 +100,6 @@ Diagnosed diagnose(const std::vector<std::string>& paths, const DiagnoseOptions&
   Result& result = diagnosed.result;
   result.name = paths.front();
   result.world_size = static_cast<int>(diagnosed.histories.size());
-  if (!result.findings.empty()) result.verdict = Verdict::kFindings;
-  result.as_expected = result.verdict == Verdict::kClean;
   diagnosed.ranks_on_record =
       result.world_size -
       static_cast<int>(ranks_with(diagnosed.histories, Record::kMissing).size());

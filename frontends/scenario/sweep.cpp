@@ -42,8 +42,8 @@ void expect_kind_alone(const Expectation& expect, ReadOptions& options) {
 }
 
 SweepOutcome outcome_of(const Result& result) {
-  if (result.verdict == Verdict::kInconclusive) return SweepOutcome::kUndecided;
-  return result.as_expected ? SweepOutcome::kPassed : SweepOutcome::kFailed;
+  if (result.verdict() == Verdict::kInconclusive) return SweepOutcome::kUndecided;
+  return result.as_expected() ? SweepOutcome::kPassed : SweepOutcome::kFailed;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/errors.h"
+#include "check/text/wording.h"
 #include "frontends/torch/session.h"
 
 namespace shardcheck::torch {
@@ -26,21 +27,16 @@ void add_notes(const std::vector<std::string>& notes, Result& result) {
   }
 }
 
-void give_up(std::string reason, Result& result) {
-  result.verdict = Verdict::kInconclusive;
-  result.notes.push_back(std::move(reason));
-}
-
 void compare_with_one_process(ForkServer& server, ScriptOracle& oracle, int timeout_seconds,
                               Result& result) {
   if (!oracle.has_shards()) return oracle.conclude(result);
   const SessionOutcome single = Session(server, Role::kReference, oracle, timeout_seconds).run();
   add_notes(single.notes, result);
   if (!single.timed_out && single.findings.empty()) return oracle.conclude(result);
-  give_up(fmt::format("the script does not run as a single process, so the comparison is not "
-                      "complete; declare a function for it with shardcheck.reference ({})",
-                      single.timed_out ? "it timed out" : single.findings.front().message),
-          result);
+  result.add_gap(
+      fmt::format("the script does not run as a single process, so the comparison is not "
+                  "complete; declare a function for it with shardcheck.reference ({})",
+                  single.timed_out ? "it timed out" : word(single.findings.front()).message));
 }
 
 }  // namespace
@@ -65,17 +61,15 @@ ScriptRun run_script(const ScriptOptions& options) {
   add_notes(ranks.notes, result);
   if (ranks.timed_out && result.findings.empty()) {
     run.stacks = current_stacks(server);
-    give_up(fmt::format("no rank made a call for {} s, but some thread may still go on; if the "
-                        "script is only slow, raise --timeout",
-                        options.timeout_seconds),
-            result);
+    result.add_gap(
+        fmt::format("no rank made a call for {} s, but some thread may still go on; if the "
+                    "script is only slow, raise --timeout",
+                    options.timeout_seconds));
   } else if (options.oracle && result.findings.empty()) {
     compare_with_one_process(server, oracle, options.timeout_seconds, result);
   } else if (ranks.calls == 0 && result.findings.empty()) {
     result.notes.emplace_back("the script never used torch.distributed");
   }
-  if (!result.findings.empty()) result.verdict = Verdict::kFindings;
-  result.as_expected = result.verdict == Verdict::kClean;
   return run;
 }
 

@@ -187,9 +187,7 @@ void ScriptOracle::conclude(Result& result) const {
     reason = fmt::format("{} of step {} was not compared: the single process never produced it",
                          left_over->first.second, left_over->first.first);
   }
-  if (reason.empty()) return;
-  result.verdict = Verdict::kInconclusive;
-  result.notes.push_back(reason);
+  if (!reason.empty()) result.add_gap(reason);
 }
 
 }  // namespace shardcheck::torch

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "check/calls/explain.h"
+#include "check/text/wording.h"
 #include "sim/simulator.h"
 #include "tests/sim/helpers.h"
 
@@ -89,12 +90,12 @@ TEST(EngineBlame, ExplainsTheEmptyPipelineStage) {
   EXPECT_EQ(format_ranks(finding.waiting), "0-1,4-5");
   const auto row = [](const Detail& detail) { return detail.label + ": " + detail.text; };
   EXPECT_EQ(
-      row(finding.details.at(0)),
+      row(word(finding).details.at(0)),
       "ranks 0-1,4-5 (pp=0): wait in all_reduce(1 x fp32) on their pp groups, at norm.reduce_pp");
-  EXPECT_EQ(row(finding.details.at(1)),
+  EXPECT_EQ(row(word(finding).details.at(1)),
             "ranks 2-3,6-7 (pp=1): never made that call: they went on to step 2 and wait in recv "
             "from pp=0");
-  EXPECT_EQ(row(finding.details.back()),
+  EXPECT_EQ(row(word(finding).details.back()),
             "cause: pipeline stage 1 has no trainable parameters and left out norm.reduce_pp");
   EXPECT_EQ(gist(train(cube(), 1, empty_stage)), gist(finding));
 }
@@ -111,7 +112,7 @@ TEST(EngineBlame, NamesOnlyTheRankThatSkipsRepeatsOrRegroupsAnyCall) {
         const Finding finding = train(mesh, 1 + rank % 2, on(rank, site, change));
         EXPECT_THAT(gist(finding), testing::EndsWith("step 1 " + std::string(site) + " culprits " +
                                                      std::to_string(rank)))
-            << finding.message;
+            << word(finding).message;
       }
     }
   }
@@ -136,7 +137,7 @@ TEST(EngineBlame, NamesOneRankOfThousandsInAFewRows) {
   const Finding finding =
       train(Mesh({.dp = 32, .tp = 8, .pp = 8}), 1, on(777, "norm.reduce_dp", skip));
   EXPECT_EQ(gist(finding), "mismatch step 1 norm.reduce_dp culprits 777");
-  EXPECT_LT(finding.details.size(), 10U);
+  EXPECT_LT(word(finding).details.size(), 10U);
 }
 
 TEST(Blame, GivesOnlySuspectsBetweenEqualSides) {
@@ -145,7 +146,7 @@ TEST(Blame, GivesOnlySuspectsBetweenEqualSides) {
     run(comm, recv_from(comm.world(), zeros(4), 1 - rank));
   });
   EXPECT_EQ(gist(sends), "deadlock suspects 0-1");
-  EXPECT_THAT(sends.message, HasSubstr("buffering of small sends could hide"));
+  EXPECT_THAT(word(sends).message, HasSubstr("buffering of small sends could hide"));
   const auto one_too_many = [](Comm& comm, int rank) {
     for (int i = 0; i < 4 + rank; ++i) run(comm, all_reduce(comm.world(), zeros(1)));
   };
@@ -239,7 +240,7 @@ TEST(Blame, TakesNoVoteFromRanksWithoutAPartInTheCall) {
       if (rank == 1) run(comm, call);
       run(comm, {.op = Op::kBarrier, .group = comm.world()});
     });
-    EXPECT_THAT(finding.culprits, testing::IsEmpty()) << finding.message;
+    EXPECT_THAT(finding.culprits, testing::IsEmpty()) << word(finding).message;
     EXPECT_THAT(finding.suspects, testing::IsSupersetOf(ranks({0, 1})));
   }
 }
@@ -271,7 +272,7 @@ TEST(Blame, FallsOnTheRankThatThrows) {
   });
   EXPECT_EQ(gist(finding), "rank_failed step 2 optim.update culprits 1");
   EXPECT_EQ(format_ranks(finding.waiting), "0,2");
-  EXPECT_THAT(finding.message, HasSubstr("out of memory"));
+  EXPECT_THAT(word(finding).message, HasSubstr("out of memory"));
 }
 
 TEST(Blame, SaysWhenAGroupRankWasPassedAsAGlobalOne) {
@@ -283,10 +284,10 @@ TEST(Blame, SaysWhenAGroupRankWasPassedAsAGlobalOne) {
   };
   const Finding outside = with_root({2, 3}, 3);
   EXPECT_EQ(gist(outside), "bad_rank culprits 3");
-  EXPECT_THAT(outside.message, HasSubstr("group rank 1 is global rank 3"));
+  EXPECT_THAT(word(outside).message, HasSubstr("group rank 1 is global rank 3"));
   const Finding inside = with_root({1, 2, 3}, 2);
   EXPECT_EQ(gist(inside), "mismatch culprits 3");
-  EXPECT_THAT(inside.message, HasSubstr("group rank 1 is global rank 2"));
+  EXPECT_THAT(word(inside).message, HasSubstr("group rank 1 is global rank 2"));
 }
 
 TEST(Blame, ComparesAnAllToAllPairByPair) {

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "check/calls/explain.h"
+#include "check/text/wording.h"
 #include "engine/program.h"
 #include "kernels/cpu_device.h"
 #include "sim/simulator.h"
@@ -130,8 +131,8 @@ TEST(RandomPrograms, GetTheSameReportOnEveryScheduler) {
   const auto report = [](const Program& program, const SimOptions& options) {
     std::string text;
     for (const Finding& finding : check(program, options)) {
-      text += finding.message + format_ranks(finding.waiting) + "\n";
-      for (const Detail& row : finding.details) text += row.label + row.text + "\n";
+      text += word(finding).message + format_ranks(finding.waiting) + "\n";
+      for (const Detail& row : word(finding).details) text += row.label + row.text + "\n";
     }
     return text;
   };

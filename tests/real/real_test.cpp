@@ -8,6 +8,7 @@
 #include "base/wire.h"
 #include "check/calls/compare_calls.h"
 #include "check/calls/explain.h"
+#include "check/text/wording.h"
 #include "core/record/history_codec.h"
 #include "core/record/trace_file.h"
 #include "real/gpu_sharing.h"
@@ -82,7 +83,7 @@ std::vector<History> eventful_run(int last_count = 1) {
 std::string findings_of(const std::vector<History>& histories) {
   std::string text;
   for (const Finding& finding : explain_histories(histories, nullptr)) {
-    for (const Detail& detail : finding.details) text += detail.label + detail.text;
+    for (const Detail& detail : word(finding).details) text += detail.label + detail.text;
   }
   return text;
 }
@@ -164,7 +165,7 @@ TEST(HistoryCodec, RefusesOrSurvivesEveryDamagedByte) {
 
 TEST(CompareCalls, NamesTheFirstCallThatDiffersAndForgivesOnlyAStoppedRank) {
   const CallRecord first{"sim", {eventful_run()}};
-  EXPECT_EQ(compare_calls(first, {"mpi", {eventful_run(7)}}).difference.value().message,
+  EXPECT_EQ(word(compare_calls(first, {"mpi", {eventful_run(7)}}).difference.value()).message,
             "call 6 of rank 0 differs between sim and mpi: broadcast(1 x fp32) on pair, against "
             "broadcast(7 x fp32) on pair");
   CallRecord shorter = first;

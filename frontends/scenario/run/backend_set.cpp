@@ -4,6 +4,7 @@
 
 #include "base/errors.h"
 #include "check/calls/compare_calls.h"
+#include "check/text/wording.h"
 #include "core/record/trace_file.h"
 #include "frontends/scenario/run/process_backend.h"
 #include "frontends/scenario/run/sim_backend.h"
@@ -52,9 +53,7 @@ void hold_to_same_calls(const CallRecord& first, const CallRecord& own, Result& 
         comparison.same, first.backend));
     return;
   }
-  result.verdict = Verdict::kFindings;
-  result.as_expected = false;
-  result.surprises.push_back(comparison.difference->message);
+  result.surprises.push_back(word(*comparison.difference).message);
   result.findings.push_back(std::move(*comparison.difference));
 }
 

@@ -28,16 +28,13 @@ std::vector<std::string> differences(const Expectation& expect, const Finding& f
 
 void hold_against(const std::optional<Expectation>& expect, Result& result) {
   result.surprises.clear();
-  if (!expect) {
-    result.as_expected = result.verdict == Verdict::kClean;
-    return;
-  }
+  result.expects_finding = expect.has_value();
+  if (!expect) return;
   if (result.findings.empty()) {
     result.surprises.emplace_back("the scenario expects a finding, but there is none");
   } else {
     result.surprises = differences(*expect, result.findings.front());
   }
-  result.as_expected = result.surprises.empty();
 }
 
 }  // namespace shardcheck

@@ -5,7 +5,7 @@
 
 namespace shardcheck {
 
-// Sets `as_expected` and `surprises`. With no expectation, only a clean verdict is as expected.
+// Sets `expects_finding` and `surprises`.
 void hold_against(const std::optional<Expectation>& expect, Result& result);
 
 }  // namespace shardcheck

@@ -91,10 +91,7 @@ void run_job(const Job& job, FaultSet& faults, Backend& backend, const RunOption
   result.steps = std::move(outcome.steps);
   draw_calls(outcome.histories, options.drawings, result);
   if (options.drawings.timeline) result.mesh = axes_of(Mesh(outcome.parallel));
-  if (outcome.inconclusive && result.findings.empty()) {
-    result.verdict = Verdict::kInconclusive;
-    result.notes.push_back(*outcome.inconclusive);
-  }
+  if (outcome.inconclusive && result.findings.empty()) result.add_gap(*outcome.inconclusive);
 }
 
 void run_calls(const Program& program, Backend& backend, const RunOptions& options,
@@ -118,7 +115,6 @@ Result run_scenario(const Scenario& scenario, Backend& backend, const RunOptions
   } else {
     run_calls(std::get<Program>(scenario.work), backend, options, result);
   }
-  if (!result.findings.empty()) result.verdict = Verdict::kFindings;
   hold_against(scenario.expect, result);
   return result;
 }

@@ -21,7 +21,7 @@ CheckedScenario run_original(Scenario scenario, const std::string& origin,
     Result result = run_scenario(scenario, options);
     if (!result.findings.empty()) return {std::move(scenario), std::move(result)};
     throw InputError(fmt::format("the run is {}, so there is no finding to shrink towards",
-                                 name_of(result.verdict)));
+                                 name_of(result.verdict())));
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", origin, error.what()));
   }

@@ -1,5 +1,6 @@
 // What the comparison says of known faults: the phase, the pattern and who is to blame.
 #include "base/errors.h"
+#include "check/text/wording.h"
 #include "frontends/scenario/run/sim_backend.h"
 #include "kernels/cpu_device.h"
 #include "tests/frontends/scenario/run/run_text.h"
@@ -24,7 +25,7 @@ TEST(Findings, OnePartInAMillionIsCaughtAtStepOneInEveryPrecision) {
       ASSERT_EQ(result.findings.size(), 1);
       EXPECT_EQ(result.findings[0].kind, FindingKind::kDivergence);
       EXPECT_EQ(result.findings[0].step, 1);
-      EXPECT_THAT(result.findings[0].message, HasSubstr("1.000001 times the oracle"));
+      EXPECT_THAT(word(result.findings[0]).message, HasSubstr("1.000001 times the oracle"));
     }
   }
 }
@@ -70,8 +71,8 @@ TEST(Findings, AFaultThatNeverFiresIsBadInput) {
 TEST(Findings, ARunThatNeverUpdatesIsInconclusive) {
   const Result result = run_text(
       R"({"parallel": {"dp": 2}, "train": {"steps": 1, "inject_inf": [{"step": 1, "rank": 1}]}})");
-  EXPECT_EQ(result.verdict, Verdict::kInconclusive);
-  EXPECT_FALSE(result.as_expected);
+  EXPECT_EQ(result.verdict(), Verdict::kInconclusive);
+  EXPECT_FALSE(result.as_expected());
 }
 
 TEST(Findings, AHungStepStillShowsItsLoss) {

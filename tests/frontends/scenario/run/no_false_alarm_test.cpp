@@ -61,7 +61,7 @@ TEST(NoFalseAlarm, StagesWithNoLayersOrNothingToTrain) {
 TEST(NoFalseAlarm, RealOverflowIsFollowedUntilTheScaleFits) {
   const Result result = run_text(R"({"parallel": {"dp": 2, "zero": 1}, "train": {"steps": 8,
       "precision": "fp16", "loss_scale": {"initial": 4194304, "hysteresis": 1}}})");
-  ASSERT_EQ(result.verdict, Verdict::kClean) << told(result);
+  ASSERT_EQ(result.verdict(), Verdict::kClean) << told(result);
   EXPECT_TRUE(result.steps.front().skipped);
   EXPECT_FALSE(result.steps.back().skipped);
   EXPECT_EQ(result.steps[1].loss_scale, 2097152);
@@ -75,7 +75,7 @@ TEST(NoFalseAlarm, MuonThatAmplifiesRounding) {
 TEST(NoFalseAlarm, TrainingThatBlowsUpIsInconclusive) {
   const Result result = run_text(R"({"parallel": {"dp": 2, "tp": 2, "zero": 2},
       "optimizer": {"kind": "sgd", "lr": 30, "clip_norm": 0}, "train": {"steps": 8}})");
-  EXPECT_EQ(result.verdict, Verdict::kInconclusive) << told(result);
+  EXPECT_EQ(result.verdict(), Verdict::kInconclusive) << told(result);
 }
 
 // SHARDCHECK_RANDOM_SCENARIOS sets how many.
@@ -91,7 +91,7 @@ TEST_P(RandomScenarios, HaveNoFinding) {
     const std::string json = random_scenario(seed);
     const Result result = run_text(json);
     EXPECT_TRUE(result.findings.empty()) << "seed " << seed << "\n" << json << "\n" << told(result);
-    if (result.verdict == Verdict::kInconclusive) {
+    if (result.verdict() == Verdict::kInconclusive) {
       EXPECT_THAT(told(result), testing::HasSubstr("every step was skipped")) << json;
       ++inconclusive;
     }

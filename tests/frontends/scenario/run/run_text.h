@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "check/text/wording.h"
 #include "frontends/scenario/read/reader.h"
 #include "frontends/scenario/run/run.h"
 
@@ -22,8 +23,8 @@ inline std::string told(const Result& result) {
     text += fmt::format("{} in the {} pass at {}, culprits [{}], suspects [{}]: {}\n",
                         name_of(finding.kind), finding.pass, finding.site,
                         format_ranks(finding.culprits), format_ranks(finding.suspects),
-                        finding.message);
-    for (const Detail& row : finding.details)
+                        word(finding).message);
+    for (const Detail& row : word(finding).details)
       text += fmt::format("  {}: {}\n", row.label, row.text);
   }
   for (const std::string& note : result.notes) text += note + "\n";
@@ -46,7 +47,7 @@ inline std::string everything_in(const Result& result) {
 
 inline testing::AssertionResult is_clean(const std::string& json) {
   const Result result = run_text(json);
-  if (result.verdict == Verdict::kClean && result.passes.back().tensors > 0) {
+  if (result.verdict() == Verdict::kClean && result.passes.back().tensors > 0) {
     return testing::AssertionSuccess();
   }
   return testing::AssertionFailure() << json << "\n" << told(result);

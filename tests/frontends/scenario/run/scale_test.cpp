@@ -26,14 +26,14 @@ TEST(Scale, TheShippedMeshesAreClean) {
     if (runs_a_sample())
       shorter = {"train.steps=1", "parallel.dp=2", "parallel.ep=1", "parallel.pp=2"};
     const Result result = run_scenario(at_scale(name, shorter));
-    EXPECT_EQ(result.verdict, Verdict::kClean) << name << "\n" << told(result);
+    EXPECT_EQ(result.verdict(), Verdict::kClean) << name << "\n" << told(result);
   }
 }
 
 TEST(Scale, Bf16SumsOverManyReplicasAreClean) {
   const Result result =
       run_scenario(at_scale("bf16-dp128", {runs_a_sample() ? "parallel.dp=4" : "parallel.dp=128"}));
-  EXPECT_EQ(result.verdict, Verdict::kClean) << told(result);
+  EXPECT_EQ(result.verdict(), Verdict::kClean) << told(result);
 }
 
 // It is large enough for the oracle to spread its gradients and its update over workers.
@@ -41,7 +41,7 @@ TEST(Scale, TheCommonJobGivesTheSameBitsOnAnyWorkers) {
   const Scenario scenario =
       at_scale("common-job", {runs_a_sample() ? "train.steps=1" : "train.steps=3"});
   const Result alone = run_scenario(scenario, {.workers = 1});
-  EXPECT_EQ(alone.verdict, Verdict::kClean) << told(alone);
+  EXPECT_EQ(alone.verdict(), Verdict::kClean) << told(alone);
   EXPECT_EQ(everything_in(run_scenario(scenario, {.workers = 3})), everything_in(alone));
 }
 

@@ -19,9 +19,9 @@ TEST(ShippedScenarios, BugsGiveTheirFindingAndAreCleanWithoutFaults) {
     const Scenario scenario = read_scenario_file(file);
     EXPECT_EQ(scenario.expect.has_value(), !scenario.faults.empty()) << file;
     const Result result = run_scenario(scenario);
-    EXPECT_TRUE(result.as_expected) << file << "\n" << told(result);
+    EXPECT_TRUE(result.as_expected()) << file << "\n" << told(result);
     const Result without = run_scenario(read_scenario_file(file, {.no_faults = true}));
-    EXPECT_EQ(without.verdict, Verdict::kClean) << file << "\n" << told(without);
+    EXPECT_EQ(without.verdict(), Verdict::kClean) << file << "\n" << told(without);
   }
 }
 
@@ -31,7 +31,7 @@ TEST(ShippedScenarios, CorrectOnesAreClean) {
     if (runs_a_sample() && folder != std::string("correct")) continue;
     for (const auto& file : files_in(folder)) {
       const Result result = run_scenario(read_scenario_file(file));
-      EXPECT_EQ(result.verdict, Verdict::kClean) << file << "\n" << told(result);
+      EXPECT_EQ(result.verdict(), Verdict::kClean) << file << "\n" << told(result);
     }
   }
 }
