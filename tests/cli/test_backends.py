@@ -11,16 +11,11 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import PROGRAM, ROOT
+from built import MPIRUN, PROGRAM, ROOT
 
 SCENARIOS = ROOT / "scenarios"
 HANG = SCENARIOS / "bugs/empty-pipeline-stage.json"
 ENDLESS = {"parallel": {"dp": 2, "pp": 2}, "train": {"steps": 1000, "precision": "fp64"}}
-# What keeps a test's own mpirun on this machine.
-MPIRUN = (
-    "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader"
-    " --mca oob_tcp_if_include lo --mca btl_vader_single_copy_mechanism none"
-)
 
 
 class Installed:

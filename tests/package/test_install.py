@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+from built import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 HANG = ROOT / "scenarios/bugs/empty-pipeline-stage.json"
 SCRIPT = """
 import torch, torch.distributed as dist
@@ -25,13 +25,6 @@ def run(*command, cwd, status=0, **env):
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("prefix")
-    run("cmake", "--install", ROOT / "build", "--prefix", folder, cwd=folder)
-    return folder
 
 
 def test_installed_program_runs_a_scenario_and_draws_its_report(prefix, tmp_path):

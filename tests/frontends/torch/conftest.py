@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[3]
-PROGRAM = Path(os.environ.get("SHARDCHECK_BIN", ROOT / "build/bin/shardcheck")).resolve()
+from built import PROGRAM, ROOT
 
 
 @pytest.fixture(autouse=True)
@@ -63,11 +61,6 @@ class Torch:
 
 def install(name):
     return subprocess.check_output([ROOT / "tools/pytorch-env", name], text=True).strip()
-
-
-@pytest.fixture(scope="session")
-def torch_python():
-    return os.getenv("SHARDCHECK_TORCH_PYTHON") or install("torch")
 
 
 @pytest.fixture
