@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -311,6 +312,10 @@ def test_a_missing_backend_never_falls_back(install, backend, rank_program, reas
     assert reason in copy.check(3, HANG, "--backend", f"sim,{backend}", CUDA_VISIBLE_DEVICES="")
 
 
+RUNTIMES = {"libc", "libm", "libmvec", "libdl", "librt", "libpthread", "libstdc++", "libgcc_s"}
+NVIDIA = {"libcuda", "libcudart", "libcublas", "libcublasLt", "libnccl"}
+
+
 def test_the_gpu_pack_is_small_and_runs_where_it_is_unpacked(cli):
     if not (PROGRAM.parent / "shardcheck-rank-nccl").exists():
         pytest.skip("the nccl backend is not built")
@@ -319,3 +324,10 @@ def test_the_gpu_pack_is_small_and_runs_where_it_is_unpacked(cli):
     assert (cli.folder / "pack.tar.gz").stat().st_size < 60 * 2**20
     ran = cli.shell("tar xf pack.tar.gz && CUDA_VISIBLE_DEVICES= shardcheck-gpu/tools/gpu-tests")
     assert (ran.returncode, "no usable GPU" in ran.stderr) == (3, True), ran.stderr
+
+    # This machine has every library, so starting here proves nothing: ask where each comes from.
+    listed = cli.shell("cd shardcheck-gpu/build && LD_LIBRARY_PATH=lib ldd bin/*").stdout
+    loaded = dict(re.findall(r"(\S+)\.so\S* => (\S+)", listed))
+    inside = {name for name, path in loaded.items() if path.startswith("lib/")}
+    assert {"libc", "libnccl"} <= loaded.keys()
+    assert inside == loaded.keys() - RUNTIMES - NVIDIA
