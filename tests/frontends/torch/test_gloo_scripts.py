@@ -1,11 +1,10 @@
-"""The scripts in ../shared/data/torch-scripts, where that folder lies beside the checkout."""
+"""Small scripts that also run under torchrun with Gloo: correct, or broken by `--bug`."""
 
 from pathlib import Path
 
 import pytest
 
-FOLDER = Path(__file__).resolve().parents[4] / "shared/data/torch-scripts"
-pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason=f"there is no {FOLDER}")
+FOLDER = Path(__file__).resolve().parent / "scripts/gloo"
 
 # The kind, the culprits, and the ends of the lines that the finding must name.
 BUGS = {
