@@ -1,4 +1,4 @@
-// Runs every rank of a job in this process, under NCCL's rules. See docs/simulator.md.
+// Runs every rank of a job in this process, under the rules of docs/simulator.md.
 #pragma once
 
 #include <functional>

@@ -26,7 +26,7 @@ struct GroupId {
 
 enum class Reduce { kSum, kMax, kMin };
 
-// One rank's view of the job. Calls block, and follow NCCL's rules. Ranks are always global.
+// One rank's view of the job. Calls block, and follow docs/simulator.md. Ranks are always global.
 class Rank {
  public:
   struct State;

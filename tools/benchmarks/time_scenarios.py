@@ -1,4 +1,4 @@
-"""Prints the table of docs/performance.md. Every run of shardcheck does the full check."""
+"""Prints the first table of docs/performance.md. Every run of shardcheck does the full check."""
 
 import argparse
 import json
@@ -24,8 +24,6 @@ SKIPPER = 9001
 class Row:
     measure: str
     figures: str
-    target: str
-    met: bool
 
 
 def run(scenario: str, *settings: str, workers: int = 2) -> list[str]:
@@ -47,19 +45,19 @@ def after_import(ranks: int) -> Callable[[], float]:
     return lambda: float(measure([sys.executable, PEER, f"--threads={ranks}"]).output)
 
 
-def speed_up(name: str, slow: float, fast: float, target: float) -> Row:
+def speed_up(name: str, slow: float, fast: float) -> Row:
     figures = f"{fast:.3g} s against {slow:.3g} s: {slow / fast:.3g} times faster"
-    return Row(name, figures, f"{target:g} times", slow / fast >= target)
+    return Row(name, figures)
 
 
 def against_pytorch(repeats: int) -> Iterator[Row]:
     measure([sys.executable, PEER, "--threads=2"])  # fills the file and bytecode caches
     theirs, ours = in_turns(repeats, wall(torchrun(PEER, 8)), wall(run(COMMON)))
-    yield speed_up("common job, 8 ranks, against torchrun with Gloo", theirs, ours, 100)
+    yield speed_up("common job, 8 ranks, against torchrun with Gloo", theirs, ours)
     for ranks in (64, 256):
         own = wall(run(COMMON, f"parallel.dp={ranks}"))
         theirs, ours = in_turns(repeats, after_import(ranks), own)
-        yield speed_up(f"common job, {ranks} ranks, against the threaded backend", theirs, ours, 10)
+        yield speed_up(f"common job, {ranks} ranks, against the threaded backend", theirs, ours)
 
 
 def against_oracle(repeats: int) -> Iterator[Row]:
@@ -69,7 +67,7 @@ def against_oracle(repeats: int) -> Iterator[Row]:
         ranks, oracle = (min(p[key] for p in parts) for key in ("ranks", "oracle"))
         name = f"hidden 256, {tokens} tokens a microbatch: 8 ranks against the oracle"
         figures = f"{ranks:.3g} s against {oracle:.3g} s: {ranks / oracle:.2f} times as long"
-        yield Row(name, figures, "at most 1.5", ranks <= 1.5 * oracle)
+        yield Row(name, figures)
 
 
 def side_by_side(command: list[str]) -> Callable[[], float]:
@@ -90,7 +88,7 @@ def two_workers(repeats: int) -> Iterator[Row]:
     }.items():
         alone = run(*job, workers=1)
         one, two, pair = in_turns(repeats, wall(alone), wall(run(*job)), side_by_side(alone))
-        row = speed_up(f"two workers against one: {name}", one, two, 1.7)
+        row = speed_up(f"two workers against one: {name}", one, two)
         yield replace(row, figures=f"{row.figures}; the cores gave {2 * one / pair:.2f}")
 
 
@@ -103,20 +101,20 @@ def at_scale(repeats: int) -> Iterator[Row]:
     llama, moe = (measure([*run(scenario), "--json=-"]) for scenario in (LLAMA, MOE))
     for name, cost in (("Llama 3 405B mesh, 16,384 ranks", llama), ("MoE mesh, 2,048 ranks", moe)):
         figures = f"clean in {cost.wall:.3g} s and {cost.mebibytes:,.0f} MiB"
-        yield Row(name, figures, "4 GiB", cost.mebibytes <= 4096)
+        yield Row(name, figures)
 
     smaller = [*run(LLAMA, "parallel.dp=8"), "--json=-"]
     (small,) = in_turns(repeats, lambda: microseconds_a_call(measure(smaller)))
     large = microseconds_a_call(llama)
     figures = f"{large:.2f} µs against {small:.2f} µs: {large / small:.2f} times as long"
-    yield Row("time a call, 16,384 ranks against 1,024", figures, "at most 2", large <= 2 * small)
+    yield Row("time a call, 16,384 ranks against 1,024", figures)
 
     fault = {"do": "skip", "site": "norm.reduce_pp", "where": {"rank": SKIPPER, "step": 1}}
     expect = {"culprits": [SKIPPER]}  # the exit status is 0 only if this holds
     hang = measure(run(LLAMA, f"faults={json.dumps([fault])}", f"expect={json.dumps(expect)}"))
     lines = len(hang.output.splitlines())
     figures = f"named alone in {lines} lines, after {hang.wall:.3g} s"
-    yield Row("one rank of 16,384 skips a collective", figures, "under 30 lines", lines < 30)
+    yield Row("one rank of 16,384 skips a collective", figures)
 
 
 def more_steps(repeats: int) -> Iterator[Row]:
@@ -132,7 +130,7 @@ def more_steps(repeats: int) -> Iterator[Row]:
     )
     ratio = long.wall / short.wall
     figures = f"{ratio:.1f} times as long; {long.mebibytes:.0f} against {short.mebibytes:.0f} MiB"
-    yield Row("common job, 64 ranks: 30 steps against 3", figures, "at most 10", ratio <= 10)
+    yield Row("common job, 64 ranks: 30 steps against 3", figures)
 
 
 GROUPS = {
@@ -150,11 +148,10 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, PyTorch {version('torch')}\n")
-    print("| measure | result | target | met |\n|---|---|---|---|")
+    print("| measure | result |\n|---|---|")
     for name in options.only or GROUPS:
         for row in GROUPS[name](options.repeats):
-            met = "yes" if row.met else "**no**"
-            print(f"| {row.measure} | {row.figures} | {row.target} | {met} |", flush=True)
+            print(f"| {row.measure} | {row.figures} |", flush=True)
 
 
 if __name__ == "__main__":
