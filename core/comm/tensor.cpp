@@ -5,29 +5,24 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "base/buffer_pool.h"
-
 namespace shardcheck {
 namespace {
 
 struct HostStorage final : Storage {
-  explicit HostStorage(std::size_t byte_count) : size(byte_count) {
-    bytes = static_cast<std::byte*>(take_block(size));
+  explicit HostStorage(std::size_t byte_count)
+      : memory(std::make_unique_for_overwrite<std::byte[]>(byte_count)) {
+    bytes = memory.get();
   }
-  HostStorage(const HostStorage&) = delete;
-  HostStorage& operator=(const HostStorage&) = delete;
-  ~HostStorage() override { return_block(bytes, size); }
 
-  std::size_t size;
+  std::unique_ptr<std::byte[]> memory;
 };
 
 }  // namespace
 
 Tensor Tensor::uninitialised_on_host(std::int64_t size, DType dtype) {
   if (size < 0) throw std::length_error(fmt::format("a tensor cannot have {} elements", size));
-  return {std::allocate_shared<HostStorage>(PoolAllocator<HostStorage>(),
-                                            static_cast<std::size_t>(size) * size_of(dtype)),
-          size, dtype};
+  return {std::make_shared<HostStorage>(static_cast<std::size_t>(size) * size_of(dtype)), size,
+          dtype};
 }
 
 Tensor Tensor::on_host(std::int64_t size, DType dtype) {
