@@ -17,6 +17,7 @@ endfunction()
 
 file(GLOB_RECURSE suites CONFIGURE_DEPENDS CMakeLists.txt)
 list(REMOVE_ITEM suites ${CMAKE_CURRENT_LIST_FILE})
+list(FILTER suites EXCLUDE REGEX /tests/release/cpp/)  # users' projects, built against an install
 foreach(suite ${suites})
   get_filename_component(folder ${suite} DIRECTORY)
   add_subdirectory(${folder})
