@@ -6,7 +6,7 @@
 
 #include "base/errors.h"
 #include "check/calls/explain.h"
-#include "core/record/trace_file.h"
+#include "core/job/trace_file.h"
 
 namespace shardcheck {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/errors.h"
 #include "check/calls/compare_calls.h"
 #include "check/text/wording.h"
-#include "core/record/trace_file.h"
+#include "core/job/trace_file.h"
 #include "frontends/scenario/run/process_backend.h"
 #include "frontends/scenario/run/sim_backend.h"
 #include "kernels/cpu_device.h"

@@ -5,7 +5,7 @@
 
 #include "base/errors.h"
 #include "check/calls/explain.h"
-#include "core/record/trace_file.h"
+#include "core/job/trace_file.h"
 #include "frontends/dumps/diagnose.h"
 #include "frontends/dumps/log_set.h"
 #include "frontends/scenario/reenact.h"

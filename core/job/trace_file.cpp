@@ -1,4 +1,4 @@
-#include "core/record/trace_file.h"
+#include "core/job/trace_file.h"
 
 #include <fmt/core.h>
 
