@@ -15,17 +15,9 @@ constexpr int kMostStagesInDetail = 4;
 constexpr int kMostParameters = 48;
 constexpr int kMostOwners = 4;
 
-bool has_experts(const Placement& placement) {
-  const std::vector<Parameter>& all = placement.parameters();
-  return std::any_of(all.begin(), all.end(),
-                     [](const Parameter& each) { return each.expert.has_value(); });
-}
-
 std::vector<GroupKind> group_kinds(const Placement& placement) {
-  std::vector kinds{GroupKind::kDp, GroupKind::kTp, GroupKind::kPp};
-  if (has_experts(placement))
-    kinds.insert(kinds.end(), {GroupKind::kEdp, GroupKind::kEp, GroupKind::kEtp});
-  return kinds;
+  const auto is_expert = [](const Parameter& each) { return each.expert.has_value(); };
+  return placement.mesh().group_kinds(std::ranges::any_of(placement.parameters(), is_expert));
 }
 
 // "{0-3}", or "{0,8,...,120}" for a long, evenly spaced group.
@@ -42,43 +34,38 @@ std::string describe_members(const Ranks& members) {
 }
 
 // "rank = 4*pp + 2*dp + tp"
-std::string rank_formula(const Parallel& parallel) {
-  const bool split_dp = parallel.ep > 1;
-  const std::array sizes{parallel.dp / parallel.ep, parallel.pp, parallel.ep, parallel.tp};
-  const std::array<std::string, 4> names{split_dp ? fmt::format("(dp / {})", parallel.ep) : "dp",
-                                         "pp", fmt::format("(dp % {})", parallel.ep), "tp"};
+std::string rank_formula(const Mesh& mesh) {
   Words terms;
-  int stride = parallel.world_size();
-  for (const Axis axis : parallel.order) {
-    const auto index = static_cast<std::size_t>(axis);
-    stride /= sizes[index];
-    if (sizes[index] > 1)
-      terms.push_back(stride > 1 ? fmt::format("{}*{}", stride, names[index]) : names[index]);
+  for (const RankDigit& digit : mesh.digits()) {
+    if (digit.size == 1) continue;
+    std::string term = digit.whole->name;
+    if (digit.coordinate_stride > 1) term += fmt::format(" / {}", digit.coordinate_stride);
+    if (digit.axis != digit.whole) term += fmt::format(" % {}", digit.size);
+    if (term != digit.whole->name) term = fmt::format("({})", term);
+    terms.push_back(digit.rank_stride > 1 ? fmt::format("{}*{}", digit.rank_stride, term) : term);
   }
   return "rank = " + (terms.empty() ? "0" : join(terms, " + "));
 }
 
-Words coordinate_names(bool experts) {
-  return split(experts ? "rank dp tp pp edp ep etp" : "rank dp tp pp", " ");
+Words coordinate_names(const Placement& placement) {
+  Words names{"rank"};
+  for (const GroupKind kind : group_kinds(placement)) names.emplace_back(name_of(kind));
+  return names;
 }
 
-Words coordinate_row(const Mesh& mesh, int rank, bool experts) {
-  const Coordinates& at = mesh.coordinates({rank});
-  Words row;
-  for (const int value : {rank, at.dp, at.tp, at.pp, at.edp, at.ep, at.etp})
-    row.push_back(std::to_string(value));
-  row.resize(coordinate_names(experts).size());
+Words coordinate_row(const Placement& placement, int rank) {
+  const Coordinates& at = placement.mesh().coordinates({rank});
+  Words row{std::to_string(rank)};
+  for (const GroupKind kind : group_kinds(placement))
+    row.push_back(std::to_string(at.*axis_of(kind).coordinate));
   return row;
 }
 
 Section rank_map(const Placement& placement) {
-  const Mesh& mesh = placement.mesh();
-  const bool experts = has_experts(placement);
-  auto rows = abridged(
-      mesh.world_size(), kMostRanks, [&](int rank) { return coordinate_row(mesh, rank, experts); },
-      more_row);
-  rows.insert(rows.begin(), coordinate_names(experts));
-  return {"Rank map: " + rank_formula(mesh.parallel()), rows};
+  const auto row = [&](int rank) { return coordinate_row(placement, rank); };
+  auto rows = abridged(placement.mesh().world_size(), kMostRanks, row, more_row);
+  rows.insert(rows.begin(), coordinate_names(placement));
+  return {"Rank map: " + rank_formula(placement.mesh()), rows};
 }
 
 Section groups(const Placement& placement) {
@@ -175,7 +162,7 @@ Words parameter_row(const Placement& placement, int index, GlobalRank rank,
 }
 
 Section ownership(const Placement& placement, int stage) {
-  const GlobalRank rank = placement.mesh().rank_at(0, 0, stage);
+  const GlobalRank rank = placement.mesh().rank_at({.pp = stage});
   const std::vector<int>& held = placement.holdings(rank).parameters;
   const auto row = [&](int index) {
     return parameter_row(placement, held[index], rank,
@@ -203,7 +190,6 @@ Sections explain_launch(const Placement& placement) {
 }
 
 Sections explain_rank(const Placement& placement, GlobalRank rank) {
-  const bool experts = has_experts(placement);
   Section groups{"Groups"};
   for (const GroupKind kind : group_kinds(placement)) {
     const Group& group = placement.mesh().group(kind, rank);
@@ -217,8 +203,7 @@ Sections explain_rank(const Placement& placement, GlobalRank rank) {
   for (const int index : placement.holdings(rank).parameters) {
     shards.rows.push_back(parameter_row(placement, index, rank, describe_range(owned[index])));
   }
-  return {{"Coordinates",
-           {coordinate_names(experts), coordinate_row(placement.mesh(), rank.value, experts)}},
+  return {{"Coordinates", {coordinate_names(placement), coordinate_row(placement, rank.value)}},
           groups,
           shards};
 }

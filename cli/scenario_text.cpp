@@ -54,10 +54,7 @@ std::string describe_where(const Where& where) {
     if (!values.empty()) clauses.push_back(fmt::format("{} is {}", key, fmt::join(values, " or ")));
   };
   add("rank", where.rank);
-  add("dp", where.dp);
-  add("tp", where.tp);
-  add("pp", where.pp);
-  add("ep", where.ep);
+  for (const auto& [axis, coordinates] : where.axes) add(axis->name, coordinates);
   add("step", where.step);
   add("microbatch", where.microbatch);
   add("a parameter", where.params);
@@ -74,10 +71,13 @@ std::string title_line(const Scenario& scenario, const Console& console) {
 }
 
 std::string describe_mesh(const Parallel& parallel) {
-  return fmt::format("{} (dp {}, tp {}, pp {}{}), ZeRO-{} {}",
-                     count_of(parallel.world_size(), "rank"), parallel.dp, parallel.tp, parallel.pp,
-                     parallel.ep > 1 ? fmt::format(", ep {}", parallel.ep) : "", parallel.zero,
-                     name_of(parallel.layout));
+  Words degrees;
+  for (const Axis& axis : kAxes) {
+    if (!axis.in_use(parallel)) continue;
+    degrees.push_back(fmt::format("{} {}", axis.name, parallel.*axis.degree));
+  }
+  return fmt::format("{} ({}), ZeRO-{} {}", count_of(parallel.world_size(), "rank"), join(degrees),
+                     parallel.zero, name_of(parallel.layout));
 }
 
 std::string describe_fault(const Fault& fault) {

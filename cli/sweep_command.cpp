@@ -54,13 +54,16 @@ class Tally {
 };
 
 std::string failure_table(const Tally& tally, const std::string& file) {
-  std::vector<Words> rows{{"dp", "tp", "pp", "ep", "zero", "layout", "outcome", "rerun with"}};
+  Words titles;
+  for (const Axis& axis : kAxes) titles.emplace_back(axis.name);
+  titles.insert(titles.end(), {"zero", "layout", "outcome", "rerun with"});
+  std::vector<Words> rows{titles};
   for (const SweepCase& entry : tally.cases()) {
     if (!needs_attention(entry)) continue;
-    const SweepPoint& at = entry.point;
+    const Parallel& at = entry.point;
     Words& row = rows.emplace_back();
-    for (const int number : {at.dp, at.tp, at.pp, at.ep, at.zero})
-      row.push_back(std::to_string(number));
+    for (const Axis& axis : kAxes) row.push_back(std::to_string(at.*axis.degree));
+    row.push_back(std::to_string(at.zero));
     row.emplace_back(name_of(at.layout));
     row.push_back(entry.result ? result_in_brief(*entry.result) : entry.reason);
     row.push_back(run_command_line(file, entry.options));
@@ -87,16 +90,17 @@ std::string totals_table(const Tally& tally) {
 }
 
 Value case_json(const SweepCase& entry, const std::string& file) {
-  const SweepPoint& at = entry.point;
+  const Parallel& at = entry.point;
   const std::string command = run_command_line(file, entry.options);
   Value json =
       entry.result
           ? result_json(*entry.result, file, command)
           : Value(Value::Object{{"file", file}, {"command", command}, {"message", entry.reason}});
   json.member("outcome") = name_of(entry.outcome);
-  json.member("parallel") =
-      Value::Object{{"dp", at.dp}, {"tp", at.tp},     {"pp", at.pp},
-                    {"ep", at.ep}, {"zero", at.zero}, {"layout", name_of(at.layout)}};
+  Value::Object parallel;
+  for (const Axis& axis : kAxes) parallel.push_back({axis.name, at.*axis.degree});
+  parallel.insert(parallel.end(), {{"zero", at.zero}, {"layout", name_of(at.layout)}});
+  json.member("parallel") = std::move(parallel);
   return json;
 }
 

@@ -14,13 +14,12 @@ namespace {
 // large mesh makes them all with one split.
 std::vector<GroupSplit> plan_tied_pairs(const Mesh& mesh) {
   constexpr std::size_t kMostSingleCalls = 256;
-  const Parallel& parallel = mesh.parallel();
   std::vector<Ranks> pairs;
-  for (int dp = 0; dp < parallel.dp; ++dp) {
-    for (int tp = 0; tp < parallel.tp; ++tp) {
-      pairs.push_back({mesh.rank_at(dp, tp, 0), mesh.rank_at(dp, tp, parallel.pp - 1)});
-    }
+  for (const Group& pipeline : mesh.split(GroupKind::kPp).groups()) {
+    pairs.push_back({pipeline.members().front(), pipeline.members().back()});
   }
+  std::ranges::stable_sort(pairs, {},
+                           [&mesh](const Ranks& pair) { return mesh.coordinates(pair[0]).dp; });
   if (pairs.size() > kMostSingleCalls) return {GroupSplit("tied", pairs, mesh.world_size())};
   std::vector<GroupSplit> splits;
   splits.reserve(pairs.size());
@@ -30,13 +29,10 @@ std::vector<GroupSplit> plan_tied_pairs(const Mesh& mesh) {
 }
 
 void create_groups(RankContext& context) {
-  std::vector kinds{GroupKind::kDp, GroupKind::kTp, GroupKind::kPp};
-  if (context.job.model.experts > 0) {
-    kinds.insert(kinds.end(), {GroupKind::kEdp, GroupKind::kEp, GroupKind::kEtp});
-  }
+  const Mesh& mesh = context.placement.mesh();
   Visit visit{"init.create_group"};
-  for (const GroupKind kind : kinds) {
-    context.network.create_groups(visit, context.placement.mesh().split(kind));
+  for (const GroupKind kind : mesh.group_kinds(context.job.model.experts > 0)) {
+    context.network.create_groups(visit, mesh.split(kind));
   }
   for (const GroupSplit& pair : context.plan.tied_pairs) {
     context.network.create_groups(visit, pair);

@@ -49,9 +49,12 @@ bool FaultInjector::selects(const Where& where, const Visit& visit) const {
   const auto is_named = [&](int parameter) {
     return matches_any(where.params, placement_.parameters()[parameter].name);
   };
-  return allows(where.rank, rank_.value) && allows(where.dp, at.dp) && allows(where.tp, at.tp) &&
-         allows(where.pp, at.pp) && allows(where.ep, at.ep) && allows(where.step, step_) &&
-         allows(where.microbatch, visit.microbatch) && (!where.when || holds(*where.when, visit)) &&
+  const auto is_at = [&at](const AxisSelector& selector) {
+    return allows(selector.coordinates, at.*selector.axis->coordinate);
+  };
+  return allows(where.rank, rank_.value) && std::ranges::all_of(where.axes, is_at) &&
+         allows(where.step, step_) && allows(where.microbatch, visit.microbatch) &&
+         (!where.when || holds(*where.when, visit)) &&
          (where.group.empty() || matches_any(where.group, std::string(visit.group))) &&
          (where.params.empty() ||
           std::any_of(visit.parameters.begin(), visit.parameters.end(), is_named));
@@ -87,14 +90,6 @@ int FaultInjector::times(const Visit& visit) {
 double FaultInjector::value_of(Quantity quantity, const Visit& visit) const {
   const Parallel& parallel = placement_.launch().parallel;
   switch (quantity) {
-    case Quantity::kDp:
-      return parallel.dp;
-    case Quantity::kTp:
-      return parallel.tp;
-    case Quantity::kPp:
-      return parallel.pp;
-    case Quantity::kEp:
-      return parallel.ep;
     case Quantity::kEdp:
       return placement_.mesh().edp();
     case Quantity::kMicrobatches:
@@ -104,7 +99,7 @@ double FaultInjector::value_of(Quantity quantity, const Visit& visit) const {
     case Quantity::kTokenRatio:
       return visit.token_ratio;
   }
-  return 1;
+  return parallel.*kAxes[static_cast<int>(quantity)].degree;
 }
 
 double FaultInjector::factor(const Visit& visit) {

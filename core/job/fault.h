@@ -22,13 +22,15 @@ constexpr auto names_of(Condition /*unused*/) {
   return std::array{"no_trainable_params", "no_local_grad", "local_overflow", "not_member"};
 }
 
+struct AxisSelector {
+  const Axis* axis = nullptr;
+  std::vector<int> coordinates;
+};
+
 // A fault fires where every list that is not empty holds the value at hand.
 struct Where {
   std::vector<int> rank;
-  std::vector<int> dp;
-  std::vector<int> tp;
-  std::vector<int> pp;
-  std::vector<int> ep;
+  std::vector<AxisSelector> axes;
   std::vector<int> step;
   std::vector<int> microbatch;
   std::vector<std::string> params;  // globs; any parameter of the bucket or block may match
@@ -36,10 +38,14 @@ struct Where {
   std::optional<Condition> when;
 };
 
-enum class Quantity : std::uint8_t { kDp, kTp, kPp, kEp, kEdp, kMicrobatches, kWorld, kTokenRatio };
+// A value below kEdp is an index into kAxes, and stands for that axis's degree.
+enum class Quantity : std::uint8_t { kEdp = kAxes.size(), kMicrobatches, kWorld, kTokenRatio };
 constexpr auto names_of(Quantity /*unused*/) {
   // "local_tokens" turns the step's mean token count per microbatch into the microbatch's own.
-  return std::array{"dp", "tp", "pp", "ep", "edp", "microbatches", "world_size", "local_tokens"};
+  constexpr std::array kOthers{"edp", "microbatches", "world_size", "local_tokens"};
+  std::array<const char*, kAxes.size() + kOthers.size()> names{};
+  std::ranges::copy(kOthers, std::ranges::transform(kAxes, names.begin(), &Axis::name).out);
+  return names;
 }
 
 // `number`, times or (if `inverse`, written "1/ep") over a named quantity.

@@ -10,44 +10,12 @@
 
 #include "base/dtype.h"
 #include "core/comm/rank.h"
+#include "core/job/parallel.h"
 
 namespace shardcheck {
 
 constexpr double kLayerNormEpsilon = 1e-5;
 constexpr double kClipEpsilon = 1e-6;  // gradients are multiplied by min(1, clip / (norm + this))
-
-enum class Axis : std::uint8_t { kDp, kPp, kEp, kTp };
-constexpr auto names_of(Axis /*unused*/) { return std::array{"dp", "pp", "ep", "tp"}; }
-
-enum class LayoutKind : std::uint8_t { kPerParam, kFlatGroup, kBucket, kDim0, kWholeParam };
-constexpr auto names_of(LayoutKind /*unused*/) {
-  return std::array{"per_param", "flat_group", "bucket", "dim0", "whole_param"};
-}
-
-enum class ScheduleKind : std::uint8_t { kGpipe, kOneFOneB, kInterleaved };
-constexpr auto names_of(ScheduleKind /*unused*/) {
-  return std::array{"gpipe", "1f1b", "interleaved"};
-}
-
-struct Parallel {
-  int dp = 1;
-  int tp = 1;
-  int pp = 1;
-  int ep = 1;         // divides dp
-  int expert_tp = 1;  // ep * expert_tp divides dp * tp
-  // Slowest axis first. Here kDp stands for the dp / ep part of the data-parallel axis.
-  std::array<Axis, 4> order{Axis::kPp, Axis::kDp, Axis::kEp, Axis::kTp};
-  int zero = 0;
-  LayoutKind layout = LayoutKind::kPerParam;
-  std::int64_t bucket_size = 1024;  // elements at which the `bucket` layout closes a bucket
-  ScheduleKind schedule = ScheduleKind::kOneFOneB;
-  int chunks = 1;  // model chunks on each stage; above 1 only when interleaved
-  bool sequence_parallel = false;
-  bool overlap = false;
-  bool exchange_shapes = false;
-
-  int world_size() const { return dp * tp * pp; }
-};
 
 // How an embedding or head matrix of [vocab, hidden] is cut over tp.
 enum class EmbeddingSplit : std::uint8_t { kVocab, kHidden };

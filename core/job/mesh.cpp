@@ -1,83 +1,108 @@
 #include "core/job/mesh.h"
 
-#include <fmt/core.h>
-
-#include <algorithm>
 #include <map>
 
 namespace shardcheck {
 namespace {
 
-// Ranks with equal keys share a group.
-std::array<int, 3> group_key(GroupKind kind, const Coordinates& at) {
-  switch (kind) {
-    case GroupKind::kSelf:
-      return {at.pp, at.dp, at.tp};
-    case GroupKind::kDp:
-      return {at.pp, at.tp};
-    case GroupKind::kTp:
-      return {at.pp, at.dp};
-    case GroupKind::kPp:
-      return {at.dp, at.tp};
-    case GroupKind::kEdp:
-      return {at.pp, at.ep, at.etp};
-    case GroupKind::kEp:
-      return {at.pp, at.edp};
-    case GroupKind::kEtp:
-      return {at.pp, at.edp, at.ep};
-    case GroupKind::kWorld:
-      break;
+std::vector<RankDigit> digits_of(const Parallel& parallel) {
+  std::vector<RankDigit> digits;
+  int rank_stride = parallel.world_size();
+  const AxisList order = parse_order(parallel.order).value();
+  for (const Axis* axis : order) {
+    RankDigit digit{axis, axis->adds_ranks() ? axis : find_axis(axis->divides),
+                    parallel.*axis->degree};
+    for (const Axis* part : parts_of(*digit.whole)) {
+      if (part == axis) break;
+      digit.coordinate_stride *= parallel.*part->degree;
+    }
+    if (axis->adds_ranks()) digit.size /= digit.coordinate_stride;
+    digit.rank_stride = rank_stride /= digit.size;
+    digits.push_back(digit);
   }
-  return {};
+  return digits;
 }
 
-GroupSplit make_split(GroupKind kind, const std::vector<Coordinates>& coordinates) {
-  const int world_size = static_cast<int>(coordinates.size());
+Coordinates coordinates_of(int rank, const std::vector<RankDigit>& digits,
+                           const Parallel& parallel) {
+  Coordinates at;
+  for (const RankDigit& digit : digits) {
+    at.*digit.whole->coordinate += digit.of(rank) * digit.coordinate_stride;
+    if (digit.axis != digit.whole) at.*digit.axis->coordinate = digit.of(rank);
+  }
+  const int slot = at.dp * parallel.tp + at.tp;
+  at.edp = slot / parallel.expert_tp / parallel.ep;
+  at.ep = slot / parallel.expert_tp % parallel.ep;
+  at.etp = slot % parallel.expert_tp;
+  return at;
+}
+
+// The first of the ranks that differ from `rank` only along the axis `name`.
+int first_along(std::string_view name, int rank, const Mesh& mesh) {
+  for (const RankDigit& digit : mesh.digits()) {
+    if (digit.axis->name != name && digit.whole->name != name) continue;
+    rank -= digit.of(rank) * digit.rank_stride;
+  }
+  return rank;
+}
+
+// Ranks with equal keys share a group.
+std::array<int, 3> group_key(GroupKind kind, int rank, const Mesh& mesh) {
+  if (kind == GroupKind::kWorld) return {};
+  if (kind < GroupKind::kEdp) return {first_along(axis_of(kind).name, rank, mesh)};
+  const int stage = first_along("dp", first_along("tp", rank, mesh), mesh);
+  const Coordinates& at = mesh.coordinates({rank});
+  if (kind == GroupKind::kEdp) return {stage, at.ep, at.etp};
+  return {stage, at.edp, kind == GroupKind::kEtp ? at.ep : 0};
+}
+
+GroupSplit make_split(GroupKind kind, const Mesh& mesh) {
   std::map<std::array<int, 3>, std::size_t> group_of_key;
   std::vector<Ranks> members;
-  for (int rank = 0; rank < world_size; ++rank) {
+  for (int rank = 0; rank < mesh.world_size(); ++rank) {
     const auto [entry, added] =
-        group_of_key.try_emplace(group_key(kind, coordinates[rank]), members.size());
+        group_of_key.try_emplace(group_key(kind, rank, mesh), members.size());
     if (added) members.emplace_back();
     members[entry->second].push_back({rank});
   }
-  return {std::string(name_of(kind)), std::move(members), world_size};
+  return {axis_of(kind).name, std::move(members), mesh.world_size()};
 }
 
 }  // namespace
 
-Mesh::Mesh(const Parallel& parallel) : parallel_(parallel), coordinates_(parallel.world_size()) {
-  const int etp = parallel.expert_tp;
-  for (int pp = 0; pp < parallel.pp; ++pp) {
-    for (int slot = 0; slot < parallel.dp * parallel.tp; ++slot) {
-      const Coordinates at{.dp = slot / parallel.tp,
-                           .tp = slot % parallel.tp,
-                           .pp = pp,
-                           .edp = slot / etp / parallel.ep,
-                           .ep = slot / etp % parallel.ep,
-                           .etp = slot % etp};
-      coordinates_[rank_at(at.dp, at.tp, at.pp).value] = at;
-    }
+Mesh::Mesh(const Parallel& parallel)
+    : parallel_(parallel), digits_(digits_of(parallel)), coordinates_(parallel.world_size()) {
+  for (int rank = 0; rank < world_size(); ++rank) {
+    coordinates_[rank] = coordinates_of(rank, digits_, parallel);
   }
-  for (std::size_t kind = 0; kind < names_of(GroupKind{}).size(); ++kind) {
-    splits_.push_back(make_split(static_cast<GroupKind>(kind), coordinates_));
+  for (std::size_t kind = 0; kind < kGroupAxes.size(); ++kind) {
+    splits_.push_back(make_split(static_cast<GroupKind>(kind), *this));
   }
-  axes_ = {{"dp"}, {"pp"}, {"ep"}, {"tp"}};
-  for (const Coordinates& at : coordinates_) {
-    const std::array along{at.dp, at.pp, at.ep, at.tp};
-    for (std::size_t i = 0; i < along.size(); ++i) axes_[i].coordinates.push_back(along[i]);
-  }
+  for (const Axis* axis : listed_axes()) axes_.push_back(along(*axis));
 }
 
-GlobalRank Mesh::rank_at(int dp, int tp, int pp) const {
-  const int ep = parallel_.ep;
-  const std::array sizes{parallel_.dp / ep, parallel_.pp, ep, parallel_.tp};
-  const std::array indices{dp / ep, pp, dp % ep, tp};
+GlobalRank Mesh::rank_at(const Coordinates& at) const {
   int rank = 0;
-  for (const Axis axis : parallel_.order) {
-    rank = rank * sizes[static_cast<int>(axis)] + indices[static_cast<int>(axis)];
+  for (const RankDigit& digit : digits_) {
+    rank += at.*digit.whole->coordinate / digit.coordinate_stride % digit.size * digit.rank_stride;
   }
   return {rank};
+}
+
+std::vector<GroupKind> Mesh::group_kinds(bool has_experts) const {
+  std::vector<GroupKind> kinds;
+  for (std::size_t index = group_index("self") + 1; index < kGroupAxes.size(); ++index) {
+    const auto kind = static_cast<GroupKind>(index);
+    const bool used = kind < GroupKind::kEdp ? axis_of(kind).in_use(parallel_) : has_experts;
+    if (used) kinds.push_back(kind);
+  }
+  return kinds;
+}
+
+MeshAxis Mesh::along(const Axis& axis) const {
+  MeshAxis result{axis.name};
+  for (const Coordinates& at : coordinates_) result.coordinates.push_back(at.*axis.coordinate);
+  return result;
 }
 
 }  // namespace shardcheck

@@ -9,6 +9,7 @@
 #include "base/atomic_file.h"
 #include "base/errors.h"
 #include "base/random.h"
+#include "base/spelling.h"
 #include "base/wire.h"
 #include "core/record/history_codec.h"
 
@@ -35,38 +36,77 @@ std::vector<std::filesystem::path> traces_in(const std::filesystem::path& folder
 
 std::uint64_t checksum_of(std::string_view bytes) { return RandomStream(0).at(bytes).bits(); }
 
-// One list of fields for writing and for reading.
+// What follows the axes, in one list for writing and for reading.
 template <class Layout, class Visit>
-void visit_fields(Layout& p, Visit visit) {
-  visit(p.dp, p.tp, p.pp, p.ep, p.expert_tp, p.order[0], p.order[1], p.order[2], p.order[3], p.zero,
-        p.layout, p.bucket_size, p.schedule, p.chunks, p.sequence_parallel, p.overlap,
+void visit_settings(Layout& p, Visit visit) {
+  visit(p.zero, p.layout, p.bucket_size, p.schedule, p.chunks, p.sequence_parallel, p.overlap,
         p.exchange_shapes);
 }
 
+// Names and degrees go slowest axis first, so a new axis needs no new version.
+void write_parallel(const Parallel& parallel, WireWriter& out) {
+  const AxisList order = parse_order(parallel.order).value();
+  out.put(std::uint64_t{order.size()});
+  for (const Axis* axis : order) out.put(std::string_view(axis->name), parallel.*axis->degree);
+  out.put(parallel.expert_tp);
+  visit_settings(parallel, [&](const auto&... fields) { out.put(fields...); });
+}
+
+// Returns the order. An axis that only the writer knows does no harm at degree 1.
+Words read_axes(WireReader& in, Parallel& parallel) {
+  Words order;
+  for (std::size_t left = in.count(); left > 0; --left) {
+    const auto name = in.next<std::string>();
+    const int degree = in.next<int>();
+    if (const Axis* axis = find_axis(name)) {
+      parallel.*axis->degree = degree;
+      order.push_back(name);
+    } else if (degree != 1) {
+      throw WireError(fmt::format("its mesh has the unknown axis {}", in_quotes(name)));
+    }
+  }
+  in.get(parallel.expert_tp);
+  return order;
+}
+
+// Version 1 has four axes, each in a fixed place, and numbers them in its order.
+Words read_version_1_axes(WireReader& in, Parallel& parallel) {
+  constexpr std::array kNames{"dp", "pp", "ep", "tp"};
+  in.get(parallel.dp, parallel.tp, parallel.pp, parallel.ep, parallel.expert_tp);
+  Words order(kNames.size());
+  for (std::string& name : order) {
+    const auto index = in.next<std::uint8_t>();
+    name = index < kNames.size() ? kNames[index] : "unknown";
+  }
+  return order;
+}
+
 bool fits_world(const Parallel& p, int world_size) {
-  const auto in_range = [&](int degree) { return degree >= 1 && degree <= world_size; };
-  const std::array degrees{p.dp, p.tp, p.pp, p.ep, p.expert_tp};
-  const Parallel usual;
-  return std::all_of(degrees.begin(), degrees.end(), in_range) && p.chunks >= 1 &&
-         std::int64_t{p.dp} * p.tp * p.pp == world_size && p.dp % p.ep == 0 &&
-         p.dp / p.ep * p.tp % p.expert_tp == 0 && p.layout <= LayoutKind::kWholeParam &&
-         p.schedule <= ScheduleKind::kInterleaved &&
-         std::is_permutation(p.order.begin(), p.order.end(), usual.order.begin());
+  const auto in_range = [&](const Axis& axis) {
+    return p.*axis.degree >= 1 && p.*axis.degree <= world_size;
+  };
+  return std::ranges::all_of(kAxes, in_range) && p.unchecked_world_size() == world_size &&
+         parts_divide(p) && p.expert_tp >= 1 && p.dp / p.ep * p.tp % p.expert_tp == 0 &&
+         p.chunks >= 1 && p.layout <= LayoutKind::kWholeParam &&
+         p.schedule <= ScheduleKind::kInterleaved && parse_order(p.order);
 }
 
 // Sizes `traces` for the run.
-void read_description(std::string_view description, Traces& traces) {
+void read_description(std::string_view description, std::uint32_t version, Traces& traces) {
   WireReader in(description);
   in.next<std::uint64_t>();  // the fingerprint only tells runs apart
   const int world_size = in.next<int>();
   if (world_size < 1 || world_size > kMostTracedRanks) throw WireError("its world size is absurd");
   traces.histories.resize(world_size);
   if (in.rest().empty()) return;
-  visit_fields(traces.parallel.emplace(), [&](auto&... fields) { in.get(fields...); });
-  if (!fits_world(*traces.parallel, world_size)) throw WireError("its mesh is impossible");
+  Parallel& parallel = traces.parallel.emplace();
+  parallel.order =
+      join(version == 1 ? read_version_1_axes(in, parallel) : read_axes(in, parallel), ",");
+  visit_settings(parallel, [&](auto&... fields) { in.get(fields...); });
+  if (!fits_world(parallel, world_size)) throw WireError("its mesh is impossible");
 }
 
-std::string read_body(const std::filesystem::path& path) {
+std::pair<std::uint32_t, std::string> read_version_and_body(const std::filesystem::path& path) {
   std::error_code absent;
   std::ifstream file;
   if (std::filesystem::is_regular_file(path, absent)) file.open(path, std::ios::binary);
@@ -78,14 +118,15 @@ std::string read_body(const std::filesystem::path& path) {
   contents << file.rdbuf();
 
   WireReader in(contents.view());
-  if (const auto version = in.next<std::uint32_t>(); version != kTraceVersion) {
-    throw WireError(fmt::format("it has format version {}, and this shardcheck reads version {}",
+  const auto version = in.next<std::uint32_t>();
+  if (version < 1 || version > kTraceVersion) {
+    throw WireError(fmt::format("it has format version {}, and this shardcheck reads 1 to {}",
                                 version, kTraceVersion));
   }
   const auto checksum = in.next<std::uint64_t>();
   auto body = in.next<std::string>();
   if (checksum != checksum_of(body) || !in.rest().empty()) throw WireError("it is corrupt");
-  return body;
+  return {version, std::move(body)};
 }
 
 }  // namespace
@@ -103,9 +144,7 @@ void write_traces(const std::filesystem::path& folder, std::span<const History> 
   }
   WireWriter description;
   description.put(fingerprint.bits(), static_cast<int>(histories.size()));
-  if (parallel != nullptr) {
-    visit_fields(*parallel, [&](const auto&... fields) { description.put(fields...); });
-  }
+  if (parallel != nullptr) write_parallel(*parallel, description);
   std::map<std::filesystem::path, std::string_view> files;
   for (int rank = 0; rank < std::ssize(updates); ++rank) {
     const std::string body = to_wire(description.bytes(), rank) + updates[rank];
@@ -123,10 +162,10 @@ Traces read_traces(const std::filesystem::path& folder) {
   for (int rank = 0; rank == 0 || rank < std::ssize(traces.histories); ++rank) {
     const std::filesystem::path path = trace_path(folder, rank);
     try {
-      const std::string body = read_body(path);
+      const auto [version, body] = read_version_and_body(path);
       WireReader in(body);
       const auto own_description = in.next<std::string>();
-      if (rank == 0) read_description(description = own_description, traces);
+      if (rank == 0) read_description(description = own_description, version, traces);
       if (own_description != description) throw WireError("it is of another run than rank 0's");
       if (in.next<int>() != rank) throw WireError("it is another rank's");
       apply_history_update(in.rest(), {rank}, static_cast<int>(traces.histories.size()),

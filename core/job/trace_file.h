@@ -7,13 +7,13 @@
 #include <string_view>
 #include <vector>
 
-#include "core/job/job.h"
+#include "core/job/parallel.h"
 #include "core/record/history.h"
 
 namespace shardcheck {
 
 constexpr std::string_view kTraceMagic = "shardcheck trace";  // how every trace file starts
-constexpr std::uint32_t kTraceVersion = 1;
+constexpr std::uint32_t kTraceVersion = 2;                    // the one written; 1 is read too
 
 struct Traces {
   std::vector<History> histories;    // by rank

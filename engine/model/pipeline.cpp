@@ -69,10 +69,8 @@ class Stage {
   Transfer transfer(std::string_view site, Op op, const ChunkPass& consumer,
                     const Tensor& tensor) const {
     const int chunk = op == Op::kSend ? consumer.chunk : consumer.producer().chunk;
-    Call call{.op = op,
-              .group = context_.group(GroupKind::kPp),
-              .peer = context_.placement.mesh().rank_at(context_.at.dp, context_.at.tp,
-                                                        chunk % context_.parallel.pp)};
+    const Group& stages = context_.group(GroupKind::kPp);
+    Call call{.op = op, .group = stages, .peer = stages.member({chunk % stages.size()})};
     (op == Op::kSend ? call.input : call.output) = tensor;
     const std::string_view subject = consumer.forward ? "activation" : "activation gradient";
     return {{site, {}, subject, consumer.microbatch, consumer.chunk}, std::move(call)};

@@ -43,7 +43,7 @@ void Weights::sync_tied() {
   const Group* pair = context_.tied_group();
   if (pair == nullptr) return;
   const LocalParameter& embedding = *shards_.tied();
-  const GlobalRank first = context_.placement.mesh().rank_at(context_.at.dp, context_.at.tp, 0);
+  const GlobalRank first = pair->members().front();
   context_.network.issue(
       embedding.visit("init.tied_sync"),
       {.op = Op::kBroadcast, .group = *pair, .output = working(embedding), .peer = first});

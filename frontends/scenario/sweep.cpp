@@ -17,22 +17,6 @@ bool overrides_axis(const ReadOptions& options, std::string_view axis) {
       [&key](std::string_view text) { return trim(text.substr(0, text.find('='))) == key; });
 }
 
-std::vector<SweepPoint> list_meshes(int max_ranks, int experts) {
-  std::vector<SweepPoint> meshes;
-  for (int dp = 1; dp <= max_ranks; ++dp) {
-    for (int ep = 1; ep <= std::min(dp, std::max(1, experts)); ++ep) {
-      if (dp % ep != 0) continue;
-      for (int tp = 1; dp * tp <= max_ranks; ++tp) {
-        for (int pp = 1; dp * tp * pp <= max_ranks; ++pp) meshes.push_back({dp, tp, pp, ep});
-      }
-    }
-  }
-  std::stable_sort(meshes.begin(), meshes.end(), [](const SweepPoint& a, const SweepPoint& b) {
-    return a.dp * a.tp * a.pp < b.dp * b.tp * b.pp;
-  });
-  return meshes;
-}
-
 // Culprits, sites and the rest differ from mesh to mesh.
 void expect_kind_alone(const Expectation& expect, ReadOptions& options) {
   if (expect.site) options.overrides.emplace_back("expect.site=null");
@@ -58,15 +42,12 @@ Sweep::Sweep(std::string text, std::string origin, ReadOptions options, int max_
   has_experts_ = job->model.experts > 0;
   const Parallel& given = job->launches.front().parallel;
 
-  meshes_ = list_meshes(max_ranks, job->model.experts);
-  const auto hold = [this](std::string_view axis, int SweepPoint::*degree, int value) {
-    if (!overrides_axis(options_, axis)) return;
-    std::erase_if(meshes_, [&](const SweepPoint& mesh) { return mesh.*degree != value; });
-  };
-  hold("dp", &SweepPoint::dp, given.dp);
-  hold("tp", &SweepPoint::tp, given.tp);
-  hold("pp", &SweepPoint::pp, given.pp);
-  if (has_experts_) hold("ep", &SweepPoint::ep, given.ep);
+  for (const Axis& axis : kAxes) {
+    if (!axis.adds_ranks()) continue;
+    vary(axis, *job, max_ranks);
+    for (const Axis* part : parts_of(axis)) vary(*part, *job, max_ranks);
+  }
+  std::ranges::stable_sort(meshes_, {}, &Parallel::world_size);
   if (overrides_axis(options_, "zero")) stages_ = {given.zero};
   for (const char* name : names_of(LayoutKind{})) layouts_.push_back(*parse_name<LayoutKind>(name));
   if (overrides_axis(options_, "layout")) layouts_ = {given.layout};
@@ -78,23 +59,42 @@ Sweep::Sweep(std::string text, std::string origin, ReadOptions options, int max_
   if (scenario.expect) expect_kind_alone(*scenario.expect, options_);
 }
 
-SweepPoint Sweep::point_at(std::size_t index) const {
-  SweepPoint point = meshes_.at(index / layouts_.size() / stages_.size());
+bool Sweep::varies(const Axis& axis) const { return has_experts_ || axis.degree != &Parallel::ep; }
+
+// Replaces each mesh by one for each degree that `axis` can have in it.
+void Sweep::vary(const Axis& axis, const Job& job, int max_ranks) {
+  if (!varies(axis)) return;
+  const bool held = overrides_axis(options_, axis.name);
+  std::vector<Parallel> varied;
+  for (Parallel mesh : meshes_) {
+    int most =
+        axis.adds_ranks() ? max_ranks / mesh.world_size() : mesh.*find_axis(axis.divides)->degree;
+    if (axis.degree == &Parallel::ep) most = std::min(most, job.model.experts);
+    for (int degree = 1; degree <= most; ++degree) {
+      if (held && degree != job.launches.front().parallel.*axis.degree) continue;
+      mesh.*axis.degree = degree;
+      if (parts_divide(mesh)) varied.push_back(mesh);
+    }
+  }
+  meshes_ = std::move(varied);
+}
+
+Parallel Sweep::point_at(std::size_t index) const {
+  Parallel point = meshes_.at(index / layouts_.size() / stages_.size());
   point.zero = stages_[index / layouts_.size() % stages_.size()];
   point.layout = layouts_[index % layouts_.size()];
   return point;
 }
 
-ReadOptions Sweep::options_for(const SweepPoint& point) const {
+ReadOptions Sweep::options_for(const Parallel& point) const {
   ReadOptions options = options_;
   const auto set = [&](std::string_view axis, const auto& value) {
     if (overrides_axis(options_, axis)) return;
     options.overrides.push_back(fmt::format("parallel.{}={}", axis, value));
   };
-  set("dp", point.dp);
-  set("tp", point.tp);
-  set("pp", point.pp);
-  if (has_experts_) set("ep", point.ep);
+  for (const Axis& axis : kAxes) {
+    if (varies(axis)) set(axis.name, point.*axis.degree);
+  }
   set("zero", point.zero);
   set("layout", name_of(point.layout));
   return options;

@@ -11,15 +11,6 @@
 
 namespace shardcheck {
 
-struct SweepPoint {
-  int dp = 1;
-  int tp = 1;
-  int pp = 1;
-  int ep = 1;
-  int zero = 0;
-  LayoutKind layout = LayoutKind::kPerParam;
-};
-
 enum class SweepOutcome : std::uint8_t {
   kPassed,
   kFailed,
@@ -32,7 +23,7 @@ constexpr auto names_of(SweepOutcome /*unused*/) {
 }
 
 struct SweepCase {
-  SweepPoint point;
+  Parallel point;       // only its axes, ZeRO stage and layout are set
   ReadOptions options;  // these make the scenario's file into this case
   SweepOutcome outcome = SweepOutcome::kInvalid;
   std::optional<Result> result;
@@ -52,15 +43,17 @@ class Sweep {
   SweepCase run(std::size_t index, const RunOptions& run_options) const;
 
  private:
-  SweepPoint point_at(std::size_t index) const;
-  ReadOptions options_for(const SweepPoint& point) const;
+  bool varies(const Axis& axis) const;
+  void vary(const Axis& axis, const Job& job, int max_ranks);
+  Parallel point_at(std::size_t index) const;
+  ReadOptions options_for(const Parallel& point) const;
 
   std::string text_;
   std::string origin_;
   ReadOptions options_;
   std::string name_;
   bool has_experts_ = false;
-  std::vector<SweepPoint> meshes_;
+  std::vector<Parallel> meshes_{Parallel{}};
   std::vector<int> stages_{0, 1, 2, 3};
   std::vector<LayoutKind> layouts_;
 };

@@ -17,13 +17,20 @@ SHARE_RANGE = (1e-6, 1e6)
 
 def cells_of_ranks(result: Json) -> tuple[list[tuple[int, int]], int, str, str]:
     """Each rank's row and column, the columns in one replica, and the two axis titles."""
-    axis = {entry["name"]: entry["coordinates"] for entry in result["drawing"]["mesh"]}
-    if not axis:
+    if not result["drawing"]["mesh"]:
         width = min(result["world_size"], 32)
         return [divmod(rank, width) for rank in range(result["world_size"])], width, "", "rank"
-    width = max(axis["tp"]) + 1
-    places = zip(axis["pp"], axis["dp"], axis["tp"], strict=True)
-    return [(pp, dp * width + tp) for pp, dp, tp in places], width, "pp", "dp, and tp within it"
+    rows, *across = result["drawing"]["mesh"]
+    sizes = [max(axis["coordinates"]) + 1 for axis in across]
+    columns = np.ravel_multi_index([axis["coordinates"] for axis in across], sizes).tolist()
+    outer, *inner = (axis["name"] for axis in across)
+    cells = list(zip(rows["coordinates"], columns, strict=True))
+    return (
+        cells,
+        math.prod(sizes[1:]),
+        rows["name"],
+        f"{outer}, and {' and '.join(inner)} within it",
+    )
 
 
 def mesh(result: Json) -> Figure | None:

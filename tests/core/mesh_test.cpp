@@ -4,6 +4,9 @@
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
+#include <set>
+
+#include "base/spelling.h"
 #include "core/job/layout.h"
 #include "frontends/scenario/read/reader.h"
 
@@ -53,6 +56,44 @@ TEST(RankOrder, ExpertGroupsWithTensorParallelism) {
   }
   EXPECT_EQ(groups("torchtitan", sizes, {GroupKind::kEp, GroupKind::kEdp}),
             "01 23 45 67 / 0246 1357");
+}
+
+TEST(RankOrder, NamesEachAxisOnceAndMayLeaveOutOptionalOnes) {
+  EXPECT_EQ(parse_order("tp,dp,pp").value(), parse_order("tp,dp,ep,pp"));
+  EXPECT_EQ(parse_order("ep,tp,dp,pp").value().front(), find_axis("ep"));
+  for (const char* bad : {"", "dp,pp", "ep,pp,tp", "dp,dp,pp,tp", "dp,pp,tp,xp"}) {
+    EXPECT_FALSE(parse_order(bad)) << bad;
+  }
+}
+
+// Covers each row of the table, whatever it holds.
+TEST(MeshAxes, EachHasItsCoordinatesAndGroupsInEveryOrder) {
+  Parallel parallel;
+  Words order;
+  for (const Axis& axis : kAxes) {
+    parallel.*axis.degree = 2 << parts_of(axis).size();
+    order.emplace_back(axis.name);
+  }
+  parallel.expert_tp = parallel.tp;
+  std::ranges::sort(order);
+  do {
+    parallel.order = join(order, ",");
+    const Mesh mesh(parallel);
+    for (GlobalRank rank; rank.value < mesh.world_size(); ++rank.value) {
+      ASSERT_EQ(mesh.rank_at(mesh.coordinates(rank)), rank) << parallel.order;
+    }
+    for (const Axis& axis : kAxes) {
+      const GroupKind kind = parse_name<GroupKind>(axis.name).value();
+      for (const Group& group : mesh.split(kind).groups()) {
+        std::set<int> seen;
+        for (const GlobalRank rank : group.members()) {
+          seen.insert(mesh.coordinates(rank).*axis.coordinate);
+        }
+        ASSERT_EQ(std::ssize(seen), parallel.*axis.degree) << parallel.order;
+        ASSERT_EQ(group.size(), std::ssize(seen) * (kind == GroupKind::kEp ? parallel.tp : 1));
+      }
+    }
+  } while (std::ranges::next_permutation(order).found);
 }
 
 // What each of four ranks owns of A, which is 5 x 3, and of B, which has 3 elements.

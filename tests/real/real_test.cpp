@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "base/errors.h"
+#include "base/random.h"
 #include "base/wire.h"
 #include "check/calls/compare_calls.h"
 #include "check/calls/explain.h"
@@ -107,6 +108,18 @@ class TraceFiles : public testing::Test {
     std::ofstream(second_) << bytes;
     return refusal().find(reason) != std::string::npos;
   }
+  // A run of idle ranks, whose mesh begins with `axes` and has ZeRO-2 and 3 chunks.
+  void write_by_hand(std::uint32_t version, int world_size, const std::string& axes) const {
+    fs::create_directories(folder_);
+    const std::string description = to_wire(std::uint64_t{0}, world_size) + axes +
+                                    to_wire(2, LayoutKind::kDim0, std::int64_t{64},
+                                            ScheduleKind::kInterleaved, 3, true, false, true);
+    for (int rank = 0; rank < world_size; ++rank) {
+      const std::string body = to_wire(description, rank) + HistoryEncoder().update({});
+      std::ofstream(folder_ / ("rank-" + std::to_string(rank) + ".trace"))
+          << kTraceMagic << to_wire(version, RandomStream(0).at(body).bits(), body);
+    }
+  }
 
   fs::path folder_ = fs::path(testing::TempDir()) / ("traces-" + std::to_string(getpid()));
   fs::path second_ = folder_ / "rank-1.trace";
@@ -115,17 +128,42 @@ class TraceFiles : public testing::Test {
 TEST_F(TraceFiles, KeepAllThatTheExplainerUses) {
   const std::vector<History> written = eventful_run();
   write_traces(folder_, std::vector<History>(3), nullptr);
-  const Parallel mesh{.pp = 2, .chunks = 3};
+  const Parallel mesh{.pp = 2, .order = "tp,dp,pp", .chunks = 3};
   write_traces(folder_, written, &mesh);
   EXPECT_FALSE(fs::exists(folder_ / "rank-2.trace"));
   const Traces read = read_traces(folder_);
   EXPECT_EQ(read.parallel.value().chunks, 3);
+  EXPECT_EQ(parse_order(read.parallel->order), parse_order(mesh.order));
   EXPECT_NE(findings_of(written), "");
   EXPECT_EQ(findings_of(read.histories), findings_of(written));
   EXPECT_EQ(compare_calls({"a", {written}}, {"b", {read.histories}}).same, 12);
   EXPECT_EQ(read.histories[1].notes, written[1].notes);
   EXPECT_EQ(read.histories[1].failure, written[1].failure);
   EXPECT_EQ(read.histories[1].splits.at(0).id(), written[1].splits.at(0).id());
+}
+
+TEST_F(TraceFiles, OfVersion1GiveTheirWholeMesh) {
+  write_by_hand(1, 24, to_wire(4, 3, 2, 2, 1) + std::string{3, 2, 0, 1});
+  const Parallel read = read_traces(folder_).parallel.value();
+  EXPECT_EQ(std::tie(read.dp, read.tp, read.pp, read.ep, read.expert_tp, read.order),
+            std::tuple(4, 3, 2, 2, 1, "tp,ep,dp,pp"));
+  EXPECT_EQ(std::tie(read.zero, read.layout, read.chunks, read.sequence_parallel, read.overlap),
+            std::tuple(2, LayoutKind::kDim0, 3, true, false));
+  for (const std::string& order : {std::string{3, 2, 0, 4}, std::string{3, 0, 0, 1}}) {
+    write_by_hand(1, 24, to_wire(4, 3, 2, 2, 1) + order);
+    EXPECT_NE(refusal().find("its mesh is impossible"), std::string::npos);
+  }
+}
+
+TEST_F(TraceFiles, NameTheirAxesAndMayLackOneOrHaveAnIdleOneMore) {
+  const auto axes_with = [](int degree) {
+    return to_wire(std::uint64_t{4}, "tp", 2, "xp", degree, "pp", 1, "dp", 3, /*expert_tp*/ 2);
+  };
+  write_by_hand(2, 6, axes_with(1));
+  const Parallel read = read_traces(folder_).parallel.value();
+  EXPECT_EQ(std::tie(read.dp, read.tp, read.ep, read.order), std::tuple(3, 2, 1, "tp,pp,dp"));
+  write_by_hand(2, 12, axes_with(2));
+  EXPECT_NE(refusal().find(R"(unknown axis "xp")"), std::string::npos);
 }
 
 TEST_F(TraceFiles, AreRefusedIfCutCorruptNewerMixedOrMissing) {
@@ -138,7 +176,7 @@ TEST_F(TraceFiles, AreRefusedIfCutCorruptNewerMixedOrMissing) {
     flipped[at] ^= 0x40;
     EXPECT_TRUE(refuses(whole.substr(0, at)) && refuses(flipped)) << at;
   }
-  EXPECT_TRUE(refuses(std::string(kTraceMagic) + to_wire(kTraceVersion + 1), "format version 2"));
+  EXPECT_TRUE(refuses(std::string(kTraceMagic) + to_wire(kTraceVersion + 1), "format version 3"));
   EXPECT_TRUE(refuses(foreign, "another run"));
   EXPECT_FALSE(refuses(whole));
   fs::remove(second_);

@@ -33,13 +33,13 @@ Keys operator+(Keys first, const Keys& second) {
 }
 
 Keys parallel_keys() {
-  return {
-      {"dp", degree(), "Data-parallel degree."},
-      {"tp", degree(), "Tensor-parallel degree."},
-      {"pp", degree(), "Pipeline stages."},
-      {"ep", degree(), "Expert-parallel degree; it divides dp."},
+  Keys degrees;
+  for (const Axis& axis : kAxes) degrees.push_back({axis.name, degree(), axis.degree_help});
+  const auto optional = static_cast<double>(std::ranges::count_if(kAxes, &Axis::optional));
+  const Type order = list(choice(axis_names()), kAxes.size() - optional, kAxes.size());
+  const Keys others{
       {"expert_tp", degree(), "Tensor-parallel degree of the experts."},
-      {"order", either({list(named<Axis>(), 3, 4), text()}), "Axes of the ranks, slowest first."},
+      {"order", either({order, text()}), "Axes of the ranks, slowest first."},
       {"zero", integer(0, 3), "ZeRO stage."},
       {"layout", named<LayoutKind>(), "How parameters are cut into ZeRO shards."},
       {"bucket_size", integer(1, 0x1p40), "Elements at which the bucket layout closes a bucket."},
@@ -49,12 +49,15 @@ Keys parallel_keys() {
       {"overlap", flag(), "Reduce gradients and gather weights asynchronously."},
       {"exchange_shapes", flag(), "Stages send each tensor's shape ahead of it."},
   };
+  return degrees + others;
 }
+
+Key coordinate_key(const Axis& axis) { return {axis.name, one_or_more(rank()), axis.where_help}; }
 
 Keys batch_selector_keys() {
   return {
       {"step", one_or_more(step()), "Only in these steps, from 1."},
-      {"dp", one_or_more(rank()), "Only at these data-parallel coordinates."},
+      coordinate_key(*find_axis("dp")),
       {"microbatch", one_or_more(microbatch()), "Only in these microbatches, from 0."},
   };
 }
@@ -158,11 +161,12 @@ Keys checkpoint_keys() {
 }
 
 Keys fault_keys() {
-  const Keys where{
-      {"rank", one_or_more(rank()), "Only on these global ranks."},
-      {"tp", one_or_more(rank()), "Only at these tensor-parallel coordinates."},
-      {"pp", one_or_more(rank()), "Only on these stages."},
-      {"ep", one_or_more(rank()), "Only at these expert-parallel coordinates."},
+  Keys where = batch_selector_keys();
+  where.push_back({"rank", one_or_more(rank()), "Only on these global ranks."});
+  for (const Axis& axis : kAxes) {
+    if (axis.degree != &Parallel::dp) where.push_back(coordinate_key(axis));  // a batch has dp
+  }
+  const Keys subjects{
       {"params", one_or_more(text()), "Only for parameters that match these globs."},
       {"group", one_or_more(text()), "Only on groups whose name matches these globs."},
       {"when", named<Condition>(), "Only on ranks in this condition."},
@@ -170,7 +174,7 @@ Keys fault_keys() {
   return {
       {"do", named<FaultOp>(), "The operator.", kRequired},
       {"site", choice(site_names()), "The step of the engine that it applies to.", kRequired},
-      {"where", object(batch_selector_keys() + where), "Where it fires; by default everywhere."},
+      {"where", object(where + subjects), "Where it fires; by default everywhere."},
       {"factor", either({number(), text()}), "rescale: a number, a name such as ep, or 1/name."},
       {"op", named<ReduceOp>(), "rescale: a reduce op in place of a factor."},
       {"value", either({any_index(), text()}), "reindex, retag, regroup, cast: the wrong value."},
@@ -243,6 +247,12 @@ Keys scenario_keys() {
 }
 
 }  // namespace
+
+Words axis_names() {
+  Words names;
+  for (const Axis* axis : listed_axes()) names.emplace_back(axis->name);
+  return names;
+}
 
 Words site_names() {
   Words names;

@@ -7,6 +7,7 @@ namespace shardcheck {
 
 const Type& scenario_type();
 
+Words axis_names();
 Words site_names();
 Words float_type_names();
 

@@ -11,7 +11,7 @@ constexpr auto names_of(Framework /*unused*/) {
 }
 
 struct Preset {
-  std::array<Axis, 4> order{Axis::kPp, Axis::kDp, Axis::kEp, Axis::kTp};
+  std::string_view order = kDefaultOrder;
   LayoutKind layout = LayoutKind::kBucket;
   LayoutKind zero3_layout = layout;
   bool experts_follow_tp = true;  // or else expert_tp is 1
@@ -21,9 +21,8 @@ struct Preset {
 constexpr Preset preset_of(Framework framework) {
   switch (framework) {
     case Framework::kColossalAi:
-      return {.order = {Axis::kDp, Axis::kPp, Axis::kEp, Axis::kTp},
-              .layout = LayoutKind::kPerParam,
-              .scaler = {.max_scale = 0x1p32}};
+      return {
+          .order = "dp,pp,tp", .layout = LayoutKind::kPerParam, .scaler = {.max_scale = 0x1p32}};
     case Framework::kDeepSpeed:
       return {.layout = LayoutKind::kFlatGroup,
               .zero3_layout = LayoutKind::kPerParam,

@@ -113,13 +113,12 @@ Where read_where(const Node& node, const Job& job, std::optional<NameSet>& param
   const Extents extents(job);
   const BatchSelector batch = read_batch_selector(node, extents);
   Where where{.rank = node["rank"].indices(extents.ranks, "ranks"),
-              .dp = batch.dp,
-              .tp = node["tp"].indices(extents.tp, "tp coordinates"),
-              .pp = node["pp"].indices(extents.pp, "stages"),
-              .ep = node["ep"].indices(extents.ep, "ep coordinates"),
               .step = batch.steps,
-              .microbatch = batch.microbatches,
-              .group = NameSet::groups().read_globs(node["group"])};
+              .microbatch = batch.microbatches};
+  for (const Axis& axis : kAxes) {
+    if (node[axis.name]) where.axes.push_back({&axis, read_coordinates(node, axis, extents)});
+  }
+  where.group = NameSet::groups().read_globs(node["group"]);
   if (node["params"]) {
     if (!parameters) parameters = NameSet::parameters(job);
     where.params = parameters->read_globs(node["params"]);

@@ -1,33 +1,29 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "frontends/scenario/read/conform.h"
+#include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/sections.h"
 #include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
 namespace {
 
-std::array<Axis, 4> read_order(const Node& node) {
-  Words names =
+std::string read_order(const Node& node) {
+  const Words given =
       node.holds<std::string>() ? split(node.as<std::string>(), ", ") : node.list<std::string>();
-  std::vector<Axis> axes;
-  for (const std::string& name : names) {
-    const Value axis = conform(name, types::choice(all_names<Axis>()), node.path());
-    axes.push_back(Node(&axis, node.path()).as<Axis>());
+  Words names;
+  for (const std::string& name : given) {
+    const auto axis = conform(name, types::choice(axis_names()), node.path());
+    names.push_back(Node(&axis, node.path()).as<std::string>());
   }
-  const auto dp = std::find(axes.begin(), axes.end(), Axis::kDp);
-  if (dp != axes.end() && std::count(axes.begin(), axes.end(), Axis::kEp) == 0) {
-    axes.insert(dp + 1, Axis::kEp);
-  }
-  std::array<Axis, 4> order = Preset{}.order;
-  if (!std::is_permutation(axes.begin(), axes.end(), order.begin(), order.end())) {
-    node.fail(fmt::format("{} must name dp, pp and tp once each, and may name ep",
-                          in_quotes(join(names, ","))));
-  }
-  std::copy(axes.begin(), axes.end(), order.begin());
-  return order;
+  if (parse_order(join(names, ","))) return join(names, ",");
+  Words needed;
+  Words optional;
+  for (const Axis* axis : listed_axes())
+    (axis->optional() ? optional : needed).emplace_back(axis->name);
+  node.fail(fmt::format("{} must name {} and {} once each, and may name {}",
+                        in_quotes(join(given, ",")), join({needed.begin(), needed.end() - 1}),
+                        needed.back(), join(optional)));
 }
 
 // Schedule and chunks imply each other, so that either alone can change at a checkpoint.
@@ -47,13 +43,24 @@ void read_schedule(const Node& own, const Node& inherited, Parallel& parallel) {
 }
 
 void check_degrees(const Node& node, const Parallel& parallel) {
-  require_within_limit(
-      fmt::format("{}: dp {} x tp {} x pp {}", node.path(), parallel.dp, parallel.tp, parallel.pp),
-      1.0 * parallel.dp * parallel.tp * parallel.pp, kMaxRanks, "ranks");
+  Words factors;
+  for (const Axis& axis : kAxes) {
+    if (!axis.adds_ranks() || !axis.in_use(parallel)) continue;
+    factors.push_back(fmt::format("{} {}", axis.name, parallel.*axis.degree));
+  }
+  require_within_limit(node.path() + ": " + join(factors, " x "), parallel.unchecked_world_size(),
+                       kMaxRanks, "ranks");
   require_within_limit(
       fmt::format("{}: pp {} x chunks {}", node.path(), parallel.pp, parallel.chunks),
       1.0 * parallel.pp * parallel.chunks, kMaxLayers, "model chunks");
-  require_divisible({node["dp"].path(), parallel.dp}, {node["ep"].path(), parallel.ep});
+  for (const Axis& whole : kAxes) {
+    Size parts{"", 1};
+    for (const Axis* part : parts_of(whole)) {
+      parts.key += (parts.key.empty() ? "" : " x ") + node[part->name].path();
+      parts.value *= parallel.*part->degree;
+      require_divisible({node[whole.name].path(), parallel.*whole.degree}, parts);
+    }
+  }
 }
 
 // Keys that `own` lacks come from `inherited`, which may be absent.
@@ -61,10 +68,7 @@ MeshSection read_mesh(const Node& own, const Node& inherited, const Preset& pres
                       bool uneven_tokens) {
   const auto key = [&](std::string_view name) { return own[name] ? own[name] : inherited[name]; };
   Parallel parallel;
-  key("dp").read(parallel.dp);
-  key("tp").read(parallel.tp);
-  key("pp").read(parallel.pp);
-  key("ep").read(parallel.ep);
+  for (const Axis& axis : kAxes) key(axis.name).read(parallel.*axis.degree);
   parallel.expert_tp = key("expert_tp").value_or(preset.experts_follow_tp ? parallel.tp : 1);
   parallel.order = key("order") ? read_order(key("order")) : preset.order;
   key("zero").read(parallel.zero);

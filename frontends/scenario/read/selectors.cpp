@@ -37,17 +37,20 @@ std::string nearest_to_glob(std::string_view glob, Words names) {
 Extents::Extents(const Job& job) : steps(job.steps()) {
   for (const Launch& launch : job.launches) {
     ranks = std::max(ranks, launch.parallel.world_size());
-    dp = std::max(dp, launch.parallel.dp);
-    tp = std::max(tp, launch.parallel.tp);
-    pp = std::max(pp, launch.parallel.pp);
-    ep = std::max(ep, launch.parallel.ep);
+    for (const Axis& axis : kAxes) {
+      degrees.*axis.degree = std::max(degrees.*axis.degree, launch.parallel.*axis.degree);
+    }
     microbatches = std::max(microbatches, launch.microbatches);
   }
 }
 
+std::vector<int> read_coordinates(const Node& selector, const Axis& axis, const Extents& extents) {
+  return selector[axis.name].indices(extents.degrees.*axis.degree, axis.plural);
+}
+
 BatchSelector read_batch_selector(const Node& node, const Extents& extents) {
   return {node["step"].indices(extents.steps, "steps", 1),
-          node["dp"].indices(extents.dp, "dp coordinates"),
+          read_coordinates(node, *find_axis("dp"), extents),
           node["microbatch"].indices(extents.microbatches, "microbatches")};
 }
 

@@ -14,13 +14,11 @@ struct Extents {
 
   int steps = 0;
   int ranks = 0;
-  int dp = 0;
-  int tp = 0;
-  int pp = 0;
-  int ep = 0;
+  Parallel degrees;  // only those of the axes
   int microbatches = 0;
 };
 
+std::vector<int> read_coordinates(const Node& selector, const Axis& axis, const Extents& extents);
 BatchSelector read_batch_selector(const Node& node, const Extents& extents);
 
 // The names that globs choose among.

@@ -36,13 +36,12 @@ void require_fired(const FaultSet& set, bool ran_to_end) {
       *idle, name_of(fault.op), fault.site, find_site(fault.site)->description));
 }
 
-std::vector<MeshAxis> axes_of(const Mesh& mesh) {
-  std::vector<MeshAxis> axes{{"pp"}, {"dp"}, {"tp"}};
-  for (GlobalRank rank; rank.value < mesh.world_size(); ++rank.value) {
-    const Coordinates& at = mesh.coordinates(rank);
-    axes[0].coordinates.push_back(at.pp);
-    axes[1].coordinates.push_back(at.dp);
-    axes[2].coordinates.push_back(at.tp);
+// The drawing's grid: its rows, then its columns, slowest first.
+Axes axes_of(const Mesh& mesh) {
+  Axes axes;
+  const AxisList order = parse_order(kDefaultOrder).value();
+  for (const Axis* axis : order) {
+    if (axis->adds_ranks() && axis->in_use(mesh.parallel())) axes.push_back(mesh.along(*axis));
   }
   return axes;
 }

@@ -128,9 +128,9 @@ class JobCutter {
     for (const int cap : {2, 4}) {
       Words edits;
       for (const char* section : kMeshKeys) {
-        for (const char* axis : {"dp", "tp", "pp"}) {
-          const std::string key = child_path(section, axis);
-          if (at(key).value_or(1) > cap) edits.push_back(setting(key, cap));
+        for (const Axis& axis : kAxes) {
+          const std::string key = child_path(section, axis.name);
+          if (axis.adds_ranks() && at(key).value_or(1) > cap) edits.push_back(setting(key, cap));
         }
       }
       if (edits.empty() || attempt_mesh(edits)) return;
@@ -169,10 +169,7 @@ class JobCutter {
   void cut_launch(std::size_t index) {
     const auto key = [index](const char* name) { return child_path(kMeshKeys[index], name); };
     const auto mesh = [&] { return job().launches[index].parallel; };
-    lower(key("dp"), mesh().dp);
-    lower(key("tp"), mesh().tp);
-    lower(key("pp"), mesh().pp);
-    lower(key("ep"), mesh().ep);
+    for (const Axis& axis : kAxes) lower(key(axis.name), mesh().*axis.degree);
     attempt({key("schedule") + "=null", key("chunks") + "=null"});
     lower(key("chunks"), mesh().chunks);
     lower(key("zero"), mesh().zero, 0);

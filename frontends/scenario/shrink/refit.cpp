@@ -32,19 +32,24 @@ std::vector<Value*> items_of(Value* list) {
   return items;
 }
 
-void fit_expert_degrees(Value& document, const std::string& section) {
+void fit_inner_degrees(Value& document, const std::string& section) {
   const Node root(&document, "");
   const Node own = section == "parallel" ? root["parallel"] : root["checkpoint"]["parallel"];
   const auto degree = [&](std::string_view key) {
     return own[key].value_or(root["parallel"][key].value_or(1));
   };
-  const int ep = std::gcd(degree("ep"), degree("dp"));
-  const int expert_tp = std::gcd(degree("expert_tp"), degree("dp") / ep * degree("tp"));
   Words edits;
-  if (ep != degree("ep")) edits.push_back(fmt::format("{}.ep={}", section, ep));
-  if (expert_tp != degree("expert_tp")) {
-    edits.push_back(fmt::format("{}.expert_tp={}", section, expert_tp));
+  // Lowers the degree `key` to a divisor of `room`, and returns what is left of that.
+  const auto fit = [&](std::string_view key, int room) {
+    const int fitted = std::gcd(degree(key), room);
+    if (fitted != degree(key)) edits.push_back(fmt::format("{}.{}={}", section, key, fitted));
+    return room / fitted;
+  };
+  for (const Axis& whole : kAxes) {
+    int room = degree(whole.name);
+    for (const Axis* part : parts_of(whole)) room = fit(part->name, room);
   }
+  fit("expert_tp", degree("dp") / std::gcd(degree("ep"), degree("dp")) * degree("tp"));
   for (const std::string& edit : edits) apply_override(document, edit);
 }
 
@@ -116,10 +121,9 @@ class Renumbering {
     const int step = steps.empty() ? Node(rule, "")["step"].value_or(0) : steps.front();
     for (const char* key : {"rank", "ranks"}) ranks(child(rule, key), step);
     rewrite(child(rule, "step"), [this](int each) { return new_step(each); });
-    indices(child(rule, "dp"), old.dp, now.dp);
-    indices(child(rule, "tp"), old.tp, now.tp);
-    indices(child(rule, "pp"), old.pp, now.pp);
-    indices(child(rule, "ep"), old.ep, now.ep);
+    for (const Axis& axis : kAxes) {
+      indices(child(rule, axis.name), old.degrees.*axis.degree, now.degrees.*axis.degree);
+    }
     indices(child(rule, "microbatch"), old.microbatches, now.microbatches);
     indices(child(rule, "layer"), before_.model.layers, after_.model.layers);
     indices(child(rule, "experts"), before_.model.experts, after_.model.experts);
@@ -167,13 +171,12 @@ class Renumbering {
     const Mesh old = mesh_at(before_, step);
     const Mesh now = mesh_at(after_, new_step(step));
     rewrite(list, [&](int rank) {
-      const Coordinates& at = old.coordinates({std::min(rank, old.world_size() - 1)});
-      const auto along = [&](int index, int Parallel::*axis) {
-        return fold_index(index, old.parallel().*axis, now.parallel().*axis, fold_);
-      };
-      const GlobalRank moved = now.rank_at(along(at.dp, &Parallel::dp), along(at.tp, &Parallel::tp),
-                                           along(at.pp, &Parallel::pp));
-      return moved.value;
+      Coordinates at = old.coordinates({std::min(rank, old.world_size() - 1)});
+      for (const Axis& axis : kAxes) {
+        at.*axis.coordinate = fold_index(at.*axis.coordinate, old.parallel().*axis.degree,
+                                         now.parallel().*axis.degree, fold_);
+      }
+      return now.rank_at(at).value;
     });
   }
 
@@ -196,8 +199,8 @@ class Renumbering {
 }  // namespace
 
 void refit(Value& document, const Job& before, Fold fold) {
-  fit_expert_degrees(document, "parallel");
-  if (document.find("checkpoint") != nullptr) fit_expert_degrees(document, "checkpoint.parallel");
+  fit_inner_degrees(document, "parallel");
+  if (document.find("checkpoint") != nullptr) fit_inner_degrees(document, "checkpoint.parallel");
   fit_launches(document, before, fold);
 
   const Node root(&document, "");

@@ -25,7 +25,8 @@ Bulk job_bulk(const Scenario& scenario, const Job& job, std::int64_t text_size) 
   for (const Launch& launch : job.launches) {
     const Parallel& mesh = launch.parallel;
     ranks += mesh.world_size();
-    features += mesh.ep + mesh.chunks + mesh.zero;
+    features += mesh.chunks + mesh.zero;
+    for (const Axis& axis : kAxes) features += axis.adds_ranks() ? 0 : mesh.*axis.degree;
     microbatches += launch.microbatches;
   }
   std::int64_t widths = model.hidden + model.heads + model.ffn + model.vocab + model.seq;

@@ -18,7 +18,7 @@ TEST(Faults, ReadTheirArguments) {
   EXPECT_EQ(fault_of("rescale", "grad.reduce_dp", R"("factor": 1.000001)").factor.number, 1.000001);
   EXPECT_EQ(fault_of("rescale", "grad.reduce_dp", R"("factor": "1/4")").factor.number, 0.25);
   const Factor factor = fault_of("rescale", "grad.reduce_dp", R"("factor": "1 / ep")").factor;
-  EXPECT_EQ(factor.quantity, Quantity::kEp);
+  EXPECT_EQ(name_of(factor.quantity.value()), "ep");
   EXPECT_TRUE(factor.inverse);
   EXPECT_EQ(fault_of("rescale", "grad.reduce_dp", R"("op": "avg")").reduce_op, ReduceOp::kAvg);
   EXPECT_EQ(fault_of("reindex", "param.broadcast", R"("value": "group_rank")").index_rule,
@@ -41,7 +41,7 @@ TEST(Faults, ReadTheirSelectors) {
       fault_of("skip", "grad.reduce_dp", R"("where": {"dp": 1, "step": [2, 3], "params": "*.bias",
       "group": "d*", "when": "no_local_grad"})")
           .where;
-  EXPECT_THAT(where.dp, ElementsAre(1));
+  EXPECT_THAT(where.axes, ElementsAre(testing::FieldsAre(find_axis("dp"), ElementsAre(1))));
   EXPECT_THAT(where.step, ElementsAre(2, 3));
   EXPECT_THAT(where.params, ElementsAre("*.bias"));
   EXPECT_THAT(where.group, ElementsAre("d*"));

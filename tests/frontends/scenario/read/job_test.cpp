@@ -66,11 +66,12 @@ TEST(Defaults, SpreadLayers) {
 }
 
 TEST(Presets, SetOrderLayoutAndScaler) {
-  using enum Axis;
-  EXPECT_THAT(launch_with({}).parallel.order, ElementsAre(kPp, kDp, kEp, kTp));
-  EXPECT_THAT(launch_with({"preset=ColossalAI"}).parallel.order, ElementsAre(kDp, kPp, kEp, kTp));
-  EXPECT_THAT(launch_with({"parallel.order=tp, dp, pp"}).parallel.order,
-              ElementsAre(kTp, kDp, kEp, kPp));
+  const auto order_with = [](const Words& overrides) {
+    return parse_order(launch_with(overrides).parallel.order).value();
+  };
+  EXPECT_EQ(order_with({}), parse_order("pp,dp,ep,tp"));
+  EXPECT_EQ(order_with({"preset=ColossalAI"}), parse_order("dp,pp,ep,tp"));
+  EXPECT_EQ(order_with({"parallel.order=tp, dp, pp"}), parse_order("tp,dp,ep,pp"));
   EXPECT_EQ(launch_with({}).parallel.layout, LayoutKind::kBucket);
   EXPECT_EQ(launch_with({"preset=colossalai"}).parallel.layout, LayoutKind::kPerParam);
   EXPECT_EQ(launch_with({"preset=deepspeed"}).parallel.layout, LayoutKind::kFlatGroup);
