@@ -70,11 +70,11 @@ std::string syntax_cause(std::string_view message) {
   return fmt::format("invalid JSON: {}", message.substr(0, kLongest));
 }
 
-// Receives the library's SAX events.
+// Receives the library's SAX events. Its own builder takes quadratic time over an object's keys.
 class Builder {
  public:
   explicit Builder(std::string_view text) : text_(text) {}
-  Value take() && { return std::move(root_); }
+  Json take() && { return std::move(root_); }
 
   bool null() { return add({}); }
   bool boolean(bool flag) { return add(flag); }
@@ -87,14 +87,22 @@ class Builder {
   bool number_float(double number, const std::string& /*text*/) { return add(number); }
   bool string(std::string& text) { return add(std::move(text)); }
   static bool binary(Json::binary_t& /*bytes*/) { return false; }  // JSON text has none
-  bool start_object(std::size_t /*size*/) { return open(Value::Object{}); }
-  bool start_array(std::size_t /*size*/) { return open(Value::List{}); }
-  bool end_object() { return close(); }
-  bool end_array() { return close(); }
+  bool start_object(std::size_t /*size*/) { return open(); }
+  bool start_array(std::size_t /*size*/) { return open(); }
+  bool end_array() { return add(std::move(close().values)); }
+  bool end_object() {
+    Container object = close();
+    Json::object_t members;
+    members.reserve(object.keys.size());  // growing would copy each member, as its key is const
+    for (std::size_t index = 0; index < object.keys.size(); ++index) {
+      members.emplace_back(std::move(object.keys[index]), std::move(object.values[index]));
+    }
+    return add(std::move(members));
+  }
 
   bool key(std::string& name) {
-    open_.back().key = name;
-    if (open_.back().keys.insert(name).second) return true;
+    open_.back().keys.push_back(name);
+    if (open_.back().seen.insert(name).second) return true;
     throw InputError(path() + ": duplicate key; keep one of the two");
   }
   bool parse_error(std::size_t read, const std::string& /*token*/, const Json::exception& error) {
@@ -103,60 +111,37 @@ class Builder {
 
  private:
   struct Container {
-    Value value;
-    std::string key;  // of the member being read
-    std::set<std::string> keys;
+    Json::array_t values;
+    Words keys;  // none in a list
+    std::set<std::string> seen;
   };
 
-  bool open(Value empty) {
+  bool open() {
     if (open_.size() == kMaxNesting) throw InputError(nested_too_deep());
-    open_.push_back({.value = std::move(empty)});
+    open_.emplace_back();
     return true;
   }
-  bool close() {
-    Value finished = std::move(open_.back().value);
+  Container close() {
+    Container finished = std::move(open_.back());
     open_.pop_back();
-    return add(std::move(finished));
+    return finished;
   }
-  bool add(Value value) {
-    if (open_.empty()) {
-      root_ = std::move(value);
-    } else if (auto* list = open_.back().value.get_if<Value::List>()) {
-      list->push_back(std::move(value));
-    } else {
-      open_.back().value.get_if<Value::Object>()->push_back({open_.back().key, std::move(value)});
-    }
+  bool add(Json value) {
+    (open_.empty() ? root_ : open_.back().values.emplace_back()) = std::move(value);
     return true;
   }
   std::string path() const {
     std::string text;
-    for (const Container& container : open_) {
-      const auto* list = container.value.get_if<Value::List>();
-      text = list != nullptr ? item_path(text, list->size()) : child_path(text, container.key);
+    for (const auto& [values, keys, seen] : open_) {
+      text = keys.empty() ? item_path(text, values.size()) : child_path(text, keys.back());
     }
     return text;
   }
 
   std::string_view text_;
   std::vector<Container> open_;
-  Value root_;
+  Json root_;
 };
-
-Json to_library(const Value& value) {
-  if (const auto* flag = value.get_if<bool>()) return *flag;
-  if (const auto* integer = value.get_if<std::int64_t>()) return *integer;
-  if (const auto* number = value.get_if<double>()) return *number;
-  if (const auto* text = value.get_if<std::string>()) return *text;
-  Json json;
-  if (const auto* list = value.get_if<Value::List>()) {
-    json = Json::array();
-    for (const Value& item : *list) json.push_back(to_library(item));
-  } else if (const auto* object = value.get_if<Value::Object>()) {
-    json = Json::object();
-    for (const Member& member : *object) json[member.key] = to_library(member.value);
-  }
-  return json;
-}
 
 }  // namespace
 
@@ -164,7 +149,7 @@ std::string nested_too_deep() {
   return fmt::format("nesting is deeper than the limit of {} levels", kMaxNesting);
 }
 
-Value parse_json(std::string text) {
+Json parse_json(std::string text) {
   blank_extensions(text);
   if (trim(text).empty()) throw InputError("the file is empty");
   Builder builder(text);
@@ -176,6 +161,28 @@ std::string format_json(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
 }
 
-std::string format_json(const Value& value) { return format_json(to_library(value)); }
+std::string minified_json(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string describe_json(const Json& json) {
+  if (json.is_number_float()) return fmt::format("{}", json.get<double>());
+  if (json.is_string()) return in_quotes(json.get_ref<const std::string&>());
+  if (json.is_array()) return fmt::format("a list of {}", json.size());
+  return json.is_object() ? "an object" : json.dump();
+}
+
+const Json* find_member(const Json& object, std::string_view key) {
+  const auto found = object.find(std::string(key));
+  return found != object.end() ? &*found : nullptr;
+}
+
+std::string child_path(const std::string& path, std::string_view key) {
+  return path.empty() ? std::string(key) : fmt::format("{}.{}", path, key);
+}
+
+std::string item_path(const std::string& path, std::size_t index) {
+  return fmt::format("{}[{}]", path, index);
+}
 
 }  // namespace shardcheck

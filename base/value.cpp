@@ -52,12 +52,40 @@ std::string Value::describe() const {
   return is_null() ? "null" : "an object";
 }
 
-std::string child_path(const std::string& path, std::string_view key) {
-  return path.empty() ? std::string(key) : fmt::format("{}.{}", path, key);
+namespace {
+
+Json to_library(const Value& value) {
+  if (const auto* flag = value.get_if<bool>()) return *flag;
+  if (const auto* integer = value.get_if<std::int64_t>()) return *integer;
+  if (const auto* number = value.get_if<double>()) return *number;
+  if (const auto* text = value.get_if<std::string>()) return *text;
+  Json json;
+  if (const auto* list = value.get_if<Value::List>()) {
+    json = Json::array();
+    for (const Value& item : *list) json.push_back(to_library(item));
+  } else if (const auto* object = value.get_if<Value::Object>()) {
+    json = Json::object();
+    for (const Member& member : *object) json[member.key] = to_library(member.value);
+  }
+  return json;
 }
 
-std::string item_path(const std::string& path, std::size_t index) {
-  return fmt::format("{}[{}]", path, index);
+}  // namespace
+
+Value to_value(const Json& json) {
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_integer()) return json.get<std::int64_t>();
+  if (json.is_number()) return json.get<double>();
+  if (json.is_string()) return json.get<std::string>();
+  if (json.is_null()) return {};
+  Value::List items;
+  Value::Object members;
+  for (const auto& [key, value] : json.items()) {
+    json.is_array() ? items.push_back(to_value(value)) : members.push_back({key, to_value(value)});
+  }
+  return json.is_array() ? Value(std::move(items)) : Value(std::move(members));
 }
+
+std::string format_json(const Value& value) { return format_json(to_library(value)); }
 
 }  // namespace shardcheck

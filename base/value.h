@@ -1,4 +1,4 @@
-// A JSON document as plain data, so that one file alone depends on the JSON library.
+// A JSON document as plain data, for frontends/torch.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,8 @@
 #include <string_view>
 #include <variant>
 #include <vector>
+
+#include "base/json.h"
 
 namespace shardcheck {
 
@@ -65,8 +67,7 @@ struct Member {
   Value value;
 };
 
-// "model" and "heads" give "model.heads"; the root's path is empty.
-std::string child_path(const std::string& path, std::string_view key);
-std::string item_path(const std::string& path, std::size_t index);
+Value to_value(const Json& json);
+std::string format_json(const Value& value);
 
 }  // namespace shardcheck

@@ -86,8 +86,8 @@ class DiagnoseCommand final : public Command {
     reader.write(title_of(diagnosed, reader));
     reader.write(result.findings.empty() ? verdict_text(result, reader)
                                          : outcome_text(result, command, reader));
-    files_.write({{"results", Value::List{result_json(result, paths_.front(), command)}},
-                  {"errors", Value::List{}}},
+    files_.write({{"results", Json::array({result_json(result, paths_.front(), command)})},
+                  {"errors", Json::array()}},
                  out);
     return status_of(result);
   }

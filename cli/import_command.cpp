@@ -56,8 +56,8 @@ class ImportCommand final : public Command {
 
   ExitStatus execute(Console& out, Console& err) override {
     if (!framework_.empty()) {
-      const Value name = conform(framework_, types::choice(all_names<Framework>()), "--from");
-      options_.framework = parse_name<Framework>(*name.get_if<std::string>());
+      const Json name = conform(framework_, types::choice(all_names<Framework>()), "--from");
+      options_.framework = parse_name<Framework>(name.get<std::string>());
     }
     const std::string path = config_ == "-" ? "/dev/stdin" : config_;
     output_.check(path);

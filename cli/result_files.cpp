@@ -8,7 +8,6 @@
 
 #include "base/atomic_file.h"
 #include "base/errors.h"
-#include "base/json.h"
 #include "cli/html_report.h"
 #include "reports/junit.h"
 
@@ -69,9 +68,9 @@ void ResultFiles::check(const Words& inputs) const {
   if (!report_.empty()) require_report_drawer();
 }
 
-void ResultFiles::write(Value::Object document, Console& out) const {
-  document.insert(document.begin(), {"version", kResultVersion});
-  const Value results(std::move(document));
+void ResultFiles::write(const Json& document, Console& out) const {
+  Json results{{"version", kResultVersion}};
+  results.update(document);
   const auto write_if_named = [&out](const std::string& path, const auto& make_text) {
     if (path.empty()) return;
     if (is_stdout(path)) return out.write(make_text());

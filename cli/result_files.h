@@ -1,7 +1,7 @@
 // The output files that the checking commands share.
 #pragma once
 
-#include "base/value.h"
+#include "base/json.h"
 #include "check/calls/timeline.h"
 #include "cli/command.h"
 #include "reports/chrome_trace.h"
@@ -41,8 +41,8 @@ class ResultFiles {
   // `inputs`.
   void check(const Words& inputs) const;
   void add_trace(const Result& result) { calls_.add(result); }
-  // `document` holds `results` and may hold `errors`; this adds the format's version.
-  void write(Value::Object document, Console& out) const;
+  // `document` holds `results` and `errors`; this adds the format's version.
+  void write(const Json& document, Console& out) const;
 
  private:
   // Of the options that were given, with their names.

@@ -30,15 +30,15 @@ struct Outcome {
   ExitStatus status = ExitStatus::kAsExpected;
   bool ran = false;
   std::string text;  // the report, or else the error
-  Value json;
+  Json json;
   Result traced;  // its name and trace
 };
 
 Outcome failed(const std::string& file, const Failure& failure) {
   return {file, failure.status, false, failure.message,
-          Value::Object{{"file", file},
-                        {"status", static_cast<int>(failure.status)},
-                        {"message", failure.message}}};
+          Json{{"file", file},
+               {"status", static_cast<int>(failure.status)},
+               {"message", failure.message}}};
 }
 
 // Named after the files, and numbered where two share a name.
@@ -169,7 +169,7 @@ class RunCommand final : public Command {
              status_of(result),
              true,
              backend_.heading(result, reader) + result_text(*scenario, result, command, reader),
-             files_.wanted() ? result_json(result, task.file, command) : Value(),
+             files_.wanted() ? result_json(result, task.file, command) : Json(),
              {.name = result.name + backend_.suffix(result), .trace = std::move(result.trace)}});
       });
     } catch (const std::exception&) {
@@ -183,8 +183,8 @@ class RunCommand final : public Command {
 
   ExitStatus finish(std::vector<Outcome> outcomes, Console& out) const {
     ExitStatus status = ExitStatus::kAsExpected;
-    Value::List results;
-    Value::List errors;
+    Json::array_t results;
+    Json::array_t errors;
     for (Outcome& outcome : outcomes) {
       status = worse_of(status, outcome.status);
       (outcome.ran ? results : errors).push_back(std::move(outcome.json));

@@ -89,33 +89,31 @@ std::string totals_table(const Tally& tally) {
   return format_table(rows);
 }
 
-Value case_json(const SweepCase& entry, const std::string& file) {
+Json case_json(const SweepCase& entry, const std::string& file) {
   const Parallel& at = entry.point;
   const std::string command = run_command_line(file, entry.options);
-  Value json =
-      entry.result
-          ? result_json(*entry.result, file, command)
-          : Value(Value::Object{{"file", file}, {"command", command}, {"message", entry.reason}});
-  json.member("outcome") = name_of(entry.outcome);
-  Value::Object parallel;
-  for (const Axis& axis : kAxes) parallel.push_back({axis.name, at.*axis.degree});
-  parallel.insert(parallel.end(), {{"zero", at.zero}, {"layout", name_of(at.layout)}});
-  json.member("parallel") = std::move(parallel);
+  Json json = entry.result ? result_json(*entry.result, file, command)
+                           : Json{{"file", file}, {"command", command}, {"message", entry.reason}};
+  json["outcome"] = name_of(entry.outcome);
+  Json& parallel = json["parallel"];
+  for (const Axis& axis : kAxes) parallel[axis.name] = at.*axis.degree;
+  parallel.update({{"zero", at.zero}, {"layout", name_of(at.layout)}});
   return json;
 }
 
-Value::Object sweep_json(const Tally& tally, const std::string& file) {
-  Value::List results;
-  Value::List errors;
-  Value::List inactive;
+Json sweep_json(const Tally& tally, const std::string& file) {
+  Json::array_t results;
+  Json::array_t errors;
+  Json::array_t inactive;
   for (const SweepCase& entry : tally.cases()) {
-    Value::List& without_result = entry.outcome == SweepOutcome::kFaultInactive ? inactive : errors;
+    Json::array_t& without_result =
+        entry.outcome == SweepOutcome::kFaultInactive ? inactive : errors;
     (entry.result ? results : without_result).push_back(case_json(entry, file));
   }
-  Value::Object totals;
+  Json totals;
   for (std::size_t index = 0; index < kOutcomeCount; ++index) {
     const auto outcome = static_cast<SweepOutcome>(index);
-    totals.push_back({std::string(name_of(outcome)), tally.count(outcome)});
+    totals[std::string(name_of(outcome))] = tally.count(outcome);
   }
   return {{"results", std::move(results)},
           {"errors", std::move(errors)},

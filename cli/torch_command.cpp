@@ -53,18 +53,14 @@ class TorchCommand final : public Command {
 
     Console& reader = files_.takes_stdout() ? err : out;
     std::vector<Words> stack_rows;
-    Value::List stacks;
-    for (const Detail& row : run.stacks) {
-      stack_rows.push_back({row.label, row.text});
-      stacks.emplace_back(Value::Object{{"label", row.label}, {"text", row.text}});
-    }
+    for (const Detail& row : run.stacks) stack_rows.push_back({row.label, row.text});
     reader.write(fmt::format("{}: {}\n{}{}", reader.styled(Style::kBold, result.name),
                              count_of(result.world_size, "rank"),
                              outcome_text(result, command_line(), reader),
                              format_table(stack_rows)));
-    Value json = result_json(result, options_.script, command_line());
-    json.member("stacks") = std::move(stacks);
-    files_.write({{"results", Value::List{std::move(json)}}, {"errors", Value::List{}}}, out);
+    Json json = result_json(result, options_.script, command_line());
+    json["stacks"] = run.stacks;
+    files_.write({{"results", Json::array({std::move(json)})}, {"errors", Json::array()}}, out);
     if (!files_.scenario_path().empty()) {
       write_file_atomically(files_.scenario_path(),
                             program_scenario_text(program_of(run.histories), result.name));

@@ -14,7 +14,7 @@ void ChromeTrace::add(const Result& result) {
   std::map<std::string, std::string> quoted_texts;
   const auto quoted = [&quoted_texts](const std::string& text) -> const std::string& {
     const auto [entry, added] = quoted_texts.try_emplace(text);
-    if (added) (entry->second = format_json(Json(text))).pop_back();
+    if (added) entry->second = minified_json(text);
     return entry->second;
   };
   const int process = ++processes_;

@@ -2,14 +2,12 @@
 
 #include <fmt/core.h>
 
-#include "base/json.h"
-
 namespace shardcheck::cli {
 namespace {
 
 // XML 1.0 has no way to write invalid UTF-8, most control characters, U+FFFE or U+FFFF.
 std::string escaped(const std::string& text) {
-  const std::string valid = *parse_json(format_json(Json(text))).get_if<std::string>();
+  const auto valid = parse_json(minified_json(text)).get<std::string>();
   std::string xml;
   for (std::size_t i = 0; i < valid.size(); ++i) {
     const auto byte = static_cast<unsigned char>(valid[i]);
@@ -25,24 +23,15 @@ std::string escaped(const std::string& text) {
   return xml;
 }
 
-std::string text_at(const Value& object, std::string_view key) {
-  const Value* value = object.find(key);
-  const std::string* text = value != nullptr ? value->get_if<std::string>() : nullptr;
-  return text != nullptr ? *text : "";
-}
+std::string text_at(const Json& object, const char* key) { return object.value(key, ""); }
 
-Value::List list_at(const Value& object, std::string_view key) {
-  const Value* value = object.find(key);
-  return value != nullptr ? *value->get_if<Value::List>() : Value::List{};
-}
-
-std::string open_case(const Value& entry) {
+std::string open_case(const Json& entry) {
   std::string name =
       text_at(entry, "name").empty() ? text_at(entry, "file") : text_at(entry, "name");
-  if (const Value* point = entry.find("parallel")) {  // of a sweep
-    for (const Member& axis : *point->get_if<Value::Object>()) {
-      const std::string* word = axis.value.get_if<std::string>();
-      name += fmt::format(" {}={}", axis.key, word != nullptr ? *word : axis.value.describe());
+  if (const Json* point = find_member(entry, "parallel")) {  // of a sweep
+    for (const auto& [axis, at] : point->items()) {
+      name +=
+          fmt::format(" {}={}", axis, at.is_string() ? at.get<std::string>() : describe_json(at));
     }
   }
   return fmt::format(R"(    <testcase name="{}" classname="{}">)", escaped(name),
@@ -50,16 +39,16 @@ std::string open_case(const Value& entry) {
 }
 
 // The first line is the reason in brief.
-std::string account_of(const Value& result) {
+std::string account_of(const Json& result) {
   std::string text;
-  for (const Value& line : list_at(result, "surprises")) text += *line.get_if<std::string>() + "\n";
-  for (const Value& finding : list_at(result, "findings")) {
+  for (const Json& line : result.at("surprises")) text += line.get<std::string>() + "\n";
+  for (const Json& finding : result.at("findings")) {
     text += text_at(finding, "message") + "\n";
-    for (const Value& row : list_at(finding, "details")) {
+    for (const Json& row : finding.at("details")) {
       text += fmt::format("  {}: {}\n", text_at(row, "label"), text_at(row, "text"));
     }
   }
-  for (const Value& line : list_at(result, "notes")) text += *line.get_if<std::string>() + "\n";
+  for (const Json& line : result.at("notes")) text += line.get<std::string>() + "\n";
   return text + "reproduce: " + text_at(result, "command");
 }
 
@@ -70,24 +59,24 @@ std::string problem(std::string_view element, const std::string& text) {
 
 }  // namespace
 
-std::string junit_xml(const Value& document) {
+std::string junit_xml(const Json& document) {
   std::string cases;
   int tests = 0;
   int failures = 0;
   int errors = 0;
-  for (const Value& result : list_at(document, "results")) {
+  for (const Json& result : document.at("results")) {
     ++tests;
     cases += open_case(result);
     if (text_at(result, "verdict") == "inconclusive") {
       ++errors;
       cases += problem("error", account_of(result));
-    } else if (!*result.find("as_expected")->get_if<bool>()) {
+    } else if (!result.at("as_expected").get<bool>()) {
       ++failures;
       cases += problem("failure", account_of(result));
     }
     cases += "</testcase>\n";
   }
-  for (const Value& error : list_at(document, "errors")) {
+  for (const Json& error : document.at("errors")) {
     ++tests;
     ++errors;
     cases += open_case(error) + problem("error", text_at(error, "message")) + "</testcase>\n";

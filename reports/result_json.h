@@ -3,12 +3,16 @@
 
 #include <string>
 
-#include "base/value.h"
+#include "base/json.h"
 #include "core/record/result.h"
+
+namespace shardcheck {
+void to_json(Json& json, const Detail& detail);
+}  // namespace shardcheck
 
 namespace shardcheck::cli {
 
 // An object with every field of `result`, and the file and command that gave it.
-Value result_json(const Result& result, const std::string& file, const std::string& command);
+Json result_json(const Result& result, const std::string& file, const std::string& command);
 
 }  // namespace shardcheck::cli

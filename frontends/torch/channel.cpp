@@ -105,7 +105,7 @@ std::vector<Message> Channel::receive() {
     std::memcpy(&sizes, input_.data() + at, sizeof sizes);
     const std::size_t header = at + sizeof sizes;
     if (input_.size() - header < sizes.header + sizes.payload) break;
-    messages.push_back({parse_json(input_.substr(header, sizes.header)),
+    messages.push_back({to_value(parse_json(input_.substr(header, sizes.header))),
                         input_.substr(header + sizes.header, sizes.payload)});
     at = header + sizes.header + sizes.payload;
   }

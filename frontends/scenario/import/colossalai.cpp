@@ -7,7 +7,6 @@
 #include "frontends/scenario/import/optimizers.h"
 #include "frontends/scenario/import/small_job.h"
 #include "frontends/scenario/read/keys.h"
-#include "frontends/scenario/read/node.h"
 #include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck::importing {
@@ -70,9 +69,9 @@ Degrees colossalai_mesh(Draft& draft, Plugin plugin) {
 
 void colossalai_zero(Draft& draft, Plugin plugin) {
   const int usual = plugin == Plugin::kGemini ? 3 : plugin == Plugin::kLowLevelZero;
-  const Value stage =
+  const Json stage =
       draft.read(argument("zero_stage stage"), types::integer(0, 3), "parallel.zero");
-  int zero = stage.is_null() ? usual : Node(&stage, "").as<int>();
+  int zero = stage.is_null() ? usual : stage.get<int>();
   bool overlap = draft.flag(argument("overlap_communication"), plugin != Plugin::kMoe) && zero > 0;
   if (plugin == Plugin::kMoe && (zero == 2 || overlap) && !draft.is_given("parallel.zero")) {
     draft.assume("ZeRO-1 without overlap, to which MoeHybridParallelPlugin falls back");
@@ -85,24 +84,23 @@ void colossalai_zero(Draft& draft, Plugin plugin) {
 }
 
 void colossalai_pipeline(Draft& draft, int pp) {
-  const Value style =
+  const Json style =
       draft.read(argument("pp_style"), types::choice({"1f1b", "interleaved", "zbv"}));
-  const std::string name = style.is_null() ? "1f1b" : *style.get_if<std::string>();
+  const std::string name = style.is_null() ? "1f1b" : style.get<std::string>();
   if (name == "zbv") draft.cannot_model("the zero-bubble schedule: interleaved 1F1B stands in");
   put_schedule(draft, pp, name == "1f1b" ? ScheduleKind::kOneFOneB : ScheduleKind::kInterleaved,
                draft.degree(argument("num_model_chunks")),
                draft.count(argument("num_microbatches")));
-  const Value layers = draft.read(argument("num_layers_per_stage"),
-                                  types::list(types::integer(0, kMaxLayers), 1, kMaxLayers));
-  if (!layers.is_null()) put_uneven_stages(draft, Node(&layers, "").list<int>());
+  const Json layers = draft.read(argument("num_layers_per_stage"),
+                                 types::list(types::integer(0, kMaxLayers), 1, kMaxLayers));
+  if (!layers.is_null()) put_uneven_stages(draft, layers.get<std::vector<int>>());
 }
 
 void colossalai_numerics(Draft& draft, Plugin plugin) {
   const Type type = types::choice(float_type_names());
-  const Value stated = draft.read(argument("precision"), type);
+  const Json stated = draft.read(argument("precision"), type);
   const char* usual = plugin == Plugin::kDdp ? "fp32" : "fp16";
-  const DType working =
-      put_precision(draft, stated.is_null() ? usual : *stated.get_if<std::string>());
+  const DType working = put_precision(draft, stated.is_null() ? usual : stated.get<std::string>());
   draft.put("train.grad_dtype", name_of(working));
   draft.copy(argument("communication_dtype"), "train.comm_dtype", type);
   if (working != DType::kFp16) return;

@@ -62,10 +62,9 @@ int deepspeed_zero(Draft& draft) {
   if (draft.is_auto("zero_optimization.stage") && !draft.is_given("parallel.zero")) {
     throw InputError("zero_optimization.stage is \"auto\"; add --set parallel.zero=N");
   }
-  const Value stage = draft.read("zero_optimization.stage", types::integer(0, 3), "parallel.zero");
+  const Json stage = draft.read("zero_optimization.stage", types::integer(0, 3), "parallel.zero");
   // Old configs switch stage 1 on with a plain flag.
-  const int zero =
-      stage.is_null() ? draft.flag("zero_optimization") : *stage.get_if<std::int64_t>();
+  const int zero = stage.is_null() ? draft.flag("zero_optimization") : stage.get<int>();
   draft.put("parallel.zero", zero);
   if (draft.flag("zero_optimization.overlap_comm", zero == 3)) draft.put("parallel.overlap", true);
   return zero;
@@ -116,8 +115,8 @@ void deepspeed_optimizer(Draft& draft) {
   if (name == "adam" && !draft.flag("optimizer.params.adam_w_mode", true)) {
     draft.cannot_model("Adam's L2 penalty (adam_w_mode is false): the decay is AdamW's");
   }
-  const Value clip = draft.read("gradient_clipping", types::number(0), "optimizer.clip_norm");
-  draft.put("optimizer.clip_norm", clip.is_null() ? Value(1.0) : clip);
+  const Json clip = draft.read("gradient_clipping", types::number(0), "optimizer.clip_norm");
+  draft.put("optimizer.clip_norm", clip.is_null() ? Json(1.0) : clip);
   if (clip.is_null() && !draft.is_auto("gradient_clipping")) {
     draft.assume(
         "clipping at 1, as gradient_clipping has no value; older DeepSpeed then does not clip, "

@@ -6,7 +6,6 @@
 
 #include "base/errors.h"
 #include "frontends/scenario/read/conform.h"
-#include "frontends/scenario/read/node.h"
 #include "frontends/scenario/read/overrides.h"
 #include "frontends/scenario/read/size_limits.h"
 
@@ -15,23 +14,20 @@ namespace {
 
 using Entry = Settings::value_type;
 
-bool says(const Value& value, std::string_view word) {
-  const auto* text = value.get_if<std::string>();
-  return text != nullptr && canonical_word(*text) == word;
+bool says(const Json& value, std::string_view word) {
+  return value.is_string() && canonical_word(value.get<std::string>()) == word;
 }
 
-bool is_off(const Value& value) {
-  const Node node(&value, "");
-  if (node.holds<Value::List>()) return node.items().empty();
-  return contains({"null", "false", "0", "_1"}, canonical_word(value.describe())) ||
+bool is_off(const Json& value) {
+  if (value.is_array()) return value.empty();
+  return contains({"null", "false", "0", "_1"}, canonical_word(describe_json(value))) ||
          says(value, "") || says(value, "none") || says(value, "false") || says(value, "0");
 }
 
 // 4, 4.0 and "4" agree.
-bool agree(const Value& a, const Value& b) {
-  const auto spelled = [](const Value& value) {
-    const auto* text = value.get_if<std::string>();
-    return canonical_word(text != nullptr ? *text : value.describe());
+bool agree(const Json& a, const Json& b) {
+  const auto spelled = [](const Json& value) {
+    return canonical_word(value.is_string() ? value.get<std::string>() : describe_json(value));
   };
   return spelled(a) == spelled(b);
 }
@@ -59,17 +55,17 @@ Draft::Draft(Settings settings, const ImportOptions& options, ImportNotes& notes
     : settings_(std::move(settings)),
       options_(options),
       notes_(notes),
-      scenario_(Value::Object{{"version", kScenarioVersion},
-                              {"description", ""},
-                              {"preset", ""},
-                              {"parallel", Value::Object{}}}) {
+      scenario_({{"version", kScenarioVersion},
+                 {"description", ""},
+                 {"preset", ""},
+                 {"parallel", Json::object()}}) {
   for (const std::string& assignment : options.overrides) apply_override(given_, assignment);
 }
 
-const Value* Draft::given(std::string_view target) const {
-  const Value* value = target.empty() ? nullptr : &given_;
+const Json* Draft::given(std::string_view target) const {
+  const Json* value = target.empty() ? nullptr : &given_;
   for (const std::string& key : split(target, ".")) {
-    if (value != nullptr) value = value->find(key);
+    if (value != nullptr) value = find_member(*value, key);
   }
   return value;
 }
@@ -99,9 +95,9 @@ Entry* Draft::use(std::string_view keys) {
   return first;
 }
 
-Value Draft::read(std::string_view keys, const Type& type, std::string_view target) {
+Json Draft::read(std::string_view keys, const Type& type, std::string_view target) {
   const Entry* entry = use(keys);
-  if (const Value* value = given(target)) {
+  if (const Json* value = given(target)) {
     return conform(*value, type, fmt::format("--set {}", target));
   }
   if (entry == nullptr) return {};
@@ -114,17 +110,17 @@ Value Draft::read(std::string_view keys, const Type& type, std::string_view targ
 }
 
 int Draft::degree(std::string_view keys, std::string_view target, int fallback) {
-  const Value value = read(keys, types::integer(std::min(fallback, 1), kMaxRanks), target);
-  return value.is_null() ? fallback : Node(&value, "").as<int>();
+  const Json value = read(keys, types::integer(std::min(fallback, 1), kMaxRanks), target);
+  return value.is_null() ? fallback : value.get<int>();
 }
 
 std::string Draft::word(std::string_view keys, std::string_view fallback) {
-  const Value value = read(keys, types::text());
-  return canonical_word(value.is_null() ? fallback : *value.get_if<std::string>());
+  const Json value = read(keys, types::text());
+  return canonical_word(value.is_null() ? std::string(fallback) : value.get<std::string>());
 }
 
 bool Draft::flag(std::string_view keys, bool fallback) {
-  const Value value = read(keys, types::either({types::flag(), types::integer(0, 1)}));
+  const Json value = read(keys, types::either({types::flag(), types::integer(0, 1)}));
   return value.is_null() ? fallback : !is_off(value);
 }
 
@@ -135,7 +131,7 @@ bool Draft::has_switch(std::string_view keys, std::string_view target) {
   return false;
 }
 
-Value Draft::read_if_known(std::string_view keys, const Type& type, std::string_view target) {
+Json Draft::read_if_known(std::string_view keys, const Type& type, std::string_view target) {
   const Entry* entry = use(keys);
   if (entry == nullptr || entry->second.open.empty() || is_given(target)) {
     return read(keys, type, target);
@@ -146,29 +142,26 @@ Value Draft::read_if_known(std::string_view keys, const Type& type, std::string_
 }
 
 double Draft::number(std::string_view keys, double fallback, std::string_view target) {
-  const Value value = read_if_known(keys, types::number(0), target);
-  return value.is_null() ? fallback : *value.get_if<double>();
+  const Json value = read_if_known(keys, types::number(0), target);
+  return value.is_null() ? fallback : value.get<double>();
 }
 
 std::optional<int> Draft::count(std::string_view keys, std::string_view target) {
-  const Value value = read_if_known(keys, types::integer(-1, 1e9), target);
+  const Json value = read_if_known(keys, types::integer(-1, 1e9), target);
   // The frameworks write 0 or -1 for a count that they work out themselves.
-  if (value.is_null() || *value.get_if<std::int64_t>() < 1) return std::nullopt;
-  return Node(&value, "").as<int>();
+  if (value.is_null() || value.get<std::int64_t>() < 1) return std::nullopt;
+  return value.get<int>();
 }
 
-void Draft::put(std::string_view target, Value value) {
+void Draft::put(std::string_view target, Json value) {
   if (value.is_null()) return;
-  Value* place = &scenario_;
-  for (const std::string& key : split(target, ".")) {
-    if (place->is_null()) *place = Value::Object{};
-    place = &place->member(key);
-  }
+  Json* place = &scenario_;
+  for (const std::string& key : split(target, ".")) place = &(*place)[key];
   *place = std::move(value);
 }
 
-void Draft::copy(std::string_view keys, std::string_view target, const Type& type, Value fallback) {
-  Value value = read_if_known(keys, type, target);
+void Draft::copy(std::string_view keys, std::string_view target, const Type& type, Json fallback) {
+  Json value = read_if_known(keys, type, target);
   put(target, value.is_null() ? std::move(fallback) : std::move(value));
 }
 
@@ -181,7 +174,7 @@ void Draft::cannot_model_any(std::string_view keys, std::string_view what) {
   if (!found.empty()) cannot_model(fmt::format("{} ({})", what, join(found)));
 }
 
-Value Draft::finish(const std::string& file_name) {
+Json Draft::finish(const std::string& file_name) {
   if (!left_auto_.empty()) assume("defaults for what is \"auto\": " + join(left_auto_));
   for (const auto& [key, setting] : settings_) {
     if (!setting.used) notes_.ignored.push_back(key);

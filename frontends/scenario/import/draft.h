@@ -23,7 +23,7 @@ class Draft {
   bool is_given(std::string_view target) const;
 
   // Null if the setting is absent or "auto". One that a script leaves open is an error.
-  Value read(std::string_view keys, const Type& type, std::string_view target = "");
+  Json read(std::string_view keys, const Type& type, std::string_view target = "");
   int degree(std::string_view keys, std::string_view target = "", int fallback = 1);
   std::string word(std::string_view keys, std::string_view fallback);
   bool flag(std::string_view keys, bool fallback = false);
@@ -31,14 +31,14 @@ class Draft {
   bool has_switch(std::string_view keys, std::string_view target = "");
 
   // For what has a safe default: a setting left open is null too, and gets a note.
-  Value read_if_known(std::string_view keys, const Type& type, std::string_view target = "");
+  Json read_if_known(std::string_view keys, const Type& type, std::string_view target = "");
   double number(std::string_view keys, double fallback, std::string_view target = "");
   std::optional<int> count(std::string_view keys, std::string_view target = "");
 
   // A null `value` writes nothing.
-  void put(std::string_view target, Value value);
+  void put(std::string_view target, Json value);
   // Copies a setting, or else `fallback`.
-  void copy(std::string_view keys, std::string_view target, const Type& type, Value fallback = {});
+  void copy(std::string_view keys, std::string_view target, const Type& type, Json fallback = {});
 
   void assume(std::string note) { notes_.assumed.push_back(std::move(note)); }
   void cannot_model(std::string note) { notes_.unmodelled.push_back(std::move(note)); }
@@ -46,17 +46,17 @@ class Draft {
   void cannot_model_any(std::string_view keys, std::string_view what);
 
   // The scenario, with --set applied. Completes the notes.
-  Value finish(const std::string& file_name);
+  Json finish(const std::string& file_name);
 
  private:
   Settings::value_type* use(std::string_view keys);
-  const Value* given(std::string_view target) const;
+  const Json* given(std::string_view target) const;
 
   Settings settings_;
   const ImportOptions& options_;
   ImportNotes& notes_;
-  Value given_ = Value::Object{};  // by --set
-  Value scenario_;
+  Json given_ = Json::object();  // by --set
+  Json scenario_;
   Words left_auto_;
 };
 

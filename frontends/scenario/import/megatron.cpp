@@ -31,12 +31,12 @@ int megatron_stage(Draft& draft) {
   }
   if (draft.has_switch("--use-megatron-fsdp --use-custom-fsdp", "parallel.zero")) {
     const Words stages{"no_shard", "optim", "optim_grads", "optim_grads_params"};
-    const Value strategy = draft.read("--data-parallel-sharding-strategy", types::choice(stages));
+    const Json strategy = draft.read("--data-parallel-sharding-strategy", types::choice(stages));
     if (strategy.is_null() && !draft.is_given("parallel.zero")) {
       throw InputError("FSDP is on, but its sharding is not stated; add --set parallel.zero=N");
     }
     if (strategy.is_null()) return 0;
-    return static_cast<int>(std::ranges::find(stages, *strategy.get_if<std::string>()) -
+    return static_cast<int>(std::ranges::find(stages, strategy.get<std::string>()) -
                             stages.begin());
   }
   if (!draft.has_switch("--deepspeed")) return distributed ? 1 : 0;
@@ -131,7 +131,7 @@ void megatron_optimizer(Draft& draft) {
       draft, draft.is_given("optimizer.kind") ? "" : draft.word("--optimizer", "adam"));
   draft.copy("--lr", "optimizer.lr", types::number(0));
   draft.put("optimizer.weight_decay", draft.number("--weight-decay", 0.01));
-  draft.put("optimizer.no_decay", Value::List{"*.bias", "*norm.weight"});
+  draft.put("optimizer.no_decay", Words{"*.bias", "*norm.weight"});
   if (kind == OptimizerKind::kAdamW) copy_adam_options(draft, "--adam-", 0.999);
   if (kind == OptimizerKind::kSgd) {
     draft.put("optimizer.momentum", draft.number("--sgd-momentum", 0.9));

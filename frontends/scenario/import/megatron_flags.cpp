@@ -59,7 +59,7 @@ Settings read_flags(const shell::Command& command, std::set<std::string>& repeat
       set_value(flag, words[at + 1]);
     }
     const auto [entry, added] = flags.emplace(name, flag);
-    if (!added && entry->second.value.describe() != flag.value.describe()) repeats.insert(name);
+    if (!added && entry->second.value != flag.value) repeats.insert(name);
     entry->second = flag;
   }
   return flags;

@@ -43,7 +43,7 @@ OptimizerKind find_optimizer(Draft& draft, std::string_view name) {
 }  // namespace
 
 OptimizerKind put_optimizer_kind(Draft& draft, std::string_view name) {
-  const Value given = draft.read("", types::choice(all_names<OptimizerKind>()), "optimizer.kind");
+  const Json given = draft.read("", types::choice(all_names<OptimizerKind>()), "optimizer.kind");
   if (given.is_null() && name.empty()) {
     draft.assume("AdamW, as the config names no optimizer; --set optimizer.kind=KIND changes it");
   }
@@ -72,7 +72,7 @@ void copy_optimizer_options(Draft& draft, OptimizerKind kind, const Words& prefi
 void copy_adam_options(Draft& draft, std::string_view prefix, double beta2) {
   const auto key = [prefix](std::string_view name) { return fmt::format("{}{}", prefix, name); };
   draft.put("optimizer.betas",
-            Value::List{draft.number(key("beta1"), 0.9), draft.number(key("beta2"), beta2)});
+            {draft.number(key("beta1"), 0.9), draft.number(key("beta2"), beta2)});
   draft.copy(key("eps"), "optimizer.eps", types::number(0));
 }
 

@@ -9,12 +9,12 @@
 namespace shardcheck::importing {
 namespace {
 
-void add_members(const Value::Object& members, const std::string& path, Settings& settings) {
-  for (const auto& [name, value] : members) {
+void add_members(const Json& object, const std::string& path, Settings& settings) {
+  for (const auto& [name, value] : object.items()) {
     const std::string key = child_path(path, name);
     require_short("the key", key);
-    if (const auto* inner = value.get_if<Value::Object>()) {
-      add_members(*inner, key, settings);
+    if (value.is_object()) {
+      add_members(value, key, settings);
     } else if (!settings.emplace(key, Setting{value}).second) {
       throw InputError(key + ": duplicate key; keep one of the two");
     }
@@ -23,13 +23,13 @@ void add_members(const Value::Object& members, const std::string& path, Settings
 
 }  // namespace
 
-Settings flatten(const Value& document) {
-  const auto* members = document.get_if<Value::Object>();
-  if (members == nullptr) {
-    throw InputError(fmt::format("the config is {}, but must be an object", document.describe()));
+Settings flatten(const Json& document) {
+  if (!document.is_object()) {
+    throw InputError(
+        fmt::format("the config is {}, but must be an object", describe_json(document)));
   }
   Settings settings;
-  add_members(*members, "", settings);
+  add_members(document, "", settings);
   return settings;
 }
 

@@ -4,12 +4,12 @@
 #include <map>
 #include <string>
 
-#include "base/value.h"
+#include "base/json.h"
 
 namespace shardcheck::importing {
 
 struct Setting {
-  Value value;
+  Json value;
   int line = 0;           // 0 if the key alone tells the place
   std::string open;       // what the value depends on, if a script does not settle it: "$TP"
   bool doubtful = false;  // even the key's presence depends on it
@@ -20,7 +20,7 @@ struct Setting {
 using Settings = std::map<std::string, Setting, std::less<>>;
 
 // Throws InputError if `document` is not an object.
-Settings flatten(const Value& document);
+Settings flatten(const Json& document);
 
 // Whether any of the space-separated `names` is a key, or a section above one.
 bool has_any(const Settings& settings, std::string_view names);

@@ -60,7 +60,7 @@ int put_mesh(Draft& draft, const Degrees& degrees) {
 
 void put_schedule(Draft& draft, int pp, ScheduleKind schedule, int chunks,
                   std::optional<int> microbatches) {
-  const Value given = draft.read("", types::choice(all_names<ScheduleKind>()), "parallel.schedule");
+  const Json given = draft.read("", types::choice(all_names<ScheduleKind>()), "parallel.schedule");
   if (!given.is_null()) schedule = Node(&given, "").as<ScheduleKind>();
   if (given.is_null() && draft.degree("", "parallel.chunks") > 1) {
     schedule = ScheduleKind::kInterleaved;
@@ -100,9 +100,9 @@ void put_uneven_stages(Draft& draft, const std::vector<int>& layers) {
   }
   int least = std::ranges::max(layers);
   for (const int count : layers) least = count > 0 ? std::min(least, count) : least;
-  Value::List small;
-  for (const int count : layers) small.emplace_back((count > 0) + (count > least));
-  draft.put("model.layers_per_stage", std::move(small));
+  std::vector<int> small;
+  for (const int count : layers) small.push_back((count > 0) + (count > least));
+  draft.put("model.layers_per_stage", small);
 }
 
 void put_experts(Draft& draft, int experts, int top_k, int ep) {
@@ -121,8 +121,8 @@ void put_experts(Draft& draft, int experts, int top_k, int ep) {
 
 DType put_precision(Draft& draft, std::string_view precision) {
   draft.copy("", "train.precision", types::choice(float_type_names()), precision);
-  const Value given = draft.read("", types::choice(float_type_names()), "train.precision");
-  return parse_name<DType>(given.is_null() ? precision : *given.get_if<std::string>()).value();
+  const Json given = draft.read("", types::choice(float_type_names()), "train.precision");
+  return given.is_null() ? parse_name<DType>(precision).value() : Node(&given, "").as<DType>();
 }
 
 void put_loss_scale(Draft& draft, double initial, double floor, bool dynamic) {

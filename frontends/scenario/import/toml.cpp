@@ -6,14 +6,13 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "base/json.h"
 #include "frontends/scenario/read/size_checks.h"
 #include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck::importing {
 namespace {
 
-Value from_toml(const toml::node& node, int depth) {
+Json from_toml(const toml::node& node, int depth) {
   require_within_limit(fmt::format("line {}", node.source().begin.line), depth, kMaxNesting,
                        "levels of nesting");
   if (const auto* flag = node.as_boolean()) return flag->get();
@@ -21,21 +20,22 @@ Value from_toml(const toml::node& node, int depth) {
   if (const auto* number = node.as_floating_point()) return number->get();
   if (const auto* text = node.as_string()) return text->get();
   if (const auto* array = node.as_array()) {
-    Value::List items;
+    Json::array_t items;
     for (const toml::node& item : *array) items.push_back(from_toml(item, depth + 1));
     return items;
   }
   if (!node.is_table()) return {};
-  Value::Object members;
+  Json::object_t members;  // appended to, as a search for each key of a large table takes long
+  members.reserve(node.as_table()->size());
   for (const auto& [key, value] : *node.as_table()) {
-    members.push_back({std::string(key.str()), from_toml(value, depth + 1)});
+    members.emplace_back(key.str(), from_toml(value, depth + 1));
   }
   return members;
 }
 
 }  // namespace
 
-Value parse_toml(std::string_view text) {
+Json parse_toml(std::string_view text) {
   require_within_limit("the TOML text", static_cast<double>(std::ranges::count(text, '.')),
                        kMaxTomlDots, "dots");
   try {

@@ -2,11 +2,11 @@
 
 #include <string_view>
 
-#include "base/value.h"
+#include "base/json.h"
 
 namespace shardcheck::importing {
 
 // Dates and times become null. Throws InputError, with line and column.
-Value parse_toml(std::string_view text);
+Json parse_toml(std::string_view text);
 
 }  // namespace shardcheck::importing

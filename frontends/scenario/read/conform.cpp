@@ -13,19 +13,17 @@ namespace shardcheck {
 namespace {
 
 template <class Number>
-std::optional<Number> quoted_number(const Value& value) {
-  const auto* text = value.get_if<std::string>();
+std::optional<Number> quoted_number(const Json& value) {
+  const auto* text = value.get_ptr<const std::string*>();
   return text != nullptr ? parse_number<Number>(trim(*text)) : std::nullopt;
 }
 
-std::optional<double> as_number(const Value& value) {
-  if (const auto* integer = value.get_if<std::int64_t>()) return static_cast<double>(*integer);
-  if (const auto* number = value.get_if<double>()) return *number;
-  return quoted_number<double>(value);
+std::optional<double> as_number(const Json& value) {
+  return value.is_number() ? value.get<double>() : quoted_number<double>(value);
 }
 
-std::optional<std::int64_t> as_integer(const Value& value) {
-  if (const auto* integer = value.get_if<std::int64_t>()) return *integer;
+std::optional<std::int64_t> as_integer(const Json& value) {
+  if (value.is_number_integer()) return value.get<std::int64_t>();
   if (const auto integer = quoted_number<std::int64_t>(value)) return integer;
   const std::optional<double> number = as_number(value);
   // Past 2^53 a double no longer says which integer was written.
@@ -39,8 +37,8 @@ bool in_range(double number, const Type& type) {
          (type.excludes_most ? number < type.most : number <= type.most);
 }
 
-std::optional<Value> conform_scalar(const Value& value, const Type& type) {
-  const auto* text = value.get_if<std::string>();
+std::optional<Json> conform_scalar(const Json& value, const Type& type) {
+  const auto* text = value.get_ptr<const std::string*>();
   if (type.form == Form::kInteger) {
     const auto integer = as_integer(value);
     if (integer && in_range(static_cast<double>(*integer), type)) return *integer;
@@ -49,12 +47,12 @@ std::optional<Value> conform_scalar(const Value& value, const Type& type) {
     if (number && in_range(*number, type)) return *number;
   } else if (type.form == Form::kText) {
     if (text != nullptr) return value;
-    if (value.get_if<std::int64_t>() != nullptr) return value.describe();
+    if (value.is_number_integer()) return describe_json(value);
   } else if (text != nullptr) {
     const std::string word = canonical_word(*text);
     if (contains(type.choices, word)) return word;
     if (type.form == Form::kFlag && (word == "true" || word == "false")) return word == "true";
-  } else if (type.form == Form::kFlag ? value.get_if<bool>() != nullptr
+  } else if (type.form == Form::kFlag ? value.is_boolean()
                                       : type.form == Form::kNull && value.is_null()) {
     return value;
   }
@@ -66,20 +64,20 @@ bool is_container(const Type& type) {
          type.form == Form::kMap;
 }
 
-bool has_shape_of(const Value& value, const Type& container) {
+bool has_shape_of(const Json& value, const Type& container) {
   const bool keyed = container.form == Form::kObject || container.form == Form::kMap;
-  return keyed ? value.get_if<Value::Object>() != nullptr : value.get_if<Value::List>() != nullptr;
+  return keyed ? value.is_object() : value.is_array();
 }
 
-[[noreturn]] void refuse(const Value& value, const Type& type, const std::string& path) {
+[[noreturn]] void refuse(const Json& value, const Type& type, const std::string& path) {
   const std::string place = path.empty() ? "the scenario" : path;
-  const auto* text = value.get_if<std::string>();
+  const auto* text = value.get_ptr<const std::string*>();
   if (text != nullptr && type.form == Form::kChoice) {
     throw InputError(fmt::format("{}: unknown value {}; {}", place, in_quotes(*text),
                                  suggestion(*text, type.choices)));
   }
   std::string message =
-      fmt::format("{} is {}, but must be {}", place, value.describe(), describe(type));
+      fmt::format("{} is {}, but must be {}", place, describe_json(value), describe(type));
   for (const Type& part : type.parts) {
     const auto meant = text != nullptr ? likely_meant(*text, part.choices) : std::nullopt;
     if (meant) message += fmt::format("; did you mean {}?", in_quotes(*meant));
@@ -97,22 +95,21 @@ class Conformer {
  public:
   explicit Conformer(const Type& root) : root_(root) {}
 
-  Value conform(const Value& value, const Type& type, const std::string& path) const {
+  Json conform(const Json& value, const Type& type, const std::string& path) const {
     if (type.form == Form::kEither) return conform_either(value, type, path);
     if (!is_container(type)) {
       if (auto scalar = conform_scalar(value, type)) return std::move(*scalar);
     } else if (has_shape_of(value, type)) {
-      const auto* object = value.get_if<Value::Object>();
-      return object != nullptr ? conform_object(*object, type, path)
+      return value.is_object() ? conform_object(value, type, path)
                                : conform_list(value, type, path);
     } else if (type.form == Form::kOneOrMore) {
-      return Value::List(1, conform(value, type.parts[0], path));
+      return Json::array({conform(value, type.parts[0], path)});
     }
     refuse(value, type, path);
   }
 
  private:
-  Value conform_either(const Value& value, const Type& type, const std::string& path) const {
+  Json conform_either(const Json& value, const Type& type, const std::string& path) const {
     for (const Type& part : type.parts) {
       if (is_container(part)) {
         const bool lone_item =
@@ -125,13 +122,12 @@ class Conformer {
     refuse(value, type, path);
   }
 
-  Value conform_list(const Value& value, const Type& type, const std::string& path) const {
-    const Value::List& items = *value.get_if<Value::List>();
-    if (!in_range(static_cast<double>(items.size()), type)) refuse(value, type, path);
+  Json conform_list(const Json& items, const Type& type, const std::string& path) const {
+    if (!in_range(static_cast<double>(items.size()), type)) refuse(items, type, path);
     const Type& part = type.parts[0];
-    Value::List result;
+    Json::array_t result;
     result.reserve(items.size());
-    for (const Value& item : items) {
+    for (const Json& item : items) {
       // Lists of ranks are long, and a path costs more than the check.
       auto rank = part.form == Form::kInteger ? conform_scalar(item, part) : std::nullopt;
       result.push_back(rank ? std::move(*rank)
@@ -140,20 +136,19 @@ class Conformer {
     return result;
   }
 
-  Value conform_object(const Value::Object& members, const Type& type,
-                       const std::string& path) const {
-    Value::Object conformed;
-    for (const auto& [key, value] : members) {
+  Json conform_object(const Json& object, const Type& type, const std::string& path) const {
+    Json::object_t conformed;  // appended to, as a search for each key of a large map takes long
+    conformed.reserve(object.size());
+    for (const auto& [key, value] : object.items()) {
       require_short("the key", key);
       const Type& expected = type.form == Form::kMap ? type.parts[0] : type_of(key, type, path);
-      conformed.push_back({key, conform(value, expected, child_path(path, key))});
+      conformed.emplace_back(key, conform(value, expected, child_path(path, key)));
     }
-    Value result(std::move(conformed));
     for (const Key& key : type.keys) {
-      if (!key.required || result.find(key.name) != nullptr) continue;
+      if (!key.required || object.contains(key.name)) continue;
       throw InputError(child_path(path, key.name) + " is missing");
     }
-    return result;
+    return conformed;
   }
 
   const Type& type_of(const std::string& name, const Type& object, const std::string& path) const {
@@ -180,7 +175,7 @@ class Conformer {
 
 }  // namespace
 
-Value conform(const Value& value, const Type& type, const std::string& path) {
+Json conform(const Json& value, const Type& type, const std::string& path) {
   return Conformer(type).conform(value, type, path);
 }
 

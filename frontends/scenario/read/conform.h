@@ -2,13 +2,13 @@
 
 #include <string>
 
-#include "base/value.h"
+#include "base/json.h"
 #include "frontends/scenario/read/type.h"
 
 namespace shardcheck {
 
 // `value` in the one spelling that `type` has: "4" and 4.0 become 4, "BF16" becomes "bf16", and
 // a lone item becomes a list. Throws InputError, starting with the path of what does not fit.
-Value conform(const Value& value, const Type& type, const std::string& path = "");
+Json conform(const Json& value, const Type& type, const std::string& path = "");
 
 }  // namespace shardcheck

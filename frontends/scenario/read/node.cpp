@@ -9,13 +9,13 @@
 namespace shardcheck {
 
 Node Node::operator[](std::string_view key) const {
-  return {value_ != nullptr ? value_->find(key) : nullptr, child_path(path_, key)};
+  return {value_ != nullptr ? find_member(*value_, key) : nullptr, child_path(path_, key)};
 }
 
 std::vector<Node> Node::items() const {
   std::vector<Node> nodes;
-  if (!holds<Value::List>()) return nodes;
-  for (const Value& item : *value_->get_if<Value::List>()) {
+  if (!holds<Json::array_t>()) return nodes;
+  for (const Json& item : *value_) {
     nodes.emplace_back(&item, item_path(path_, nodes.size()));
   }
   return nodes;
@@ -23,8 +23,8 @@ std::vector<Node> Node::items() const {
 
 Words Node::keys() const {
   Words names;
-  if (!holds<Value::Object>()) return names;
-  for (const Member& member : *value_->get_if<Value::Object>()) names.push_back(member.key);
+  if (!holds<Json::object_t>()) return names;
+  for (const auto& member : value_->items()) names.push_back(member.key());
   return names;
 }
 

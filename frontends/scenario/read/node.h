@@ -6,8 +6,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/json.h"
 #include "base/spelling.h"
-#include "base/value.h"
 #include "core/comm/rank.h"
 
 namespace shardcheck {
@@ -15,10 +15,10 @@ namespace shardcheck {
 class Node {
  public:
   Node() = default;
-  Node(const Value* value, std::string path) : value_(value), path_(std::move(path)) {}
+  Node(const Json* value, std::string path) : value_(value), path_(std::move(path)) {}
 
   explicit operator bool() const { return value_ != nullptr; }
-  const Value& value() const { return *value_; }
+  const Json& value() const { return *value_; }
   const std::string& path() const { return path_; }
 
   Node operator[](std::string_view key) const;
@@ -28,7 +28,7 @@ class Node {
 
   template <class T>
   bool holds() const {
-    return value_ != nullptr && value_->get_if<T>() != nullptr;
+    return value_ != nullptr && value_->get_ptr<const T*>() != nullptr;
   }
   // The node is present, and its Type gives it this kind and a value that T can hold.
   template <class T>
@@ -37,10 +37,8 @@ class Node {
       return parse_name<T>(as<std::string>()).value();
     } else if constexpr (std::is_same_v<T, GlobalRank>) {
       return {as<int>()};
-    } else if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-      return static_cast<T>(*value_->get_if<std::int64_t>());
     } else {
-      return *value_->get_if<T>();
+      return value_->get<T>();
     }
   }
   template <class T>
@@ -55,9 +53,8 @@ class Node {
   template <class T>
   std::vector<T> list() const {
     std::vector<T> values;
-    if (!holds<Value::List>()) return values;
-    for (const Value& item : *value_->get_if<Value::List>())
-      values.push_back(Node(&item, "").as<T>());
+    if (!holds<Json::array_t>()) return values;
+    for (const Json& item : *value_) values.push_back(Node(&item, "").as<T>());
     return values;
   }
 
@@ -74,7 +71,7 @@ class Node {
   [[noreturn]] void fail(std::string_view cause) const;
 
  private:
-  const Value* value_ = nullptr;
+  const Json* value_ = nullptr;
   std::string path_;
 };
 

@@ -5,14 +5,13 @@
 #include <span>
 
 #include "base/errors.h"
-#include "base/json.h"
 #include "base/spelling.h"
 #include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
 namespace {
 
-Value parse_value(std::string_view text) {
+Json parse_value(std::string_view text) {
   try {
     return parse_json(std::string(text));
   } catch (const InputError&) {
@@ -21,42 +20,42 @@ Value parse_value(std::string_view text) {
   }
 }
 
-void assign(Value& target, std::span<const std::string> keys, const Value& value);
+void assign(Json& target, std::span<const std::string> keys, const Json& value);
 
 // The index just past the end adds an item.
-void assign_item(Value::List& list, std::span<const std::string> keys, const Value& value) {
+void assign_item(Json& list, std::span<const std::string> keys, const Json& value) {
   const std::optional<std::size_t> index = parse_number<std::size_t>(keys[0]);
   if (!index || *index > list.size() || (*index == list.size() && value.is_null())) {
     throw InputError(fmt::format("a list of {} has no item {}", list.size(), keys[0]));
   }
   if (keys.size() == 1 && value.is_null()) {
-    list.erase(list.begin() + static_cast<std::ptrdiff_t>(*index));
+    list.erase(*index);
     return;
   }
-  if (*index == list.size()) list.emplace_back();
   assign(list[*index], keys.subspan(1), value);
 }
 
-void assign(Value& target, std::span<const std::string> keys, const Value& value) {
+void assign(Json& target, std::span<const std::string> keys, const Json& value) {
   if (keys.empty()) {
     target = value;
     return;
   }
-  if (target.is_null()) {
-    target = parse_number<std::size_t>(keys[0]) ? Value(Value::List{}) : Value(Value::Object{});
+  if (target.is_null())
+    target = parse_number<std::size_t>(keys[0]) ? Json::array() : Json::object();
+  if (target.is_array()) return assign_item(target, keys, value);
+  if (!target.is_object()) {
+    throw InputError(fmt::format("{} has no key {}", describe_json(target), in_quotes(keys[0])));
   }
-  if (auto* list = target.get_if<Value::List>()) return assign_item(*list, keys, value);
-  if (target.get_if<Value::Object>() == nullptr) {
-    throw InputError(fmt::format("{} has no key {}", target.describe(), in_quotes(keys[0])));
+  if (value.is_null() && (keys.size() == 1 || !target.contains(keys[0]))) {
+    target.erase(keys[0]);
+  } else {
+    assign(target[keys[0]], keys.subspan(1), value);
   }
-  if (value.is_null() && (keys.size() == 1 || target.find(keys[0]) == nullptr))
-    return target.erase(keys[0]);
-  assign(target.member(keys[0]), keys.subspan(1), value);
 }
 
 }  // namespace
 
-void apply_override(Value& document, const std::string& assignment) {
+void apply_override(Json& document, const std::string& assignment) {
   try {
     const std::size_t equals = assignment.find('=');
     const Words keys = split(std::string_view(assignment).substr(0, equals), ".[]");

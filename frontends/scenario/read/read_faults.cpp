@@ -29,7 +29,7 @@ Words argument_keys(FaultOp op) {
 }
 
 std::string read_choice(const Node& node, const Words& choices) {
-  return *conform(node.value(), types::choice(choices), node.path()).get_if<std::string>();
+  return conform(node.value(), types::choice(choices), node.path()).get<std::string>();
 }
 
 Factor read_factor(const Node& node) {
@@ -37,11 +37,11 @@ Factor read_factor(const Node& node) {
   const auto text = node.as<std::string>();
   const std::size_t slash = text.find('/');
   const bool inverse = slash != std::string::npos && trim(text.substr(0, slash)) == "1";
-  const Value term =
+  const Json term =
       conform(inverse ? text.substr(slash + 1) : text,
               types::either({types::above(0), types::choice(all_names<Quantity>())}), node.path());
-  if (const auto* number = term.get_if<double>()) return {1 / *number};
-  return {1, parse_name<Quantity>(*term.get_if<std::string>()), inverse};
+  if (term.is_number()) return {1 / term.get<double>()};
+  return {1, parse_name<Quantity>(term.get<std::string>()), inverse};
 }
 
 void read_index(const Node& node, Fault& fault) {

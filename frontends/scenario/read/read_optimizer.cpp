@@ -49,7 +49,7 @@ void read_eps(const Node& node, double machine_epsilon, Optimizer& optimizer) {
   if (!node) return;
   const bool takes_pair =
       optimizer.kind == OptimizerKind::kAdafactor || optimizer.kind == OptimizerKind::kCame;
-  if (takes_pair != node.holds<Value::List>()) {
+  if (takes_pair != node.holds<Json::array_t>()) {
     node.fail(fmt::format("{} takes {}", name_of(optimizer.kind),
                           takes_pair ? "a pair of numbers" : "one number"));
   }

@@ -13,8 +13,7 @@ std::string read_order(const Node& node) {
       node.holds<std::string>() ? split(node.as<std::string>(), ", ") : node.list<std::string>();
   Words names;
   for (const std::string& name : given) {
-    const auto axis = conform(name, types::choice(axis_names()), node.path());
-    names.push_back(Node(&axis, node.path()).as<std::string>());
+    names.push_back(conform(name, types::choice(axis_names()), node.path()).get<std::string>());
   }
   if (parse_order(join(names, ","))) return join(names, ",");
   Words needed;

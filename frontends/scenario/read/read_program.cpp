@@ -48,8 +48,7 @@ std::vector<std::int64_t> read_counts(const Node& node, int members) {
 // Comes before any line is read, since each holds a list of its ranks.
 void check_length(const std::vector<Node>& lines, int world_size) {
   const auto length = [](const Node& node, double otherwise) {
-    if (!node.holds<Value::List>()) return otherwise;
-    return static_cast<double>(node.value().get_if<Value::List>()->size());
+    return node.holds<Json::array_t>() ? static_cast<double>(node.value().size()) : otherwise;
   };
   double total = 0;
   for (const Node& line : lines)
@@ -80,7 +79,7 @@ class ProgramReader {
  private:
   void read_groups(const Node& node) {
     if (!node) return;
-    for (const auto& [name, value] : *node.value().get_if<Value::Object>()) {
+    for (const auto& [name, value] : node.value().items()) {
       const Node group(&value, child_path(node.path(), name));
       Ranks members = group.ranks(world_.size());
       if (name == "world") {
@@ -148,7 +147,7 @@ class ProgramReader {
   ProgramLine read_line(const Node& node) {
     const auto op = node["op"].as<std::string>();
     node.allow_only(split(fmt::format("ranks op {} step site", keys_of(op)), " "), op);
-    ProgramLine line{.ranks = node["ranks"].holds<Value::List>()
+    ProgramLine line{.ranks = node["ranks"].holds<Json::array_t>()
                                   ? node["ranks"].ranks(world_.size())
                                   : world_.members(),
                      .batch = op == "batch"};

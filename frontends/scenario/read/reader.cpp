@@ -15,20 +15,20 @@ namespace shardcheck {
 namespace {
 
 // Comes first, since a newer file's keys would otherwise be reported as unknown.
-void check_version(const Value& document) {
-  const Value* written = document.find("version");
+void check_version(const Json& document) {
+  const Json* written = find_member(document, "version");
   if (written == nullptr) return;
-  const Value version = conform(*written, types::number(), "version");
-  if (*version.get_if<double>() <= kScenarioVersion) return;
+  const Json version = conform(*written, types::number(), "version");
+  if (version.get<double>() <= kScenarioVersion) return;
   throw InputError(
       fmt::format("version {} is newer than this shardcheck, which reads version {}; upgrade it",
-                  version.describe(), kScenarioVersion));
+                  describe_json(version), kScenarioVersion));
 }
 
-Value read_document(std::string_view text, const ReadOptions& options) {
+Json read_document(std::string_view text, const ReadOptions& options) {
   require_within_limit("the text", static_cast<double>(text.size()), kMaxFileBytes, "bytes");
-  Value document = parse_json(decode_text(text));
-  if (document.get_if<Value::Object>() != nullptr) {
+  Json document = parse_json(decode_text(text));
+  if (document.is_object()) {
     for (const std::string& assignment : options.overrides) apply_override(document, assignment);
     if (options.no_faults) {
       document.erase("faults");
@@ -97,7 +97,7 @@ int largest_world(const Scenario& scenario) {
 Scenario read_scenario_text(std::string_view text, const std::string& origin,
                             const ReadOptions& options) {
   try {
-    const Value document = read_document(text, options);
+    const Json document = read_document(text, options);
     return read_scenario({&document, ""}, origin);
   } catch (const InputError& error) {
     throw InputError(fmt::format("{}: {}", origin, error.what()));

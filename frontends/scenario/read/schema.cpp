@@ -8,59 +8,52 @@
 namespace shardcheck {
 namespace {
 
-using List = Value::List;
-using Object = Value::Object;
+Json schema_of(const Type& type);
 
-Object schema_of(const Type& type);
-
-void add_bound(Object& schema, const char* keyword, double bound) {
+void add_bound(Json& schema, const char* keyword, double bound) {
   if (std::isinf(bound)) return;
-  schema.push_back({keyword, std::trunc(bound) == bound ? Value(static_cast<std::int64_t>(bound))
-                                                        : Value(bound)});
+  schema[keyword] =
+      std::trunc(bound) == bound ? Json(static_cast<std::int64_t>(bound)) : Json(bound);
 }
 
-Object number_schema(const Type& type) {
-  Object schema{{"type", type.form == Form::kInteger ? "integer" : "number"}};
+Json number_schema(const Type& type) {
+  Json schema{{"type", type.form == Form::kInteger ? "integer" : "number"}};
   add_bound(schema, type.excludes_least ? "exclusiveMinimum" : "minimum", type.least);
   add_bound(schema, type.excludes_most ? "exclusiveMaximum" : "maximum", type.most);
   return schema;
 }
 
-Object list_schema(const Type& type) {
-  Object schema{{"type", "array"}, {"items", schema_of(type.parts[0])}};
+Json list_schema(const Type& type) {
+  Json schema{{"type", "array"}, {"items", schema_of(type.parts[0])}};
   if (type.least > 0) add_bound(schema, "minItems", type.least);
   add_bound(schema, "maxItems", type.most);
   return schema;
 }
 
-Object object_schema(const Type& type) {
-  Object properties;
-  List required;
+Json object_schema(const Type& type) {
+  Json schema{{"type", "object"}, {"additionalProperties", false}, {"properties", Json::object()}};
   for (const Key& key : type.keys) {
-    Object property = schema_of(key.type);
-    property.insert(property.begin(), {"description", key.description});
-    properties.push_back({key.name, std::move(property)});
-    if (key.required) required.emplace_back(key.name);
+    Json& property = schema["properties"][key.name] = {{"description", key.description}};
+    property.update(schema_of(key.type));
+    if (key.required) schema["required"].push_back(key.name);
   }
-  Object schema{{"type", "object"}, {"additionalProperties", false}, {"properties", properties}};
-  if (!required.empty()) schema.push_back({"required", required});
   return schema;
 }
 
-Object schema_of(const Type& type) {
-  List alternatives;
+Json schema_of(const Type& type) {
+  Json alternatives;
   switch (type.form) {
     case Form::kNull:
-      return {Member{"type", "null"}};
+      return {{"type", "null"}};
     case Form::kFlag:
-      return {Member{"type", "boolean"}};
+      return {{"type", "boolean"}};
     case Form::kText:
-      return {Member{"type", "string"}};
+      return {{"type", "string"}};
     case Form::kInteger:
     case Form::kNumber:
       return number_schema(type);
     case Form::kChoice:
-      return {Member{"enum", List(type.choices.begin(), type.choices.end())}};
+      return {{"enum", type.choices}};
     case Form::kList:
       return list_schema(type);
     case Form::kObject:
@@ -68,25 +61,23 @@ Object schema_of(const Type& type) {
     case Form::kMap:
       return {{"type", "object"}, {"additionalProperties", schema_of(type.parts[0])}};
     case Form::kOneOrMore:
-      alternatives = {schema_of(type.parts[0]), list_schema(type)};
+      alternatives = Json::array({schema_of(type.parts[0]), list_schema(type)});
       break;
     case Form::kEither:
-      for (const Type& part : type.parts) alternatives.emplace_back(schema_of(part));
+      for (const Type& part : type.parts) alternatives.push_back(schema_of(part));
   }
-  return {Member{"anyOf", alternatives}};
+  return {{"anyOf", alternatives}};
 }
 
-Value requiring(const Words& keys) {
-  return Object{Member{"required", List(keys.begin(), keys.end())}};
-}
+Json requiring(const Words& keys) { return {{"required", keys}}; }
 
 }  // namespace
 
 std::string scenario_schema() {
-  Object schema{{"$schema", "http://json-schema.org/draft-07/schema#"},
-                {"title", "shardcheck scenario"},
-                {"oneOf", List{requiring({"parallel"}), requiring({"world_size", "program"})}}};
-  for (Member& member : schema_of(scenario_type())) schema.push_back(std::move(member));
+  Json schema{{"$schema", "http://json-schema.org/draft-07/schema#"},
+              {"title", "shardcheck scenario"},
+              {"oneOf", {requiring({"parallel"}), requiring({"world_size", "program"})}}};
+  schema.update(schema_of(scenario_type()));
   return format_json(schema);
 }
 

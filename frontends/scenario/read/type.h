@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "base/spelling.h"
-#include "base/value.h"
 
 namespace shardcheck {
 

@@ -3,59 +3,50 @@
 #include <fmt/core.h>
 
 #include "base/spelling.h"
+#include "core/comm/rank_json.h"
 #include "frontends/scenario/read/compact_json.h"
 #include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
 namespace {
 
-Value rank_list(const Ranks& ranks) {
-  Value::List numbers;
-  for (const GlobalRank rank : ranks) numbers.emplace_back(rank.value);
-  return numbers;
-}
-
-void add_call(const Program& program, const ProgramCall& call, Value& object) {
-  object.member("op") = name_of(call.op);
-  if (call.group >= 0) object.member("group") = program.groups[call.group].name();
-  if (has_root(call.op)) object.member("root") = call.peer.value;
-  if (is_transfer(call.op)) object.member("peer") = call.peer.value;
+void add_call(const Program& program, const ProgramCall& call, Json& object) {
+  object["op"] = name_of(call.op);
+  if (call.group >= 0) object["group"] = program.groups[call.group].name();
+  if (has_root(call.op)) object["root"] = call.peer.value;
+  if (is_transfer(call.op)) object["peer"] = call.peer.value;
   if (!call.send_counts.empty()) {
-    object.member("send_counts") = Value::List(call.send_counts.begin(), call.send_counts.end());
-    object.member("recv_counts") = Value::List(call.recv_counts.begin(), call.recv_counts.end());
+    object["send_counts"] = call.send_counts;
+    object["recv_counts"] = call.recv_counts;
   } else if (call.op != Op::kBarrier) {
-    object.member("count") = call.count;
+    object["count"] = call.count;
   }
-  if (call.dtype != DType::kFp32) object.member("dtype") = name_of(call.dtype);
-  if (call.reduce_op != ReduceOp::kSum) object.member("reduce_op") = name_of(call.reduce_op);
+  if (call.dtype != DType::kFp32) object["dtype"] = name_of(call.dtype);
+  if (call.reduce_op != ReduceOp::kSum) object["reduce_op"] = name_of(call.reduce_op);
 }
 
-void add_batch(const Program& program, const ProgramLine& line, Value& object) {
-  Value::List calls;
-  for (const ProgramCall& call : line.calls) {
-    add_call(program, call, calls.emplace_back(Value::Object{}));
-  }
-  object.member("op") = "batch";
-  object.member("calls") = std::move(calls);
+void add_batch(const Program& program, const ProgramLine& line, Json& object) {
+  object["op"] = "batch";
+  Json& calls = object["calls"] = Json::array();
+  for (const ProgramCall& call : line.calls) add_call(program, call, calls.emplace_back());
 }
 
 std::string line_text(const Program& program, const ProgramLine& line) {
   constexpr std::array kOpOfKind{"", "wait", "read", "write", "fail"};
-  Value object = Value::Object{};
   const bool everyone = std::ssize(line.ranks) == program.world_size;
-  object.member("ranks") = everyone ? "all" : rank_list(line.ranks);
+  Json object{{"ranks", everyone ? Json("all") : Json(line.ranks)}};
   if (line.kind != LineKind::kCalls) {
-    object.member("op") = kOpOfKind[static_cast<std::size_t>(line.kind)];
+    object["op"] = kOpOfKind[static_cast<std::size_t>(line.kind)];
   } else if (line.batch) {
     add_batch(program, line, object);
   } else {
     add_call(program, line.calls.front(), object);
   }
   const char* handle_key = line.kind == LineKind::kCalls ? "async" : "handle";
-  if (!line.handle.empty()) object.member(handle_key) = line.handle;
-  if (line.kind == LineKind::kFail) object.member("message") = line.message;
-  if (line.step > 0) object.member("step") = line.step;
-  if (!line.site.empty()) object.member("site") = line.site;
+  if (!line.handle.empty()) object[handle_key] = line.handle;
+  if (line.kind == LineKind::kFail) object["message"] = line.message;
+  if (line.step > 0) object["step"] = line.step;
+  if (!line.site.empty()) object["site"] = line.site;
   return inline_json(object);
 }
 
@@ -72,15 +63,15 @@ std::string program_scenario_text(const Program& program, const std::string& nam
              fmt::format(R"("world_size": {})", program.world_size)};
   Words groups;
   for (const Group& group : program.groups) {
-    groups.push_back(inline_json(group.name()) + ": " + inline_json(rank_list(group.members())));
+    groups.push_back(inline_json(group.name()) + ": " + inline_json(group.members()));
   }
   if (!groups.empty()) keys.push_back(R"("groups": )" + block('{', groups, '}'));
   Words lines;
   for (const ProgramLine& line : program.lines) lines.push_back(line_text(program, line));
   keys.push_back(R"("program": )" + block('[', lines, ']'));
   if (expected != nullptr) {
-    Value expect = Value::Object{{"kind", name_of(expected->kind)}};
-    if (!expected->culprits.empty()) expect.member("culprits") = rank_list(expected->culprits);
+    Json expect{{"kind", name_of(expected->kind)}};
+    if (!expected->culprits.empty()) expect["culprits"] = expected->culprits;
     keys.push_back(R"("expect": )" + inline_json(expect));
   }
   return "{\n  " + join(keys, ",\n  ") + "\n}\n";

@@ -6,6 +6,7 @@
 
 #include "base/atomic_file.h"
 #include "base/errors.h"
+#include "base/json.h"
 
 namespace shardcheck {
 namespace {
@@ -15,17 +16,6 @@ static_assert(std::endian::native == std::endian::little, "safetensors files are
 template <class T>
 void append_bytes(std::string& bytes, T value) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
-}
-
-// An optimizer-only scenario names its own parameters.
-std::string json_string(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char letter : text) {
-    const bool special =
-        letter == '"' || letter == '\\' || static_cast<unsigned char>(letter) < ' ';
-    quoted += special ? fmt::format("\\u{:04x}", static_cast<int>(letter)) : std::string(1, letter);
-  }
-  return quoted + '"';
 }
 
 // Empty for a tensor that is not dumped. A frozen parameter has no master copy.
@@ -53,7 +43,7 @@ void dump_step(const std::filesystem::path& folder, const StepRecord& record,
                             : append_bytes(data, static_cast<float>(value));
     }
     header += fmt::format(R"(,{}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})",
-                          json_string(key), dtype == DType::kFp64 ? "F64" : "F32",
+                          minified_json(key), dtype == DType::kFp64 ? "F64" : "F32",
                           fmt::join(tensor.shape, ","), begin, data.size());
   }
   header += '}';

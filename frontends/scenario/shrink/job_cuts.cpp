@@ -69,7 +69,7 @@ class JobCutter {
     Node node(&search_.document(), "");
     for (const std::string& key : split(path, ".[]")) {
       const std::vector<Node> items = node.items();
-      if (!node.holds<Value::List>()) {
+      if (!node.holds<Json::array_t>()) {
         node = node[key];
       } else {
         node = std::stoul(key) < items.size() ? items[std::stoul(key)] : Node();
@@ -82,7 +82,7 @@ class JobCutter {
   bool attempt(const Words& edits) {
     for (const Fold fold : {Fold::kKeepFirst, Fold::kKeepLast, Fold::kWrap}) {
       try {
-        Value document = search_.document();
+        Json document = search_.document();
         for (const std::string& edit : edits) apply_override(document, edit);
         document = conform(document, scenario_type());
         refit(document, job(), fold);

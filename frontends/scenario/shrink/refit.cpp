@@ -21,18 +21,18 @@ int fold_index(int index, int old_length, int length, Fold fold) {
   return std::clamp(index - lost, 0, length - 1);
 }
 
-Value* child(Value* parent, std::string_view key) {
-  return parent != nullptr && parent->find(key) != nullptr ? &parent->member(key) : nullptr;
+Json* child(Json* parent, const char* key) {
+  return parent != nullptr && parent->contains(key) ? &parent->at(key) : nullptr;
 }
 
-std::vector<Value*> items_of(Value* list) {
-  std::vector<Value*> items;
+std::vector<Json*> items_of(Json* list) {
+  std::vector<Json*> items;
   if (list == nullptr) return items;
-  for (Value& item : *list->get_if<Value::List>()) items.push_back(&item);
+  for (Json& item : *list) items.push_back(&item);
   return items;
 }
 
-void fit_inner_degrees(Value& document, const std::string& section) {
+void fit_inner_degrees(Json& document, const std::string& section) {
   const Node root(&document, "");
   const Node own = section == "parallel" ? root["parallel"] : root["checkpoint"]["parallel"];
   const auto degree = [&](std::string_view key) {
@@ -54,7 +54,7 @@ void fit_inner_degrees(Value& document, const std::string& section) {
 }
 
 // Stages merge as their indices fold, and then give up layers at the end that `fold` loses.
-Value fit_stages(const Launch& before, const Parallel& mesh, int layers, Fold fold) {
+Json fit_stages(const Launch& before, const Parallel& mesh, int layers, Fold fold) {
   std::vector<int> counts(static_cast<std::size_t>(mesh.pp) * mesh.chunks);
   const int old_pp = before.parallel.pp;
   for (int index = 0; index < std::ssize(before.layers_per_stage); ++index) {
@@ -73,10 +73,10 @@ Value fit_stages(const Launch& before, const Parallel& mesh, int layers, Fold fo
     }
   }
   if (fold != Fold::kKeepLast) std::reverse(counts.begin(), counts.end());
-  return Value::List(counts.begin(), counts.end());
+  return counts;
 }
 
-void fit_launches(Value& document, const Job& before, Fold fold) {
+void fit_launches(Json& document, const Job& before, Fold fold) {
   const Node root(&document, "");
   const std::vector<MeshSection> meshes = read_meshes(root, Preset{});
   const Node bare = root["model"]["parameters"];
@@ -84,23 +84,23 @@ void fit_launches(Value& document, const Job& before, Fold fold) {
                           : root["model"]["layers"].value_or(before.model.layers);
   for (std::size_t index = 0; index < meshes.size(); ++index) {
     const Parallel& mesh = meshes[index].parallel;
-    Value* resumed = index > 0 ? child(&document, "checkpoint") : nullptr;
-    if (Value* stages = child(resumed ? resumed : child(&document, "model"), "layers_per_stage")) {
+    Json* resumed = index > 0 ? child(&document, "checkpoint") : nullptr;
+    if (Json* stages = child(resumed ? resumed : child(&document, "model"), "layers_per_stage")) {
       *stages = fit_stages(before.launches[index], mesh, layers, fold);
     }
-    Value* microbatches = child(resumed ? resumed : child(&document, "train"), "microbatches");
+    Json* microbatches = child(resumed ? resumed : child(&document, "train"), "microbatches");
     if (microbatches != nullptr && mesh.schedule == ScheduleKind::kInterleaved) {
-      *microbatches = round_up(*microbatches->get_if<std::int64_t>(), mesh.pp);
+      *microbatches = round_up(microbatches->get<std::int64_t>(), mesh.pp);
     }
   }
 }
 
-void lower_to(Value* number, int most) {
-  if (number != nullptr && *number->get_if<std::int64_t>() > most) *number = most;
+void lower_to(Json* number, int most) {
+  if (number != nullptr && number->get<std::int64_t>() > most) *number = most;
 }
 
 // The job's sizes, read without the keys that name a part of it.
-Job read_sizes(Value document) {
+Job read_sizes(Json document) {
   for (const char* key : {"model.routing", "model.unused", "model.trainable", "optimizer.no_decay",
                           "train.inject_inf"}) {
     apply_override(document, fmt::format("{}=null", key));
@@ -114,7 +114,7 @@ class Renumbering {
   Renumbering(const Job& before, const Job& after, Fold fold)
       : before_(before), after_(after), fold_(fold) {}
 
-  void selector(Value* rule) const {
+  void selector(Json* rule) const {
     const Extents old(before_);
     const Extents now(after_);
     const std::vector<int> steps = Node(rule, "")["step"].list<int>();
@@ -130,23 +130,23 @@ class Renumbering {
     for (const char* key : {"params", "blocks"}) globs(child(rule, key));
   }
 
-  void globs(Value* list) const {
+  void globs(Json* list) const {
     if (before_.model.optimizer_only()) return;
-    for (Value* item : items_of(list)) {
-      std::string& glob = *item->get_if<std::string>();
+    for (Json* item : items_of(list)) {
+      auto& glob = item->get_ref<std::string&>();
       number_after(glob, "layers.", before_.model.layers, after_.model.layers);
       number_after(glob, "experts.", before_.model.experts, after_.model.experts);
     }
   }
 
  private:
-  static void rewrite(Value* numbers, const std::function<int(int)>& change) {
+  static void rewrite(Json* numbers, const std::function<int(int)>& change) {
     const Node node(numbers, "");
     if (node.holds<std::int64_t>()) *numbers = change(node.as<int>());
-    if (!node.holds<Value::List>()) return;
+    if (!node.holds<Json::array_t>()) return;
     std::set<int> changed;
     for (const int number : node.list<int>()) changed.insert(change(number));
-    *numbers = Value::List(changed.begin(), changed.end());
+    *numbers = changed;
   }
 
   // Step 0 stands for any step, and so for the largest mesh.
@@ -161,12 +161,12 @@ class Renumbering {
     return step == 0 ? 0 : 1 + fold_index(step - 1, before_.steps(), after_.steps(), fold_);
   }
 
-  void indices(Value* list, int old_length, int length) const {
+  void indices(Json* list, int old_length, int length) const {
     rewrite(list, [&](int index) { return fold_index(index, old_length, length, fold_); });
   }
 
   // A rank keeps its place in the mesh, not its number.
-  void ranks(Value* list, int step) const {
+  void ranks(Json* list, int step) const {
     if (list == nullptr) return;
     const Mesh old = mesh_at(before_, step);
     const Mesh now = mesh_at(after_, new_step(step));
@@ -198,13 +198,13 @@ class Renumbering {
 
 }  // namespace
 
-void refit(Value& document, const Job& before, Fold fold) {
+void refit(Json& document, const Job& before, Fold fold) {
   fit_inner_degrees(document, "parallel");
-  if (document.find("checkpoint") != nullptr) fit_inner_degrees(document, "checkpoint.parallel");
+  if (document.contains("checkpoint")) fit_inner_degrees(document, "checkpoint.parallel");
   fit_launches(document, before, fold);
 
   const Node root(&document, "");
-  Value* model = child(&document, "model");
+  Json* model = child(&document, "model");
   if (const Node steps = root["train"]["steps"]) {
     lower_to(child(child(&document, "checkpoint"), "step"), std::max(1, steps.as<int>() - 1));
   }
@@ -216,12 +216,12 @@ void refit(Value& document, const Job& before, Fold fold) {
   // Routing alone may be what gives the model its experts.
   if (after.model.experts == 0) after.model.experts = before.model.experts;
   const Renumbering renumber(before, after, fold);
-  for (Value* fault : items_of(child(&document, "faults"))) {
+  for (Json* fault : items_of(child(&document, "faults"))) {
     renumber.selector(child(fault, "where"));
   }
-  for (Value* rules : {child(model, "routing"), child(model, "unused"),
-                       child(child(&document, "train"), "inject_inf")}) {
-    for (Value* rule : items_of(rules)) renumber.selector(rule);
+  for (Json* rules : {child(model, "routing"), child(model, "unused"),
+                      child(child(&document, "train"), "inject_inf")}) {
+    for (Json* rule : items_of(rules)) renumber.selector(rule);
   }
   renumber.globs(child(model, "trainable"));
   renumber.globs(child(child(&document, "optimizer"), "no_decay"));

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "base/value.h"
+#include "base/json.h"
 #include "core/job/job.h"
 
 namespace shardcheck::shrink {
@@ -17,6 +17,6 @@ enum class Fold : std::uint8_t {
 
 // `document` is conformed, and was the scenario of `before` until it was edited. Throws InputError
 // if it cannot be mended.
-void refit(Value& document, const Job& before, Fold fold);
+void refit(Json& document, const Job& before, Fold fold);
 
 }  // namespace shardcheck::shrink

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "base/errors.h"
-#include "base/json.h"
 #include "core/job/parameters.h"
 #include "frontends/scenario/read/compact_json.h"
 #include "frontends/scenario/read/conform.h"
@@ -93,7 +92,7 @@ bool same_finding(const Finding& a, const Finding& b) {
 
 }  // namespace
 
-Search::Search(Value document, CheckedScenario original, RunOptions options)
+Search::Search(Json document, CheckedScenario original, RunOptions options)
     : document_(std::move(document)),
       best_(std::move(original)),
       options_(std::move(options)),

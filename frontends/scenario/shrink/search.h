@@ -5,17 +5,17 @@
 #include <unordered_set>
 #include <vector>
 
-#include "base/value.h"
+#include "base/json.h"
 #include "frontends/scenario/shrink/shrink.h"
 
 namespace shardcheck::shrink {
 
 class Search {
  public:
-  Search(Value document, CheckedScenario original, RunOptions options);
+  Search(Json document, CheckedScenario original, RunOptions options);
 
   // These change whenever `attempt` succeeds.
-  const Value& document() const { return document_; }
+  const Json& document() const { return document_; }
   const CheckedScenario& best() const { return best_; }
   const Finding& finding() const { return best_.result.findings.front(); }
 
@@ -26,7 +26,7 @@ class Search {
   bool attempt(const std::string& text);
 
  private:
-  Value document_;
+  Json document_;
   CheckedScenario best_;
   RunOptions options_;
   std::vector<std::int64_t> bulk_;

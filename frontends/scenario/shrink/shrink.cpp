@@ -5,6 +5,7 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/text_file.h"
+#include "core/comm/rank_json.h"
 #include "frontends/scenario/read/compact_json.h"
 #include "frontends/scenario/read/conform.h"
 #include "frontends/scenario/read/keys.h"
@@ -28,10 +29,10 @@ CheckedScenario run_original(Scenario scenario, const std::string& origin,
 }
 
 // Takes the keys that do not change the run out of `document`, and returns those worth keeping.
-Value take_labels(Value& document) {
-  Value labels = Value::Object{{"version", kScenarioVersion}};
+Json take_labels(Json& document) {
+  Json labels{{"version", kScenarioVersion}};
   for (const char* key : {"name", "source", "description"}) {
-    if (const Value* text = document.find(key)) labels.member(key) = *text;
+    if (document.contains(key)) labels[key] = document[key];
   }
   // The schema's path is relative to the old file.
   for (const char* key : {"$schema", "version", "name", "source", "description", "expect"}) {
@@ -40,14 +41,12 @@ Value take_labels(Value& document) {
   return labels;
 }
 
-Value expectation_of(const Finding& finding) {
-  Value expect = Value::Object{{"kind", name_of(finding.kind)}};
-  if (finding.step) expect.member("step") = *finding.step;
-  if (!finding.site.empty()) expect.member("site") = finding.site;
-  if (!finding.tensor.empty()) expect.member("tensor") = finding.tensor;
-  Value::List culprits;
-  for (const GlobalRank rank : sorted_set(finding.culprits)) culprits.emplace_back(rank.value);
-  if (!culprits.empty()) expect.member("culprits") = std::move(culprits);
+Json expectation_of(const Finding& finding) {
+  Json expect{{"kind", name_of(finding.kind)}};
+  if (finding.step) expect["step"] = *finding.step;
+  if (!finding.site.empty()) expect["site"] = finding.site;
+  if (!finding.tensor.empty()) expect["tensor"] = finding.tensor;
+  if (!finding.culprits.empty()) expect["culprits"] = sorted_set(finding.culprits);
   return expect;
 }
 
@@ -57,10 +56,10 @@ Shrunk shrink_scenario(std::string_view text, const std::string& origin,
                        const ReadOptions& read_options, const RunOptions& run_options) {
   CheckedScenario original =
       run_original(read_scenario_text(text, origin, read_options), origin, run_options);
-  Value document = parse_json(decode_text(text));
+  Json document = parse_json(decode_text(text));
   for (const std::string& assignment : read_options.overrides) apply_override(document, assignment);
   document = conform(document, scenario_type());
-  Value output = take_labels(document);
+  Json output = take_labels(document);
 
   shrink::Search search(std::move(document), original, run_options);
   const bool is_job = std::holds_alternative<Job>(original.scenario.work);
@@ -69,12 +68,10 @@ Shrunk shrink_scenario(std::string_view text, const std::string& origin,
     (is_job ? shrink::cut_job : shrink::cut_program)(search);
   }
 
-  Value smallest = search.document();
+  Json smallest = search.document();
   take_labels(smallest);
-  for (const Member& member : *smallest.get_if<Value::Object>()) {
-    output.member(member.key) = member.value;
-  }
-  output.member("expect") = expectation_of(search.finding());
+  output.update(smallest);
+  output["expect"] = expectation_of(search.finding());
   return {std::move(original), search.best(), compact_json(output), search.runs() + 1};
 }
 

@@ -1,5 +1,6 @@
 // Files as people save them, overrides, and the shipped schema.
 #include <cstdlib>
+#include <ctime>
 #include <filesystem>
 
 #include "base/atomic_file.h"
@@ -59,6 +60,7 @@ TEST(Text, BadSyntaxIsPlaced) {
       {"{\"name\": \"\xE9t\"}", "save the file as UTF-8"},
       {"{\"parallel\": {\"dp\": 1e999}}", "overflow"},
       {R"({"faults": [{}, {"do": 1, "do": 2}]})", "faults[1].do: duplicate key"},
+      {R"({"parallel": {}, "train": {"seed": 9223372036854775808}})", "seed is 9.2233"},
       {R"({"version": 2, "novel": 1})", "version 2 is newer"},
       {" // nothing\n", "empty"},
       {"[]", "must be an object"},
@@ -70,6 +72,17 @@ TEST(Text, BadSyntaxIsPlaced) {
       {R"({"groups": {")" + std::string(257, 'g') + R"(": [0]}})", "past the limit of 256"},
   };
   for (const auto& [text, message] : cases) EXPECT_THAT(refusal_of(text), HasSubstr(message));
+}
+
+// A search for each key among those before it would take minutes.
+TEST(Text, VeryManyKeysAreReadQuickly) {
+  std::string groups;
+  for (int index = 0; index < 200'000; ++index) groups += '"' + std::to_string(index) + "\": [0],";
+  const std::clock_t start = std::clock();
+  const Scenario scenario = read_scenario_text(
+      R"({"world_size": 1, "program": [], "groups": {)" + groups + "}}", "job.json");
+  EXPECT_LT(std::clock() - start, 60 * CLOCKS_PER_SEC);
+  EXPECT_EQ(std::get<Program>(scenario.work).groups.back().name(), "199999");
 }
 
 TEST(Text, AnEndlessFileIsRefused) {
@@ -119,7 +132,7 @@ TEST(Overrides, ReachIntoListsAndRemoveKeys) {
 }
 
 TEST(Json, WritesWhatAnyParserReads) {
-  const Value list = Value::List{std::numeric_limits<double>::infinity(), "\xFF", 0.1};
+  const Json list{std::numeric_limits<double>::infinity(), "\xFF", 0.1};
   EXPECT_EQ(format_json(list), "[\n  null,\n  \"\uFFFD\",\n  0.1\n]\n");
 }
 
