@@ -1,2 +1,3 @@
 shardcheck_library(base plain USES fmt::fmt Threads::Threads
                    $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+target_include_directories(shardcheck_base SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})

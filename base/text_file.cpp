@@ -1,6 +1,9 @@
 #include "base/text_file.h"
 
 #include <fmt/core.h>
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/stringbuffer.h>
 
 #include <algorithm>
 #include <array>
@@ -18,42 +21,32 @@ struct FileCloser {
   void operator()(std::FILE* file) const { std::fclose(file); }
 };
 
-void append_utf8(std::string& text, char32_t code) {
-  constexpr std::array<char32_t, 4> kLeadBits{0x00, 0xC0, 0xE0, 0xF0};
-  int trailing = 0;
-  for (const char32_t first_longer : {0x80, 0x800, 0x10000})
-    trailing += code >= first_longer ? 1 : 0;
-  text += static_cast<char>(kLeadBits[trailing] | code >> (6 * trailing));
-  while (trailing-- > 0) text += static_cast<char>(0x80 | (code >> (6 * trailing) & 0x3F));
+using rapidjson::kUTF16BE;
+using rapidjson::kUTF16LE;
+using rapidjson::kUTF8;
+using rapidjson::MemoryStream;
+
+// The library goes by the mark, or else by where the zeros are among the first four bytes.
+rapidjson::UTFType encoding_of(std::string_view head, rapidjson::UTFType if_unsure) {
+  const std::string start = std::string(head.substr(0, 4)) + "    ";
+  MemoryStream bytes(start.data(), start.size());
+  const rapidjson::AutoUTFInputStream<unsigned, MemoryStream> text(bytes, if_unsure);
+  // What it takes for UTF-32 is a hole of zeros, which may follow the mark of UTF-16.
+  if (text.GetType() == rapidjson::kUTF32LE && text.HasBOM()) return kUTF16LE;
+  return text.GetType() < rapidjson::kUTF32LE ? text.GetType() : kUTF8;
 }
 
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto take_unit = [&]() -> char32_t {
-    if (bytes.size() < 2) throw InputError("the UTF-16 text ends in the middle of a character");
-    const char32_t high = static_cast<unsigned char>(bytes[big_endian ? 0 : 1]);
-    const char32_t low = static_cast<unsigned char>(bytes[big_endian ? 1 : 0]);
-    bytes.remove_prefix(2);
-    return high << 8 | low;
-  };
-  std::string text;
-  while (!bytes.empty()) {
-    char32_t code = take_unit();
-    if ((code & 0xFC00) == 0xD800) {
-      const char32_t second = take_unit();
-      if ((second & 0xFC00) != 0xDC00) throw InputError("the UTF-16 text has a broken character");
-      code = 0x10000 + ((code & 0x3FF) << 10 | (second & 0x3FF));
-    }
-    append_utf8(text, code);
+template <class Utf16>
+std::string transcode(const std::string& bytes) {
+  if (bytes.size() % 2 != 0) throw InputError("the UTF-16 text ends in the middle of a character");
+  MemoryStream source(bytes.c_str(), bytes.size() + 1);  // the stream reads ahead
+  rapidjson::EncodedInputStream<Utf16, MemoryStream> wide(source);
+  rapidjson::StringBuffer text;
+  while (source.Tell() <= bytes.size()) {
+    if (rapidjson::Transcoder<Utf16, rapidjson::UTF8<>>::Transcode(wide, text)) continue;
+    throw InputError("the UTF-16 text has a broken character");
   }
-  return text;
-}
-
-std::string to_utf8(std::string_view bytes) {
-  if (bytes.size() < 2) return std::string(bytes);
-  // Without a mark, the zero half of the first character gives UTF-16 away.
-  if (bytes.starts_with("\xFF\xFE") || bytes[1] == '\0') return from_utf16(bytes, false);
-  if (bytes.starts_with("\xFE\xFF") || bytes[0] == '\0') return from_utf16(bytes, true);
-  return std::string(bytes);
+  return {text.GetString(), text.GetSize()};
 }
 
 // Text pasted from a README or a chat keeps its fences. They become blank, so line numbers hold.
@@ -83,9 +76,26 @@ std::string read_input_file(const std::filesystem::path& path) {
   throw InputError(fmt::format("{}: cannot read the file: {}", path.string(), reason));
 }
 
+std::string to_utf8(std::string bytes) {
+  // The library is unsure of UTF-16 with no mark whose second character is past Latin-1, as in a
+  // comment in Chinese. The zero half of the first character gives it away.
+  const std::size_t zero = bytes.substr(0, 2).find('\0');
+  const auto encoding = encoding_of(bytes, zero == 0 ? kUTF16BE : (zero == 1 ? kUTF16LE : kUTF8));
+  if (encoding == kUTF16LE) return transcode<rapidjson::UTF16LE<>>(bytes);
+  if (encoding == kUTF16BE) return transcode<rapidjson::UTF16BE<>>(bytes);
+  return bytes;
+}
+
+std::string with_plain_ascii(std::string piece, std::string_view head) {
+  // A decoder would lose all that follows an odd hole, and UTF-8 that a later job appended.
+  if (encoding_of(head, kUTF8) != kUTF8) {
+    std::erase_if(piece, [](unsigned char byte) { return byte == 0 || byte >= 0xFE; });
+  }
+  return piece;
+}
+
 std::string decode_text(std::string_view bytes) {
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  std::string text = to_utf8(bytes);
+  std::string text = to_utf8(std::string(bytes));
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   if (text.find('\0') != std::string::npos) {
     throw InputError("this is not UTF-8 or UTF-16 text: it holds a zero byte");

@@ -58,12 +58,6 @@ std::string read_whole(const std::string& path) {
   return read_block(file, size);
 }
 
-bool is_utf16(std::string_view head) {
-  return head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF") ||
-         (head.size() >= 4 && (head[0] == 0) != (head[1] == 0) &&
-          (head[0] == 0) == (head[2] == 0) && (head[1] == 0) == (head[3] == 0));
-}
-
 FileKind kind_of(std::string head) {
   if (head.empty()) return FileKind::kEmpty;
   if (head.front() == '\x80') return FileKind::kPickle;
@@ -71,8 +65,8 @@ FileKind kind_of(std::string head) {
        {"\x1F\x8B", "\x28\xB5\x2F\xFD", "\xFD\x37\x7A\x58", "BZh9"}) {
     if (head.starts_with(magic)) return FileKind::kCompressed;
   }
-  if (is_utf16(head)) std::erase(head, '\0');
-  const std::size_t first = head.find_first_not_of(" \t\r\n\xEF\xBB\xBF\xFE\xFF");
+  head = with_plain_ascii(head, head);
+  const std::size_t first = head.find_first_not_of(" \t\r\n" + std::string(kByteOrderMark));
   if (first == std::string::npos) return FileKind::kEmpty;
   const bool has_dump_key = mentions(head, "\"entries\"") || mentions(head, "\"pg_config\"") ||
                             mentions(head, "\"pg_status\"") ||
@@ -120,7 +114,7 @@ std::optional<traces::Dump> read_dump_file(const EvidenceFile& file) {
   return naming(file.path, [&] {
     std::string bytes = read_whole(file.path);
     const bool pickled = file.kind == FileKind::kPickle;
-    if (!pickled && is_utf16(bytes)) bytes = decode_text(bytes);
+    if (!pickled) bytes = to_utf8(std::move(bytes));
     traces::Tree tree = pickled ? traces::parse_pickle(bytes) : traces::parse_json_tree(bytes);
     return traces::read_dump(tree);
   });
@@ -130,12 +124,10 @@ traces::Log read_log_file(const EvidenceFile& file) {
   return naming(file.path, [&] {
     std::ifstream stream = open_file(file.path);
     traces::LogReader reader;
-    std::optional<bool> wide;
+    std::string head;
     for (std::string block; !(block = read_block(stream, kBlockBytes)).empty();) {
-      if (!wide) wide = is_utf16(block);
-      // All that is read of a log is ASCII, so in UTF-16 every other byte of it is zero.
-      if (*wide) std::erase(block, '\0');
-      reader.feed(block);
+      if (head.empty()) head = block.substr(0, kHeadBytes);
+      reader.feed(with_plain_ascii(std::move(block), head));
     }
     traces::Log log = std::move(reader).finish();
     log.file = file.path;
