@@ -15,7 +15,7 @@ import torch
 
 import shardcheck
 
-from .._adapters import deepspeed
+from .. import _adapters
 from .._comm import races, stacks, threads, work
 from .._comm.distributed import Distributed
 from .._comm.group import BadRankError
@@ -39,7 +39,7 @@ class Runtime:
         self._distributed.install()
         self._cuda = Cuda(settings.world_size)
         self._cuda.install()
-        deepspeed.install()
+        _adapters.install()
 
     def run(self, link: Link, rank: int, is_reference: bool) -> None:
         _set_environment(rank, 1 if is_reference else self._settings.world_size)
