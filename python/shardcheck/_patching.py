@@ -6,7 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 
-def wrap(owner: Any, name: str, around: Callable[..., Any]) -> Callable[..., Any]:
+def replace(owner: object, name: str, value: object) -> None:
+    """Fails if there is no such name, since nothing would then use `value`."""
+    getattr(owner, name)
+    setattr(owner, name, value)
+
+
+def wrap(owner: object, name: str, around: Callable[..., Any]) -> Callable[..., Any]:
     """Makes `owner.name(...)` call `around(original, ...)`. Returns the new function."""
     original = getattr(owner, name)
 

@@ -54,7 +54,9 @@ def words(reader):
     if reader == "scenario":
         names = set(re.findall(r'"([\w.]+)"', (ROOT / "schema/scenario.schema.json").read_text()))
     else:
-        sources = "".join(path.read_text() for path in ROOT.glob("frontends/scenario/import/**/*.cpp"))
+        sources = "".join(
+            path.read_text() for path in ROOT.glob("frontends/scenario/import/**/*.cpp")
+        )
         names = set(" ".join(re.findall(r'"([-\w. ]+)"', sources)).split())
     for name in sorted(names):
         yield f" {name} 2 " if name.startswith("--") else name

@@ -53,6 +53,7 @@ def gradient(flat: Tensor, step: int, microbatch: int) -> Tensor:
         x = x + affine(functional.gelu(affine(normalized(x))))
     logits = functional.linear(normalized(x), next(weights))
     functional.cross_entropy(logits.flatten(0, 1), text[:, 1:].flatten()).backward()
+    assert flat.grad is not None
     return flat.grad
 
 
@@ -104,7 +105,7 @@ def run_on_threads(world: int) -> None:
     from torch.testing._internal.distributed import multi_threaded_pg
 
     start = time.perf_counter()
-    torch._C._distributed_c10d._set_thread_isolation_mode(True)
+    torch._C._distributed_c10d._set_thread_isolation_mode(True)  # type: ignore[attr-defined]
     multi_threaded_pg._install_threaded_pg()
     store = dist.HashStore()
     all_started = threading.Barrier(world)

@@ -6,12 +6,13 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from .._patching import wrap
+from .. import _compat
+from .._patching import replace, wrap
 from .group import BadRankError, Group
 from .network import Network
 from .store import Store
@@ -38,12 +39,13 @@ class Distributed:
         self._group_counts: collections.Counter[object] = collections.Counter()
 
     def install(self) -> None:
-        wrap(c10d, "_canonicalize_group_rank", self._canonicalize_group_rank)
-        c10d._new_process_group_helper = self._new_group
-        c10d.rendezvous = dist.rendezvous = self._rendezvous
+        replace(c10d, _compat.GROUP_MAKER, self._new_group)
+        wrap(c10d, _compat.GROUP_RANK_FINDER, self._group_rank)
+        replace(c10d, "rendezvous", self._rendezvous)
+        replace(dist, "rendezvous", self._rendezvous)
         c10d.is_nccl_available = dist.is_nccl_available = lambda: True
         c10d.default_pg_nccl_timeout = c10d.default_pg_nccl_timeout or _NCCL_TIMEOUT
-        dist.TCPStore = self._tcp_store_class()
+        replace(dist, "TCPStore", self._tcp_store_class())
         for name, around in {
             "init_process_group": self._without_device,
             "new_group": self._without_device,
@@ -57,7 +59,7 @@ class Distributed:
         return original(*args, **kwargs)
 
     def _rendezvous(
-        self, url: str, rank: int = -1, world_size: int = -1, **_: Any
+        self, url: str, rank: int = -1, world_size: int = -1, **_: object
     ) -> Iterator[tuple[Store, int, int]]:
         store = Store(self.network.link, "world")
         self._kept.append(store)
@@ -85,14 +87,14 @@ class Distributed:
         size: int,
         rank: int,
         members: list[int],
-        backend: str,
-        store: Any,
-        group_name: str,
+        backend: dist.Backend,
+        store: dist.Store,
+        group_name: "c10d.GroupName",
         **options: Any,
-    ) -> tuple[Any, Any]:
+    ) -> tuple[dist.ProcessGroup | int, dist.Store | None]:
         tag, description = options.get("pg_tag"), options.get("group_desc")
-        if tag and (existing := c10d._find_pg_by_ranks_and_tag(tag, members)):
-            return existing, c10d._world.pg_map[existing][1]
+        if tag and (existing := _compat.find_group(tag, members)):
+            return existing, _compat.store_of(existing)
         if members:
             number = self._declare_subgroup(members, group_name, description)
         else:
@@ -103,7 +105,9 @@ class Distributed:
         group = Group(self.network, number, members, rank, str(backend))
         group.set_names(group_name, description or "undefined")
         self._kept += [group, store]
-        return group, _register(group, backend, dist.PrefixStore(f"{group_name}/", store), tag)
+        own_store = dist.PrefixStore(f"{group_name}/", store)
+        _compat.register_group(group, group_name, backend, own_store, tag)
+        return group, own_store
 
     def _declare_world(self, rank: int, members: list[int]) -> int:
         launched = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -128,7 +132,7 @@ class Distributed:
 
     def _split_group(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
-        parent = given.get("parent_pg") or c10d._get_default_group()
+        parent = cast(Group, given.get("parent_pg") or _compat.default_group())
         parent.barrier().wait()  # a split is a collective of the parent
         for places in given["split_ranks"]:
             if parent.rank() in places:
@@ -139,19 +143,21 @@ class Distributed:
                 )
         return dist.GroupMember.NON_GROUP_MEMBER
 
-    def _batch_isend_irecv(self, original: Callable[..., Any], p2p_op_list: list[Any]) -> list[Any]:
-        c10d._check_p2p_op_list(p2p_op_list)
-        group = p2p_op_list[0].group or c10d._get_default_group()
-        group._start_coalescing()
+    def _batch_isend_irecv(
+        self, original: object, p2p_op_list: list[dist.P2POp]
+    ) -> list[dist.Work]:
+        _compat.check_p2p_ops(p2p_op_list)
+        group = cast(Group, p2p_op_list[0].group or _compat.default_group())
+        group.start_batch()
         try:
             for each in p2p_op_list:
                 each.op(each.tensor, each.peer, group=group, tag=each.tag)
         finally:
-            work = group._end_coalescing()
+            work = group.end_batch()
         return [work] * len(p2p_op_list)
 
-    def _canonicalize_group_rank(
-        self, original: Callable[..., int], group: Any, *args: Any, **kwargs: Any
+    def _group_rank(
+        self, original: Callable[..., int], group: dist.ProcessGroup, *args: Any, **kwargs: Any
     ) -> int:
         try:
             return original(group, *args, **kwargs)
@@ -163,16 +169,3 @@ class Distributed:
             name = getattr(function, "__name__", caller.f_code.co_name)  # a P2POp names its own
             op = next((op for word, op in _OP_OF_FUNCTION if word in name), "broadcast")
             raise BadRankError(group, op, args[0] if args else kwargs["global_rank"]) from None
-
-
-def _register(group: Group, backend: str, store: Any, tag: str | None) -> Any:
-    """Enters the group in the tables of torch.distributed, and returns its store."""
-    world, name = c10d._world, group.getGroupName()
-    world.pg_map[group] = (backend, store)
-    world.pg_names[group] = name
-    world.pg_backend_config[group] = str(c10d.BackendConfig(backend))
-    c10d._register_process_group(name, group)
-    world.pg_to_tag[group] = f"user:{tag}" if tag else f"ptd:{name}"
-    for key in [world.pg_to_tag[group]] + ([] if tag else [""]):
-        world.tags_to_pg.setdefault(key, []).append(group)
-    return store

@@ -8,9 +8,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .memory import Buffer, unobserved
+from .._compat import unobserved, with_private_methods
+from .memory import Buffer
 from .network import Call, Network
 from .work import Work
+
+Tensors = list[Tensor]
 
 _REDUCE_OPS = {"SUM": "sum", "AVG": "avg", "MAX": "max", "MIN": "min", "PRODUCT": "prod"}
 
@@ -27,8 +30,8 @@ def _buffers(tensors: Sequence[Tensor]) -> list[Buffer]:
     return [Buffer(tensor) for tensor in tensors]
 
 
-def _reduction(op: str, sources: list[Buffer], targets: list[Buffer], options: Any) -> Call:
-    given = getattr(options, "reduceOp", options)
+def _reduction(op: str, sources: list[Buffer], targets: list[Buffer], options: object) -> Call:
+    given: Any = getattr(options, "reduceOp", options)
     name = "SUM" if given is None else getattr(given, "op", given).name
     if name == "PREMUL_SUM":
         factor = given.__getstate__()[1]
@@ -40,11 +43,14 @@ def _reduction(op: str, sources: list[Buffer], targets: list[Buffer], options: A
     return Call(op, sources, targets, _REDUCE_OPS[name])
 
 
-class Group(dist.ProcessGroup):  # type: ignore[misc]
+@with_private_methods
+class Group(dist.ProcessGroup):
+    """Has only those overloads that scripts reach, and so departs from PyTorch's stubs."""
+
     def __init__(
         self, network: Network, number: int, members: list[int], rank: int, backend: str
     ) -> None:
-        super().__init__(rank, len(members))
+        super().__init__(rank, len(members))  # type: ignore[call-arg]
         self.number = number
         self.members = members  # global ranks, by group rank
         self._network = network
@@ -56,22 +62,21 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     # Collectives
 
-    def allreduce(self, tensors: Any, opts: Any = None) -> Work:
+    def allreduce(self, tensors: Tensors | Tensor, opts: object = None) -> Work:  # type: ignore[override]
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
         calls = [_reduction("all_reduce", [each], [each], opts) for each in _buffers(tensors)]
         return self._start(calls, tensors)
 
-    def reduce(self, tensors: list[Tensor], opts: Any) -> Work:
+    def reduce(self, tensors: Tensors, opts: dist.ReduceOptions) -> Work:  # type: ignore[override]
         buffers = _buffers(tensors)
         return self._start([self._reduce_to(opts.rootRank, buffers, buffers, opts)], tensors)
 
-    def broadcast(self, tensors: Any, opts: Any = 0) -> Work:
+    def broadcast(self, tensors: Tensors | Tensor, opts: dist.BroadcastOptions | int = 0) -> Work:  # type: ignore[override]
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
-        buffers = _buffers(tensors)
-        call = self._broadcast_from(getattr(opts, "rootRank", opts), buffers)
-        return self._start([call], tensors)
+        root = opts.rootRank if isinstance(opts, dist.BroadcastOptions) else opts
+        return self._start([self._broadcast_from(root, _buffers(tensors))], tensors)
 
-    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
+    def allgather(self, outputs: Any, inputs: Any, opts: object = None) -> Work:
         if isinstance(inputs, Tensor):
             outputs, inputs = [outputs], [inputs]
         calls = []
@@ -85,20 +90,22 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
             calls += [self._broadcast_from(root, [each]) for root, each in enumerate(targets)]
         return self._start(calls, [piece for pieces in outputs for piece in pieces])
 
-    def allgather_coalesced(self, outputs: Any, inputs: list[Tensor], opts: Any = None) -> Work:
+    def allgather_coalesced(
+        self, outputs: list[Tensors], inputs: Tensors, opts: object = None
+    ) -> Work:
         return self.allgather([list(pieces) for pieces in zip(*outputs, strict=True)], inputs)
 
-    def all_gather_single(self, output: Tensor, own: Tensor, opts: Any = None) -> Work:
+    def all_gather_single(self, output: Tensor, own: Tensor, opts: object = None) -> Work:
         return self.all_gather_single_coalesced([output], [own])
 
     def all_gather_single_coalesced(
-        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+        self, outputs: Tensors, inputs: Tensors, opts: object = None
     ) -> Work:
         pairs = zip(outputs, inputs, strict=True)
         calls = [Call("all_gather", [Buffer(own)], self._cut(whole)) for whole, own in pairs]
         return self._start(calls, outputs)
 
-    def reduce_scatter(self, outputs: list[Tensor], inputs: Any, opts: Any = None) -> Work:
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: object = None) -> Work:  # type: ignore[override]
         calls = []
         for own, pieces in zip(_buffers(outputs), inputs, strict=True):
             sources = self._one_each(pieces)
@@ -108,11 +115,11 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
                 calls += [self._reduce_to(i, [each], [own], opts) for i, each in enumerate(sources)]
         return self._start(calls, outputs)
 
-    def reduce_scatter_single(self, output: Tensor, whole: Tensor, opts: Any = None) -> Work:
+    def reduce_scatter_single(self, output: Tensor, whole: Tensor, opts: object = None) -> Work:
         return self.reduce_scatter_single_coalesced([output], [whole], opts)
 
     def reduce_scatter_single_coalesced(
-        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+        self, outputs: Tensors, inputs: Tensors, opts: object = None
     ) -> Work:
         calls = [
             _reduction("reduce_scatter", self._cut(whole), [Buffer(own)], opts)
@@ -121,7 +128,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         return self._start(calls, outputs)
 
     def alltoall(
-        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: Any = None
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: object = None
     ) -> Work:
         sources, targets = (self._sorted(self._one_each(side)) for side in (inputs, outputs))
         counts = {
@@ -133,13 +140,18 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         return self._start([Call("all_to_all", sources, targets, counts=counts)], list(outputs))
 
     def all_to_all_single(
-        self, output: Tensor, whole: Tensor, output_rows: Any, input_rows: Any, opts: Any = None
+        self,
+        output: Tensor,
+        whole: Tensor,
+        out_rows: list[int],
+        in_rows: list[int],
+        opts: object = None,
     ) -> Work:
-        work = self.alltoall(self._rows(output, output_rows), self._rows(whole, input_rows))
+        work = self.alltoall(self._rows(output, out_rows), self._rows(whole, in_rows))
         work.result()[:] = [output]
         return work
 
-    def barrier(self, opts: Any = None) -> Work:
+    def barrier(self, opts: object = None) -> Work:
         return self._start([Call("barrier")], [])
 
     def monitored_barrier(self, timeout: object = None, wait_all_ranks: bool = False) -> None:
@@ -147,29 +159,29 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
 
     # Sends and receives. NCCL makes gather and scatter from a batch of them.
 
-    def send(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Work:
+    def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
         return self._start([self._transfer("send", tensors[0], peer)], tensors)
 
-    def recv(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Work:
+    def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
         return self._start([self._transfer("recv", tensors[0], peer)], tensors)
 
-    def recv_anysource(self, tensors: list[Tensor], tag: int = 0) -> Work:
+    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
         raise RuntimeError("NCCL cannot receive from any source; give recv a src")
 
-    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any) -> Work:
+    def gather(self, outputs: list[Tensors], inputs: Tensors, opts: dist.GatherOptions) -> Work:  # type: ignore[override]
         return self._fan("send", inputs[0], "recv", outputs, opts.rootRank)
 
-    def gather_single(self, output: Tensor, own: Tensor, opts: Any) -> Work:
+    def gather_single(self, output: Tensor, own: Tensor, opts: dist.GatherOptions) -> Work:
         is_root = opts.rootRank == self.rank()
         return self.gather([self._rows(output.view(-1), None)] if is_root else [], [own], opts)
 
-    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any) -> Work:
+    def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: dist.ScatterOptions) -> Work:  # type: ignore[override]
         return self._fan("recv", outputs[0], "send", inputs, opts.rootRank)
 
-    def _start_coalescing(self, device: object = None) -> None:
+    def start_batch(self, device: object = None) -> None:
         self._batch = ([], Work(self._network, [], []))
 
-    def _end_coalescing(self, device: object = None) -> Work:
+    def end_batch(self, device: object = None) -> Work:
         if self._batch is None:
             raise RuntimeError("no batch has been started on this group")
         (transfers, work), self._batch = self._batch, None
@@ -180,11 +192,9 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
     # Names that differ between versions of PyTorch.
 
     allreduce_coalesced = allreduce
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced  # type: ignore[assignment]
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced  # type: ignore[assignment]
+    alltoall_base = all_to_all_single  # type: ignore[assignment]
 
     # What PyTorch would ask of the backend behind a group.
 
@@ -204,13 +214,13 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         self._name, self._description = name, description
 
     @property
-    def _device_types(self) -> list[torch.device]:
+    def backend_devices(self) -> list[torch.device]:
         return [torch.device("cpu")]
 
-    def _get_backend(self, device: object) -> Any:
+    def backend_on(self, device: object) -> SimpleNamespace:
         return SimpleNamespace(name=self.name, supports_coalescing=True, supports_splitting=False)
 
-    def _start(self, calls: list[Call], outputs: list[Tensor]) -> Work:
+    def _start(self, calls: list[Call], outputs: Tensors) -> Work:
         work = Work(self._network, [], outputs) if self._batch is None else self._batch[1]
         for call in calls:
             if self._batch is not None and call.op in ("send", "recv"):
@@ -231,7 +241,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         return Call("broadcast", *sides, peer=self._global_rank("broadcast", root))
 
     def _reduce_to(
-        self, root: int, sources: list[Buffer], targets: list[Buffer], opts: Any
+        self, root: int, sources: list[Buffer], targets: list[Buffer], opts: object
     ) -> Call:
         call = _reduction("reduce", sources, targets if root == self.rank() else [], opts)
         call.peer = self._global_rank("reduce", root)
@@ -241,9 +251,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
         sides = ([Buffer(tensor)], []) if op == "send" else ([], [Buffer(tensor)])
         return Call(op, *sides, peer=self._global_rank(op, peer))
 
-    def _fan(
-        self, op: str, own: Tensor, root_op: str, lists: list[list[Tensor]], root: int
-    ) -> Work:
+    def _fan(self, op: str, own: Tensor, root_op: str, lists: list[Tensors], root: int) -> Work:
         calls = [self._transfer(op, own, root)]
         pieces = lists[0] if root == self.rank() else []
         if root == self.rank():
@@ -267,7 +275,7 @@ class Group(dist.ProcessGroup):  # type: ignore[misc]
             return [Buffer(whole)]
         return self._sorted(_buffers(self._rows(whole.view(-1), None)))
 
-    def _rows(self, whole: Tensor, rows: Sequence[int] | None) -> list[Tensor]:
+    def _rows(self, whole: Tensor, rows: Sequence[int] | None) -> Tensors:
         plain = Buffer(whole).tensor
         if not rows and len(plain) % self.size() != 0:
             raise ValueError(f"{len(plain)} rows do not divide among {self.size()} ranks")

@@ -1,11 +1,11 @@
 """Tensors as bytes, and the memory that they share."""
 
 import ctypes
-from contextlib import AbstractContextManager
-from typing import cast
 
 import torch
 from torch import Tensor
+
+from .._compat import storage_id, unobserved, waited
 
 # The simulator's name for each type, and the type in which its values travel.
 _WIRE_TYPES = {
@@ -20,11 +20,6 @@ _WIRE_TYPES = {
     torch.uint8: ("uint8", torch.uint8),
     torch.bool: ("uint8", torch.bool),
 }
-
-
-def unobserved() -> AbstractContextManager[None]:
-    """Hides operations on plain tensors from the race watch and from the script's own modes."""
-    return cast(AbstractContextManager[None], torch._C._DisableTorchDispatch())
 
 
 def read(tensor: Tensor) -> bytes:
@@ -42,7 +37,7 @@ class Region:
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
-        self.storage: int = tensor.untyped_storage()._cdata
+        self.storage = storage_id(tensor)
         width = tensor.element_size()
         reach = sum(
             (size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True)
@@ -76,8 +71,7 @@ class Buffer(Region):
     def __init__(self, tensor: Tensor) -> None:
         if tensor.layout != torch.strided or tensor.device.type != "cpu":
             raise TypeError(f"cannot communicate a {tensor.layout} tensor on {tensor.device}")
-        if hasattr(tensor, "trigger_wait"):  # the result of a functional collective
-            tensor = tensor.trigger_wait()
+        tensor = waited(tensor)
         if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
             raise TypeError(f"a process group takes plain tensors, not a {type(tensor).__name__}")
         with unobserved():
@@ -93,7 +87,7 @@ class Buffer(Region):
         if self.is_freed():
             raise RuntimeError("the tensor given to this call has had its storage freed")
         self.wire_name, self._wire_type = _WIRE_TYPES[alias.dtype]
-        self.wire_size: int = alias.numel() * self._wire_type.itemsize
+        self.wire_size = alias.numel() * self._wire_type.itemsize
 
     def is_freed(self) -> bool:
         return self.end > max(self.begin, int(self.tensor.untyped_storage().nbytes()))

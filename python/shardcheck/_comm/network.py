@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
+from .._compat import storage_id, unobserved
 from .link import Link
-from .memory import Buffer, Region, unobserved
+from .memory import Buffer, Region
 from .wire import Header
 
 
@@ -129,7 +130,7 @@ class Network:
 
     def touch(self, tensor: torch.Tensor, writes: bool) -> None:
         """Reports a race if a call in flight has a claim on the tensor's memory."""
-        if tensor.layout == torch.strided and tensor.untyped_storage()._cdata in self._claims:
+        if tensor.layout == torch.strided and storage_id(tensor) in self._claims:
             for work, _ in self._conflicts(Region(tensor), writes):
                 self.link.tell("race", work=work, writes=writes)
 

@@ -15,7 +15,9 @@ def _as_bytes(value: str | bytes) -> bytes:
     return value.encode() if isinstance(value, str) else bytes(value)
 
 
-class Store(dist.Store):  # type: ignore[misc]
+class Store(dist.Store):
+    timeout: timedelta  # inherited, but missing from PyTorch's stubs
+
     def __init__(self, link: Link, space: str) -> None:
         super().__init__()
         self._link = link

@@ -1,22 +1,23 @@
 """Handles to calls in flight, and the futures that follow from them."""
 
 from collections.abc import Callable
-from typing import Any
 
-import torch
 import torch.distributed as dist
+from torch import Tensor
+from torch.futures import Future
 
+from .. import _compat
 from .._patching import wrap
 from .network import Network
 
 
-class Work(dist.Work):  # type: ignore[misc]
-    def __init__(self, network: Network, numbers: list[int], outputs: list[torch.Tensor]) -> None:
+class Work(dist.Work):
+    def __init__(self, network: Network, numbers: list[int], outputs: list[Tensor]) -> None:
         super().__init__()
         self.numbers = numbers  # all on one group, so the last completes after the others
         self._network = network
         self._outputs = outputs
-        self._future: Any = None
+        self._future: Future[list[Tensor]] | None = None
 
     def wait(self, timeout: object = None) -> bool:
         for number in self.numbers:
@@ -38,37 +39,37 @@ class Work(dist.Work):  # type: ignore[misc]
     def exception(self) -> None:
         return None
 
-    def result(self) -> list[torch.Tensor]:
+    def result(self) -> list[Tensor]:
         return self._outputs
 
-    def get_future(self) -> Any:
+    def get_future(self) -> Future[list[Tensor]]:
         if self._future is not None:
             return self._future
-        self._future = torch.futures.Future()
-        self._network.call_after(max(self.numbers, default=-1), self._resolve)
+        future = self._future = Future()
+        self._network.call_after(max(self.numbers, default=-1), lambda: self._resolve(future))
         # DDP waits for its futures in C++, unseen, in the last callback of the backward pass.
-        if torch._C._current_autograd_node() is not None:
-            torch.autograd.Variable._execution_engine.queue_callback(self.wait)
-        elif torch._C._current_graph_task_id() != -1:
+        if _compat.current_autograd_node() is not None:
+            _compat.queue_autograd_callback(self.synchronize)
+        elif _compat.current_graph_task_id() != -1:
             self.wait()
         return self._future
 
-    def _resolve(self) -> None:
+    def _resolve(self, future: Future[list[Tensor]]) -> None:
         self.wait()
-        self._future.set_result(self._outputs)
+        future.set_result(self._outputs)
 
 
 def drive_futures(network: Network) -> None:
     """No thread completes calls in the background, so whoever needs a future has to."""
-    is_done = torch._C.Future.done
+    is_done = _compat.Future.done
 
-    def wait(original: Callable[..., Any], future: Any) -> Any:
+    def wait(original: Callable[..., object], future: Future[object]) -> object:
         network.run_callbacks_until(lambda: is_done(future))
         return original(future)
 
-    def done(original: Callable[..., Any], future: Any) -> Any:
+    def done(original: Callable[..., bool], future: Future[object]) -> bool:
         network.run_callbacks_until(lambda: is_done(future), polls=True)
         return original(future)
 
-    wrap(torch._C.Future, "wait", wait)
-    wrap(torch._C.Future, "done", done)
+    wrap(_compat.Future, "wait", wait)
+    wrap(_compat.Future, "done", done)

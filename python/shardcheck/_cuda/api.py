@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 import torch.cuda.nccl
+from torch.amp import GradScaler
 
-from .._patching import called_by_torch, wrap
+from .._patching import called_by_torch, replace, wrap
 
 _STREAMS = "CUDA streams and events do nothing, so a missing wait between streams is not found"
 _SEEDS = "CUDA's random generators are not simulated: all random numbers come from the CPU's"
@@ -61,7 +62,9 @@ class _Api:
         self._warn = warn
         self._current = 0
 
-    def answer(self, owner: Any, names: str, reply: Callable[..., Any], warning: str = "") -> None:
+    def answer(
+        self, owner: object, names: str, reply: Callable[..., Any], warning: str = ""
+    ) -> None:
         def around(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             if called_by_torch():
                 return original(*args, **kwargs)
@@ -73,10 +76,10 @@ class _Api:
             if hasattr(owner, name):
                 wrap(owner, name, around)
 
-    def constant(self, owner: Any, names: str, value: object, warning: str = "") -> None:
+    def constant(self, owner: object, names: str, value: object, warning: str = "") -> None:
         self.answer(owner, names, lambda *args, **kwargs: value, warning)
 
-    def set_device(self, device: Any) -> None:
+    def set_device(self, device: torch.device | str | int) -> None:
         self._current = device if isinstance(device, int) else torch.device(device).index or 0
 
     def current_device(self) -> int:
@@ -98,8 +101,8 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
         api.constant(owner, "memory_reserved max_memory_reserved", 0, _MEMORY)
         api.constant(owner, "reset_peak_memory_stats reset_max_memory_allocated", None)
     api.constant(torch.accelerator, "current_accelerator", torch.device("cuda"))
-    cuda.Stream = _warning_when_made(Stream, warn)
-    cuda.Event = Event
+    replace(cuda, "Stream", _warning_when_made(Stream, warn))
+    replace(cuda, "Event", Event)
     wrap(cuda.device, "__init__", lambda _, context, device: setattr(context, "idx", -1))
 
     api.constant(cuda, "manual_seed manual_seed_all seed seed_all", None, _SEEDS)
@@ -120,13 +123,18 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
     api.constant(cuda.nvtx, "range", contextlib.nullcontext())
 
     wrap(torch.autocast, "__init__", _autocast(warn))
-    wrap(torch.amp.GradScaler, "__init__", _scale_on_the_cpu)
+    wrap(GradScaler, "__init__", _scale_on_the_cpu)
     wrap(torch, "compile", _warning_when_called(warn))
 
 
 def _autocast(warn: Callable[[str], None]) -> Callable[..., None]:
     def around(
-        original: Any, context: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any
+        original: Callable[..., None],
+        context: torch.autocast,
+        device_type: str,
+        dtype: torch.dtype | None = None,
+        *args: Any,
+        **kwargs: Any,
     ) -> None:
         if device_type == "cuda":
             if args[0] if args else kwargs.get("enabled", True):
@@ -138,9 +146,9 @@ def _autocast(warn: Callable[[str], None]) -> Callable[..., None]:
 
 
 def _scale_on_the_cpu(
-    original: Callable[..., None], scaler: Any, device: object = None, *args: Any, **kwargs: Any
+    original: Callable[..., None], scaler: GradScaler, device: object = None, *a: Any, **k: Any
 ) -> None:
-    original(scaler, "cpu", *args, **kwargs)
+    original(scaler, "cpu", *a, **k)
 
 
 def _warning_when_made(base: type[Stream], warn: Callable[[str], None]) -> type:

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-import torch.utils._device
+from torch import Tensor
 from torch.distributed import device_mesh
-from torch.jit import _builtins
+from torch.types import Device
 
-from .._patching import called_by_torch, wrap
+from .. import _compat
+from .._patching import called_by_torch, replace, wrap
 
 _FACTORIES = """arange as_tensor asarray empty empty_like empty_strided eye full full_like linspace
     logspace normal ones ones_like rand rand_like randint randint_like randn randn_like randperm
@@ -35,7 +36,7 @@ class Placement:
         self._warn = warn
         self._cuda_was_asked_for = False
 
-    def device(self, device: Any) -> Any:
+    def device(self, device: Device) -> Device:
         if not is_cuda(device):
             return device
         self._cuda_was_asked_for = True
@@ -43,21 +44,21 @@ class Placement:
         return "cpu" if isinstance(device, str) else torch.device("cpu")
 
     def install(self) -> None:
-        torch.utils._device._device_constructors()  # caches the functions that it will be shown
+        _compat.device_constructors()  # caches the functions that it will be shown
         for name in _FACTORIES:
-            operator = _builtins._find_builtin(getattr(torch, name))
-            _builtins._register_builtin(wrap(torch, name, self._create), operator)
+            operator = _compat.find_jit_builtin(getattr(torch, name))
+            _compat.register_jit_builtin(wrap(torch, name, self._create), operator)
         for name in _METHODS:
-            wrap(torch.Tensor, name, self._create)
+            wrap(Tensor, name, self._create)
         for name in _TYPED_TENSORS:
             setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
-        wrap(torch.Tensor, "to", self._move)
-        wrap(torch.Tensor, "cuda", lambda _, tensor, *args, **kwargs: tensor.to("cuda"))
-        wrap(torch.Tensor, "pin_memory", lambda _, tensor, *args, **kwargs: tensor.clone())
-        wrap(torch.Tensor, "record_stream", lambda _, tensor, stream: None)
-        torch.Tensor.is_cuda = property(self._is_cuda)
+        wrap(Tensor, "to", self._move)
+        wrap(Tensor, "cuda", lambda _, tensor, *args, **kwargs: tensor.to("cuda"))
+        wrap(Tensor, "pin_memory", lambda _, tensor, *args, **kwargs: tensor.clone())
+        wrap(Tensor, "record_stream", lambda _, tensor, stream: None)
+        replace(Tensor, "is_cuda", property(self._is_cuda))
         wrap(torch, "load", self._load)
-        wrap(torch.utils._device.DeviceContext, "__init__", self._redirect("device"))
+        wrap(_compat.DeviceContext, "__init__", self._redirect("device"))
         wrap(device_mesh.DeviceMesh, "__init__", self._redirect("device_type"))
         wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _without_device_ids)
         self._replace_classes()
@@ -73,41 +74,41 @@ class Placement:
 
         return around
 
-    def _create(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _create(self, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
         if "device" in kwargs:
             kwargs["device"] = self.device(kwargs["device"])
         kwargs.pop("pin_memory", None)
         return original(*args, **kwargs)
 
-    def _move(self, original: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._create(original, tensor, *map(self.device, args[:1]), *args[1:], **kwargs)
+    def _move(self, original: Callable[..., Tensor], tensor: Tensor, *a: Any, **k: Any) -> Tensor:
+        return self._create(original, tensor, *map(self.device, a[:1]), *a[1:], **k)
 
-    def _is_cuda(self, tensor: Any) -> bool:
+    def _is_cuda(self, tensor: Tensor) -> bool:
         if self._cuda_was_asked_for and not called_by_torch():
             self._warn("Tensor.is_cuda is False, so code that tests it takes its CPU branch")
         return False
 
     def _load(
-        self, original: Callable[..., Any], f: Any, map_location: Any = None, *args: Any, **kw: Any
+        self, original: Callable[..., Any], f: object, map_location: Any = None, *a: Any, **k: Any
     ) -> Any:
         keeps = map_location is not None and not isinstance(map_location, dict)
-        return original(f, self.device(map_location) if keeps else "cpu", *args, **kw)
+        return original(f, self.device(map_location) if keeps else "cpu", *a, **k)
 
     def _replace_classes(self) -> None:
         generator, device = torch.Generator, torch.device
-        torch.Generator = _stand_in(generator, lambda device="cpu": generator(self.device(device)))
+        _stand_in(generator, lambda device="cpu": generator(self.device(device)))
 
-        def make_device(*args: Any, **kwargs: Any) -> Any:
+        def make_device(*args: Any, **kwargs: Any) -> torch.device:
             is_index = len(args) == 1 and isinstance(args[0], int)
             return device("cuda", *args) if is_index else device(*args, **kwargs)
 
-        torch.device = _stand_in(device, make_device)
-        _builtins._register_builtin(torch.device, "aten::device")
+        _stand_in(device, make_device)
+        _compat.register_jit_builtin(torch.device, "aten::device")
         copyreg.pickle(device, lambda each: (torch.device, (str(each),)))
 
 
-def _stand_in(real: type, make: Callable[..., Any]) -> type:
-    """Passes for a class of C++ that cannot be patched, but makes its instances with `make`."""
+def _stand_in(real: type, make: Callable[..., object]) -> None:
+    """Replaces a class of C++, which cannot be patched, by one whose instances `make` makes."""
 
     class StandIn(type):
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -122,7 +123,7 @@ def _stand_in(real: type, make: Callable[..., Any]) -> type:
         def __hash__(cls) -> int:
             return hash(real)
 
-    return StandIn(real.__name__, (), {"__module__": "torch"})
+    replace(torch, real.__name__, StandIn(real.__name__, (), {"__module__": "torch"}))
 
 
 def _without_device_ids(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .rank import Runtime
 
 OLDEST_TORCH, NEWEST_TORCH = (2, 8), (2, 16)
+TESTED_TORCH = "2.13"  # which tools/pytorch-env installs
 
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",  # a pool of threads would not survive the fork
@@ -78,13 +79,19 @@ def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
         ) from error
     notes = version_notes(torch.__version__)
     try:
+        from .. import _compat
+
         if _will_import_dynamo(settings):
-            importlib.import_module("torch._dynamo")
+            importlib.import_module(_compat.DYNAMO)
+            if settings.oracle_steps:
+                _compat.local_box_finder()  # to fail here, and not in a rank
         from .rank import Runtime
 
         runtime = Runtime(settings)
     except Exception as error:
-        raise _SetUpError("; ".join([f"cannot use this PyTorch: {error!r}", *notes])) from error
+        tested = f"shardcheck is tested with PyTorch {TESTED_TORCH}, and relies on its internals"
+        text = "; ".join([f"cannot use this PyTorch: {error!r}", *notes, tested])
+        raise _SetUpError(text) from error
     sys.path.insert(0, str(Path.cwd() if settings.is_module else settings.script_path.parent))
     for module in settings.preload:
         try:

@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import torch
 from torch.optim.optimizer import (
+    Optimizer,
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
@@ -26,11 +26,11 @@ class Steps:
         self._link = link
         self._observer = observer
         self._depth = 0
-        self._stepping: list[Any] = []
-        self._counts: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._stepping: list[Optimizer] = []
+        self._counts: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
-        wrap(torch.optim.Optimizer, "__init__", self._create)
+        wrap(Optimizer, "__init__", self._create)
         register_optimizer_step_pre_hook(self._before)
         register_optimizer_step_post_hook(self._after)
 
@@ -38,14 +38,14 @@ class Steps:
         self._link.step = max(self._link.step, 1)
         original(*args, **kwargs)
 
-    def _before(self, optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._depth += 1
         self._stepping.append(optimizer)
         if self._depth == 1 and self._observer is not None:
             closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
             self._observer.before_step(optimizer, has_closure=callable(closure))
 
-    def _after(self, optimizer: Any, args: object, kwargs: object) -> None:
+    def _after(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         self._depth -= 1
         if self._depth > 0:
             return

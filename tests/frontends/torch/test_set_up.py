@@ -1,5 +1,6 @@
 """Bad input, and interpreters that cannot serve."""
 
+import re
 import sys
 
 import pytest
@@ -39,3 +40,24 @@ def test_an_unfit_pytorch_is_named(torch, monkeypatch, package, words):
     done = torch.command("torch", "--nproc", 2, "--python", sys.executable, "a.py")
     assert done.returncode == 3
     assert words in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "part"),
+    [
+        ("torch._C", "_current_graph_task_id"),
+        ("torch.distributed.distributed_c10d", "_new_process_group_helper"),
+        ("torch.distributed.tensor._utils", "compute_local_shape_and_global_offset"),
+    ],
+)
+def test_a_missing_private_part_is_named_with_the_tested_version(torch, monkeypatch, module, part):
+    (torch.folder / "a.py").write_text("import torch.distributed.tensor")
+    (torch.folder / "sitecustomize.py").write_text(
+        f"import torch._dynamo, {module}\ndel {module}.{part}"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(torch.folder))
+    done = torch.command("torch", "--nproc", 2, "--oracle", "--python", torch.python, "a.py")
+    tested = re.search(r"version=(\d+\.\d+)", (torch.root / "tools/pytorch-env").read_text())[1]
+    assert done.returncode == 3
+    assert part in done.stderr
+    assert f"tested with PyTorch {tested}," in done.stderr

@@ -1,0 +1,125 @@
+"""Every private part of PyTorch that shardcheck touches. No other module may name one.
+
+Importing this module looks each part up, so a release that lacks one is refused before the ranks
+start, and not taken for a bug of the script.
+"""
+
+import operator
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import distributed_c10d as c10d
+from torch.jit import _builtins
+from torch.utils import _device, _python_dispatch, _pytree
+
+DYNAMO = "torch._dynamo"  # slow to import
+
+
+def _require(owner: object, names: str) -> None:
+    """For the parts that are looked up anew at each use."""
+    operator.attrgetter(*names.split())(owner)
+
+
+# Tensors and modules
+tree_leaves = _pytree.tree_leaves
+WRAPPER_ATTRIBUTES = ("_checkpoint_wrapped_module", "_orig_mod")  # each holds the wrapped module
+_require(torch.UntypedStorage, "_cdata")
+
+
+def storage_id(tensor: Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def waited(tensor: Tensor) -> Tensor:
+    """The result of a functional collective as a plain tensor, or else `tensor` itself."""
+    return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
+
+
+def local_part(tensor: Tensor) -> Tensor:
+    return waited(getattr(tensor, "_local_tensor", tensor))
+
+
+def local_box_finder() -> Callable[..., tuple[tuple[int, ...], tuple[int, ...]]]:
+    """Looks up the parts of DTensor, which is slow to import and which few scripts need."""
+    from torch.distributed.tensor import DTensor, _utils
+
+    _require(DTensor, "_local_tensor")
+    return _utils.compute_local_shape_and_global_offset
+
+
+# Devices
+DeviceContext = _device.DeviceContext
+device_constructors = _device._device_constructors
+find_jit_builtin: Callable[[object], str | None] = _builtins._find_builtin
+register_jit_builtin = _builtins._register_builtin
+
+# Autograd and futures
+Future = torch._C.Future
+current_autograd_node = torch._C._current_autograd_node
+current_graph_task_id = torch._C._current_graph_task_id
+queue_autograd_callback = torch.autograd.Variable._execution_engine.queue_callback
+
+# The dispatcher
+DispatchMode = _python_dispatch.TorchDispatchMode
+Operator = torch._ops.OpOverload
+unobserved = torch._C._DisableTorchDispatch  # hides operations from every mode, ours or a script's
+push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
+pop_dispatch_mode = torch._C._pop_torch_dispatch_stack
+FUNCTIONAL_COLLECTIVES = "_c10d_functional"  # the namespace of their operators
+TENSORS_WITHOUT_DATA = frozenset({"FakeTensor", "FunctionalTensor"})
+SHAPE_ONLY_OPS = """_unsafe_view _has_compatible_shallow_copy_type _has_same_storage_numel
+    _new_zeros_with_same_feature_meta""".split()  # noqa: SIM905
+_require(torch.ops.aten.add.Tensor, "_schema")
+
+
+def arguments_of(op: Operator) -> list[torch.Argument]:
+    """A higher-order operator declares none."""
+    return op._schema.arguments if hasattr(op, "_schema") else []
+
+
+# Process groups
+GROUP_MAKER, GROUP_RANK_FINDER = "_new_process_group_helper", "_canonicalize_group_rank"  # patched
+default_group = c10d._get_default_group
+find_group = c10d._find_pg_by_ranks_and_tag
+check_p2p_ops = c10d._check_p2p_op_list
+_require(c10d, f"{GROUP_MAKER} {GROUP_RANK_FINDER} _register_process_group")
+_require(c10d._world, "pg_map pg_names pg_backend_config pg_to_tag tags_to_pg")
+_require(dist.ProcessGroup, "_start_coalescing _end_coalescing _device_types _get_backend")
+
+
+def with_private_methods(group: type) -> type:
+    """Gives our methods the names that PyTorch calls them by."""
+    for theirs, ours in {
+        "_start_coalescing": "start_batch",
+        "_end_coalescing": "end_batch",
+        "_device_types": "backend_devices",
+        "_get_backend": "backend_on",
+        "_allgather_base": "all_gather_single",  # these two in older releases
+        "_reduce_scatter_base": "reduce_scatter_single",
+    }.items():
+        setattr(group, theirs, getattr(group, ours))
+    return group
+
+
+def register_group(
+    group: dist.ProcessGroup,
+    name: "c10d.GroupName",
+    backend: dist.Backend,
+    store: dist.Store,
+    tag: str | None,
+) -> None:
+    """Enters the group in the tables of torch.distributed."""
+    world = c10d._world
+    world.pg_map[group] = (backend, store)
+    world.pg_names[group] = name
+    world.pg_backend_config[group] = str(c10d.BackendConfig(backend))
+    c10d._register_process_group(name, group)
+    world.pg_to_tag[group] = f"user:{tag}" if tag else f"ptd:{name}"
+    for key in [world.pg_to_tag[group]] + ([] if tag else [""]):
+        world.tags_to_pg.setdefault(key, []).append(group)
+
+
+def store_of(group: dist.ProcessGroup) -> dist.Store:
+    return c10d._world.pg_map[group][1]
