@@ -44,7 +44,7 @@ std::optional<AxisList> parse_order(std::string_view text) {
 }
 
 const AxisList& listed_axes() {
-  static const AxisList axes = parse_order("dp,pp,tp").value();
+  static const AxisList axes = parse_order("dp,pp,ep,tp").value();
   return axes;
 }
 

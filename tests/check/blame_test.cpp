@@ -65,7 +65,7 @@ Finding train(const Mesh& mesh, int steps, const Tamper& tamper) {
   return sole_finding(mesh.world_size(), rank_main, &mesh);
 }
 
-Mesh cube() { return Mesh({.dp = 2, .tp = 2, .pp = 2, .order = "dp,pp,tp"}); }
+Mesh cube() { return Mesh({.dp = 2, .tp = 2, .pp = 2, .order = "dp,pp,ep,tp"}); }
 
 void empty_stage(Comm& comm, const Coordinates& at, std::vector<Call>& calls) {
   if (at.pp != 1) return;

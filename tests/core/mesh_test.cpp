@@ -66,6 +66,11 @@ TEST(RankOrder, NamesEachAxisOnceAndMayLeaveOutOptionalOnes) {
   }
 }
 
+TEST(MeshAxes, ReachTheCheckersInAFixedOrder) {
+  const Mesh mesh({.dp = 4, .tp = 2, .pp = 2, .ep = 2, .expert_tp = 2});
+  EXPECT_EQ(shared_coordinates(mesh.axes(), {{13}}), "dp=2, pp=1, ep=0, tp=1");
+}
+
 // Covers each row of the table, whatever it holds.
 TEST(MeshAxes, EachHasItsCoordinatesAndGroupsInEveryOrder) {
   Parallel parallel;

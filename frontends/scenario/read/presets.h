@@ -22,7 +22,7 @@ constexpr Preset preset_of(Framework framework) {
   switch (framework) {
     case Framework::kColossalAi:
       return {
-          .order = "dp,pp,tp", .layout = LayoutKind::kPerParam, .scaler = {.max_scale = 0x1p32}};
+          .order = "dp,pp,ep,tp", .layout = LayoutKind::kPerParam, .scaler = {.max_scale = 0x1p32}};
     case Framework::kDeepSpeed:
       return {.layout = LayoutKind::kFlatGroup,
               .zero3_layout = LayoutKind::kPerParam,
