@@ -13,10 +13,10 @@ check_cxx_source_compiles("extern \"C\" void _ZGVdN4v_erf(); int main() { _ZGVdN
 if(SHARDCHECK_SANITIZE)
   add_compile_options(-fsanitize=${SHARDCHECK_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
-  # These take GCC long to compile, and AddressSanitizer sees most of what they would.
-  add_compile_options(-fno-sanitize=null,vptr)
   add_link_options(-fsanitize=${SHARDCHECK_SANITIZE})
 endif()
+
+add_custom_target(profiles)
 
 # shardcheck_profile(NAME OPTIONS... HEADERS...): compiler options, and the library headers that are
 # precompiled with them. Most of a source's compile time would otherwise go into those headers.
@@ -24,6 +24,7 @@ function(shardcheck_profile name)
   cmake_parse_arguments(PARSE_ARGV 1 given "" "" "OPTIONS;HEADERS;LIBRARIES")
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
   add_library(profile_${name} OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/empty.cpp)
+  add_dependencies(profiles profile_${name})
   target_compile_options(profile_${name} PRIVATE ${given_OPTIONS})
   target_link_libraries(profile_${name} PRIVATE fmt::fmt ${given_LIBRARIES})
   target_precompile_headers(profile_${name} PRIVATE <fmt/format.h> <algorithm> <cmath> <filesystem>
@@ -40,8 +41,9 @@ endfunction()
 # no value. `plain` is for code that takes longer to optimise than to run.
 shardcheck_profile(hot OPTIONS $<$<CONFIG:Debug>:-Og> -fno-math-errno -fno-trapping-math
   "$<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:-ftree-vectorize;-fvect-cost-model=dynamic>")
-shardcheck_profile(plain OPTIONS $<$<CONFIG:Release>:-O1>
-  HEADERS <nlohmann/json.hpp> LIBRARIES nlohmann_json::nlohmann_json)
+# GCC would instantiate a precompiled JSON parser anew in every source, even those that do not use it.
+shardcheck_profile(plain OPTIONS $<$<CONFIG:Release>:-O1> LIBRARIES nlohmann_json::nlohmann_json
+  HEADERS "$<$<CXX_COMPILER_ID:Clang>:<nlohmann/json.hpp$<ANGLE-R>>")
 if(SHARDCHECK_HAS_LIBMVEC AND NOT SHARDCHECK_SANITIZE)
   add_compile_definitions(SHARDCHECK_VECTOR_MATH)
 endif()

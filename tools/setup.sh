@@ -37,16 +37,20 @@ is_installed() {
   esac
 }
 
-apt_install() {
+apt_get() {
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=120)
-  if ((EUID != 0)); then
-    have sudo || give_up "there is no sudo here; as root, run: apt-get install $*"
-    apt=(sudo "${apt[@]}")
-  fi
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
+  "${apt[@]}" "$@" >&2
+}
+
+# One dead third-party source fails the update, yet the packages may well be reachable.
+apt_update() { apt_get update || say "apt-get update failed; trying the package lists at hand"; }
+
+apt_install() {
+  ((EUID == 0)) || have sudo || give_up "there is no sudo here; as root, run: apt-get install $*"
   say "installing them with apt-get"
-  # One dead third-party source fails the update, yet the packages may well be reachable.
-  "${apt[@]}" update >&2 || say "apt-get update failed; trying the package lists at hand"
-  "${apt[@]}" install -y --no-install-recommends "$@" >&2 || give_up "could not install: $*"
+  apt_update
+  apt_get install -y --no-install-recommends "$@" || give_up "could not install: $*"
 }
 
 # need_packages PACKAGE...
@@ -87,11 +91,13 @@ is_configured() {
 # configure FOLDER [CMAKE_OPTION...]: a configured folder keeps its generator and options.
 configure() {
   local folder=$1
+  # Without these, ccache passes over every source that uses a precompiled header.
+  local ccache='env;CCACHE_DEPEND=1;CCACHE_SLOPPINESS=pch_defines,time_macros;ccache'
   shift
   if ! is_configured "$folder"; then
     rm -rf "$folder"/{CMakeCache.txt,CMakeFiles,build.ninja,Makefile}
     if have ninja; then set -- -G Ninja "$@"; fi
-    if have ccache; then set -- -DCMAKE_CXX_COMPILER_LAUNCHER=ccache "$@"; fi
+    if have ccache; then set -- "-DCMAKE_CXX_COMPILER_LAUNCHER=$ccache" "$@"; fi
   fi
   cmake -S "$root" -B "$folder" --log-level=WARNING "$@" >&2 && return
   if ((${#unverified_packages[@]} > 0)); then

@@ -1,2 +1,1 @@
-shardcheck_library(dumps plain USES shardcheck_check)
-target_compile_options(shardcheck_dumps PRIVATE $<$<CONFIG:Release>:-O2>)  # dumps run to gigabytes
+shardcheck_library(dumps hot USES shardcheck_check)  # dumps run to gigabytes
