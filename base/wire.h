@@ -3,7 +3,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -90,7 +89,7 @@ class WireReader {
   }
   template <WireScalar T>
   void extract(T& value) {
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
   }
   void extract(bool& value) { value = take(1)[0] != 0; }
   void extract(std::string& text) { text = take(count()); }

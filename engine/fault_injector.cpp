@@ -130,6 +130,7 @@ double FaultInjector::multiplier(const Visit& visit, double right) {
 
 const Group& FaultInjector::group(const Visit& visit, const Group& right) {
   const Fault* fault = fire(FaultOp::kRegroup, visit);
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): groups live as long as the mesh
   return fault != nullptr ? placement_.mesh().group(fault->group, rank_) : right;
 }
 

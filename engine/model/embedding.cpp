@@ -22,6 +22,7 @@ Tensor partial_token_vectors(const LayerContext& layer, Tape& tape) {
   const LocalParameter& table = layer.parameter(0);
   const Block& block = table.block;
   std::vector<std::int64_t> rows;
+  rows.reserve(layer.batch.tokens.size());
   for (const int token : layer.batch.tokens) {
     rows.push_back(token < block.first_row + block.rows ? token - block.first_row : -1);
   }

@@ -88,6 +88,7 @@ class Stage {
       return rows;
     }
     std::vector<Transfer> shapes;
+    shapes.reserve(turn.arrivals.size() + 1);
     for (const ChunkPass& pass : turn.arrivals) {
       shapes.push_back(
           transfer("pp.exchange_shape", Op::kRecv, pass, maths.zeros(2, DType::kInt64)));
