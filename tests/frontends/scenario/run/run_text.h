@@ -53,7 +53,7 @@ inline testing::AssertionResult is_clean(const std::string& json) {
   return testing::AssertionFailure() << json << "\n" << told(result);
 }
 
-// Sanitized builds run a sample of the long seeded tests.
+// Sanitized builds and `tools/test --quick` run a sample of the long seeded tests.
 inline bool runs_a_sample() {
   const char* scale = std::getenv("SHARDCHECK_TEST_SCALE");
   return scale != nullptr && std::string_view(scale) == "small";
