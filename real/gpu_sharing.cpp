@@ -4,18 +4,19 @@
 
 namespace shardcheck::real {
 
-GpuPlan plan_gpu_use(const Seat& seat, int gpus, int nccl_version) {
+GpuPlan plan_gpu_use(const RankAssignment& assignment, int gpus, int nccl_version) {
   constexpr int kFirstWithSharing = 23003;
-  GpuPlan plan{.gpu = seat.local_rank % gpus};
+  GpuPlan plan{.gpu = assignment.local_rank % gpus};
   plan.note = fmt::format("NCCL {}.{}.{}; ", nccl_version / 10000, nccl_version / 100 % 100,
                           nccl_version % 100);
-  if (seat.local_size == seat.size) plan.defaults["NCCL_SOCKET_IFNAME"] = "lo";
-  if (seat.local_size <= gpus) {
+  if (assignment.local_size == assignment.size) plan.defaults["NCCL_SOCKET_IFNAME"] = "lo";
+  if (assignment.local_size <= gpus) {
     plan.note += "each rank has a GPU of its own";
     return plan;
   }
 
-  plan.note += fmt::format("{} ranks share {} GPU{}", seat.local_size, gpus, gpus > 1 ? "s" : "");
+  plan.note +=
+      fmt::format("{} ranks share {} GPU{}", assignment.local_size, gpus, gpus > 1 ? "s" : "");
   plan.required["NCCL_NVLS_ENABLE"] = "0";
   if (nccl_version >= kFirstWithSharing) {
     plan.required["NCCL_MULTI_RANK_GPU_ENABLE"] = "1";
@@ -24,7 +25,7 @@ GpuPlan plan_gpu_use(const Seat& seat, int gpus, int nccl_version) {
     return plan;
   }
   // NCCL refuses two ranks on one GPU only if they are also on one host.
-  plan.required.insert({{"NCCL_HOSTID", fmt::format("shardcheck-rank-{}", seat.rank)},
+  plan.required.insert({{"NCCL_HOSTID", fmt::format("shardcheck-rank-{}", assignment.rank)},
                         {"NCCL_NET", "Socket"},
                         {"NCCL_IB_DISABLE", "1"},
                         {"NCCL_P2P_DISABLE", "1"},

@@ -1,4 +1,4 @@
-// The environment under which NCCL accepts a crew, above all one with more ranks than GPUs.
+// The environment under which NCCL accepts the workers, above all if they outnumber the GPUs.
 #pragma once
 
 #include <map>
@@ -16,6 +16,6 @@ struct GpuPlan {
 };
 
 // `nccl_version` is as ncclGetVersion gives it, and `gpus` is how many this process sees.
-GpuPlan plan_gpu_use(const Seat& seat, int gpus, int nccl_version);
+GpuPlan plan_gpu_use(const RankAssignment& assignment, int gpus, int nccl_version);
 
 }  // namespace shardcheck::real

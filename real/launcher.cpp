@@ -169,7 +169,7 @@ Rendezvous private_rendezvous() {
 
 CommandLine rank_command(const RankProgram& program, const Rendezvous& rendezvous,
                          std::optional<int> rank) {
-  return {program.path, "--keep", rendezvous.address, rendezvous.job,
+  return {program.path, "--supervise", rendezvous.address, rendezvous.job,
           rank ? std::to_string(*rank) : "mpirun"};
 }
 

@@ -18,15 +18,15 @@ constexpr Seconds kStartLimit{180};
 
 enum class Topic : std::uint8_t {
   // To a rank.
-  kSeat,        // a Seat
+  kAssign,      // a RankAssignment
   kMakeTicket,  // to rank 0, before each launch
   kLaunch,      // the world size, the ticket and the order
   kStop,        // give up any wait, and send the last of the history
   kRelease,     // free the launch's communicators; says whether every rank finished
   kQuit,
   // From a rank.
-  kHello,         // the version, the job, the rank, whether this is its keeper, and the host
-  kReady,         // for a launch; after kSeat, with a note for the user
+  kHello,         // the version, the job, the rank, whether this is its supervisor, and the host
+  kReady,         // for a launch; after kAssign, with a note for the user
   kRefusal,       // why it cannot run
   kTicket,        // what ranks need to find each other
   kProgress,      // an Activity, then an update of the history
@@ -34,7 +34,7 @@ enum class Topic : std::uint8_t {
   kNetworkError,  // what the library said; the rank now waits to be stopped
   kAlive,         // answers kStop at once, whatever the rank is doing
   kStopped,
-  // From a rank's keeper.
+  // From a rank's supervisor.
   kExit,  // how the rank's process ended
 };
 
@@ -45,8 +45,8 @@ struct Message {
 
 enum class Activity : std::uint8_t { kOpening, kComputing, kWaiting, kEnded };
 
-// A process's place in the crew, which may be larger than the world of a launch.
-struct Seat {
+// A process's place among the workers, who may outnumber the world of a launch.
+struct RankAssignment {
   int rank = 0;
   int size = 1;
   int local_rank = 0;  // among those on its machine

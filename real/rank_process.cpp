@@ -18,24 +18,24 @@ struct Invitation {
   std::string job;
   std::string rank;
 
-  Channel accept(bool as_keeper) const {
+  Channel accept(bool as_supervisor) const {
     const char* number = rank == "mpirun" ? std::getenv("OMPI_COMM_WORLD_RANK") : rank.c_str();
     if (number == nullptr) throw CannotRun("the mpirun on the PATH is not Open MPI's");
     std::array<char, 256> host{};
     gethostname(host.data(), host.size() - 1);
     Channel channel = connect_to(address, kStartLimit);
-    channel.send(Topic::kHello, to_wire(kProtocolVersion, job, std::stoi(number), as_keeper,
+    channel.send(Topic::kHello, to_wire(kProtocolVersion, job, std::stoi(number), as_supervisor,
                                         std::string_view(host.data())));
     return channel;
   }
 };
 
-void keep(const Invitation& invitation) {
+void supervise(const Invitation& invitation) {
   const Channel channel = invitation.accept(true);
   Child worker({own_program(), "--work", invitation.address, invitation.job, invitation.rank},
                {.end_signal = SIGKILL, .own_group = false});
   bool told = false;
-  // Nothing is ever sent to a keeper: its socket turns readable when the watchdog has gone.
+  // Nothing is ever sent to a supervisor: its socket turns readable when the watchdog has gone.
   while (!channel.socket().readable_within(Seconds(0.05))) {
     const std::optional<std::string> ending = worker.ending();
     if (ending && !std::exchange(told, true)) channel.send(Topic::kExit, *ending);
@@ -47,9 +47,10 @@ class Worker {
   Worker(RankLink& link, const RankWork& work) : link_(link), work_(work) {}
 
   void serve(const TransportLibrary& library) {
-    Seat seat;
-    WireReader(link_.next().body).get(seat.rank, seat.size, seat.local_rank, seat.local_size);
-    transport_ = library.make(seat);
+    RankAssignment assignment;
+    WireReader(link_.next().body)
+        .get(assignment.rank, assignment.size, assignment.local_rank, assignment.local_size);
+    transport_ = library.make(assignment);
     link_.send(Topic::kReady, transport_->describe());
     for (Message message = link_.next(); message.topic != Topic::kQuit; message = link_.next()) {
       if (message.topic == Topic::kMakeTicket) {
@@ -96,7 +97,7 @@ void work_as_rank(const Invitation& invitation, const TransportLibrary& library,
 }  // namespace
 
 bool is_rank_flag(std::string_view argument) {
-  return argument == "--probe" || argument == "--keep" || argument == "--work";
+  return argument == "--probe" || argument == "--supervise" || argument == "--work";
 }
 
 int run_rank_program(const CommandLine& arguments, const TransportLibrary& library,
@@ -104,8 +105,8 @@ int run_rank_program(const CommandLine& arguments, const TransportLibrary& libra
   try {
     if (arguments == CommandLine{"--probe"}) {
       library.check();
-    } else if (arguments.size() == 4 && arguments[0] == "--keep") {
-      keep({arguments[1], arguments[2], arguments[3]});
+    } else if (arguments.size() == 4 && arguments[0] == "--supervise") {
+      supervise({arguments[1], arguments[2], arguments[3]});
     } else if (arguments.size() == 4 && arguments[0] == "--work") {
       work_as_rank({arguments[1], arguments[2], arguments[3]}, library, work);
     } else {

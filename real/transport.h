@@ -26,7 +26,7 @@ class Transport {
 
 // Throws, with the reason and the remedy, if this machine lacks what the library needs.
 void check_machine();
-// Every rank of the crew calls this, once.
-std::unique_ptr<Transport> make_transport(const Seat& seat);
+// Every worker calls this, once.
+std::unique_ptr<Transport> make_transport(const RankAssignment& assignment);
 
 }  // namespace shardcheck::real

@@ -26,13 +26,13 @@ struct RankState {
 
 class Watchdog {
  public:
-  Watchdog(Crew& crew, const LaunchRequest& request)
-      : crew_(crew), request_(request), ranks_(request.world_size) {}
+  Watchdog(WorkerGroup& workers, const LaunchRequest& request)
+      : workers_(workers), request_(request), ranks_(request.world_size) {}
 
   LaunchOutcome run() {
-    crew_.tell(1, Topic::kMakeTicket);
-    const std::string ticket = crew_.collect(1, Topic::kTicket, kStartLimit).front();
-    crew_.tell(world(), Topic::kLaunch, to_wire(world(), ticket, request_.order));
+    workers_.tell(1, Topic::kMakeTicket);
+    const std::string ticket = workers_.collect(1, Topic::kTicket, kStartLimit).front();
+    workers_.tell(world(), Topic::kLaunch, to_wire(world(), ticket, request_.order));
     const bool ended = watch();
     require_opened();
     const Ranks computing = living(Activity::kComputing);
@@ -86,7 +86,7 @@ class Watchdog {
   }
 
   bool listen() {
-    const std::vector<Delivery> deliveries = crew_.receive();
+    const std::vector<Delivery> deliveries = workers_.receive();
     for (const auto& [rank, message] : deliveries) {
       if (rank < world()) handle({rank}, message);
     }
@@ -126,11 +126,11 @@ class Watchdog {
   }
 
   void stop() {
-    crew_.tell(world(), Topic::kStop);
+    workers_.tell(world(), Topic::kStop);
     const auto goes_on = [](const RankState& rank) { return !rank.stopped; };
     for (auto last_news = Clock::now(); !living_where(goes_on).empty();) {
       if (listen()) last_news = Clock::now();
-      if (Clock::now() - last_news > kAnswerLimit) return crew_.write_off();
+      if (Clock::now() - last_news > kAnswerLimit) return workers_.write_off();
     }
   }
 
@@ -154,19 +154,19 @@ class Watchdog {
 
   // Only now, since a rank that tears its side down can make the others' calls fail or complete.
   void release() {
-    if (!crew_.intact()) return;
+    if (!workers_.intact()) return;
     const bool all_finished = std::all_of(ranks_.begin(), ranks_.end(), [](const RankState& rank) {
       return rank.history.finished();
     });
-    crew_.tell(world(), Topic::kRelease, to_wire(all_finished));
+    workers_.tell(world(), Topic::kRelease, to_wire(all_finished));
     try {
-      crew_.collect(world(), Topic::kReady, kReleaseLimit);
+      workers_.collect(world(), Topic::kReady, kReleaseLimit);
     } catch (const CannotRun&) {
-      crew_.write_off();  // this launch's histories are whole; only the next needs new ranks
+      workers_.write_off();  // this launch's histories are whole; only the next needs new ranks
     }
   }
 
-  Crew& crew_;
+  WorkerGroup& workers_;
   const LaunchRequest& request_;
   std::vector<RankState> ranks_;
   std::optional<int> first_lost_;
@@ -175,11 +175,11 @@ class Watchdog {
 
 }  // namespace
 
-LaunchOutcome watch_launch(Crew& crew, const LaunchRequest& request) {
+LaunchOutcome watch_launch(WorkerGroup& workers, const LaunchRequest& request) {
   try {
-    return Watchdog(crew, request).run();
+    return Watchdog(workers, request).run();
   } catch (...) {
-    crew.write_off();  // its ranks are somewhere in the launch
+    workers.write_off();  // its ranks are somewhere in the launch
     throw;
   }
 }

@@ -1,4 +1,4 @@
-// Runs one launch on a crew, and ends it when the ranks are done or stuck.
+// Runs one launch on a group of workers, and ends it when the ranks are done or stuck.
 #pragma once
 
 #include <functional>
@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "core/record/history.h"
-#include "real/crew.h"
+#include "real/worker_group.h"
 
 namespace shardcheck::real {
 
 struct LaunchRequest {
-  int world_size = 1;   // the crew's first ranks take part
+  int world_size = 1;   // the first workers take part
   std::string order;    // handed to each rank's work
   Seconds timeout{30};  // of no progress on any rank
   std::function<void(GlobalRank, std::string_view)> on_report;
@@ -27,6 +27,6 @@ struct LaunchOutcome {
 
 // Throws CannotRun if the ranks cannot connect, or if one is still computing at the timeout, which
 // is no evidence against it.
-LaunchOutcome watch_launch(Crew& crew, const LaunchRequest& request);
+LaunchOutcome watch_launch(WorkerGroup& workers, const LaunchRequest& request);
 
 }  // namespace shardcheck::real

@@ -54,15 +54,15 @@ Ran in_processes(const Check& check, real::Library library) {
   stop_if_started_as_rank();
   const real::RankProgram program{library, real::own_program()};
   if (const std::optional<std::string> obstacle = real::probe(program)) throw CannotRun(*obstacle);
-  real::Crew crew(program, check.world_size);
+  real::WorkerGroup workers(program, check.world_size);
   Ran ran{.reports = std::vector<std::vector<Report>>(check.world_size)};
   real::LaunchOutcome outcome = real::watch_launch(
-      crew, {.world_size = check.world_size,
-             .order = to_wire(std::string(name_of(library)), check.name),
-             .on_report = [&ran](GlobalRank rank, std::string_view bytes) {
-               Report& report = ran.reports[rank.value].emplace_back();
-               WireReader(bytes).get(report.step, report.name, report.offset, report.values);
-             }});
+      workers, {.world_size = check.world_size,
+                .order = to_wire(std::string(name_of(library)), check.name),
+                .on_report = [&ran](GlobalRank rank, std::string_view bytes) {
+                  Report& report = ran.reports[rank.value].emplace_back();
+                  WireReader(bytes).get(report.step, report.name, report.offset, report.values);
+                }});
   const bool explained = reopen_unmatched_calls(outcome.histories) || outcome.lost_a_rank;
   if (!outcome.network_error.empty() && !explained) throw CannotRun(outcome.network_error);
   ran.histories = std::move(outcome.histories);

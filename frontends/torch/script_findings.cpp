@@ -46,30 +46,29 @@ void add_store_waits(const std::vector<Whereabouts>& places, std::vector<Finding
   findings.insert(findings.begin(), std::move(deadlock));
 }
 
-StackRows stacks_of_race(const Switchboard& switchboard, const Finding& race) {
+StackRows stacks_of_race(const Router& router, const Finding& race) {
   StackRows stacks;
-  for (const Switchboard::RaceStacks& each : switchboard.races()) {
+  for (const Router::RaceStacks& each : router.races()) {
     if (each.call->site == race.site) stacks.add(each.rank, *each.access);
   }
   return stacks;
 }
 
-StackRows stacks_of_stuck_ranks(const Switchboard& switchboard,
-                                const std::vector<Whereabouts>& places) {
+StackRows stacks_of_stuck_ranks(const Router& router, const std::vector<Whereabouts>& places) {
   StackRows stacks;
   for (int rank = 0; rank < std::ssize(places); ++rank) {
     for (const Whereabouts::Wait& wait : places[rank].waits) stacks.add({rank}, *wait.stack);
-    const std::vector<const Stack*> pending = switchboard.pending_stacks({rank});
+    const std::vector<const Stack*> pending = router.pending_stacks({rank});
     if (places[rank].waits.empty() && !pending.empty()) stacks.add({rank}, *pending.front());
   }
   return stacks;
 }
 
-StackRows stacks_for(const Finding& finding, const Switchboard& switchboard,
+StackRows stacks_for(const Finding& finding, const Router& router,
                      const std::vector<Whereabouts>& places) {
-  if (finding.kind == FindingKind::kRace) return stacks_of_race(switchboard, finding);
+  if (finding.kind == FindingKind::kRace) return stacks_of_race(router, finding);
   if (finding.kind == FindingKind::kDeadlock || finding.kind == FindingKind::kMismatch) {
-    return stacks_of_stuck_ranks(switchboard, places);
+    return stacks_of_stuck_ranks(router, places);
   }
   StackRows stacks;
   if (finding.kind == FindingKind::kOrderHazard) return stacks;
@@ -81,13 +80,12 @@ StackRows stacks_for(const Finding& finding, const Switchboard& switchboard,
 
 }  // namespace
 
-std::vector<Finding> explain_script(const Switchboard& switchboard,
-                                    const std::vector<Whereabouts>& places) {
-  std::vector<Finding> findings = explain_histories(switchboard.histories(), nullptr);
+std::vector<Finding> explain_script(const Router& router, const std::vector<Whereabouts>& places) {
+  std::vector<Finding> findings = explain_histories(router.histories(), nullptr);
   add_store_waits(places, findings);
   for (Finding& finding : findings) {
     const Ranks& accused = finding.culprits.empty() ? finding.suspects : finding.culprits;
-    for (Detail& row : stacks_for(finding, switchboard, places).rows(accused, kMostStacks)) {
+    for (Detail& row : stacks_for(finding, router, places).rows(accused, kMostStacks)) {
       finding.details.push_back(std::move(row));
     }
   }

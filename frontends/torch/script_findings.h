@@ -1,7 +1,7 @@
 // The explainer's findings for a script, with what only Python knows: stacks and store keys.
 #pragma once
 
-#include "frontends/torch/switchboard.h"
+#include "frontends/torch/router.h"
 
 namespace shardcheck::torch {
 
@@ -16,7 +16,6 @@ struct Whereabouts {
 };
 
 // `places` has one entry for each rank.
-std::vector<Finding> explain_script(const Switchboard& switchboard,
-                                    const std::vector<Whereabouts>& places);
+std::vector<Finding> explain_script(const Router& router, const std::vector<Whereabouts>& places);
 
 }  // namespace shardcheck::torch

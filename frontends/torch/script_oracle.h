@@ -3,7 +3,7 @@
 
 #include "check/values/pieces.h"
 #include "core/record/result.h"
-#include "frontends/torch/switchboard.h"
+#include "frontends/torch/router.h"
 
 namespace shardcheck::torch {
 

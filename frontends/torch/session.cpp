@@ -19,7 +19,7 @@ Session::Session(ForkServer& server, Role role, ScriptOracle& oracle, int timeou
       timeout_(timeout_seconds),
       channels_(server.launch(role)),
       ranks_(channels_.size()),
-      switchboard_(static_cast<int>(channels_.size())) {}
+      router_(static_cast<int>(channels_.size())) {}
 
 SessionOutcome Session::run() && {
   Clock::time_point last_tick = Clock::now();
@@ -40,8 +40,8 @@ SessionOutcome Session::run() && {
       time_out();
     }
   }
-  outcome_.histories = switchboard_.histories();
-  outcome_.calls = switchboard_.calls_matched();
+  outcome_.histories = router_.histories();
+  outcome_.calls = router_.calls_matched();
   return std::move(outcome_);
 }
 
@@ -83,17 +83,17 @@ void Session::handle_call(const Origin& origin, const std::string& kind, const M
   const Fields fields = message.fields();
   if (kind == "post") {
     try {
-      switchboard_.post(origin, message);
+      router_.post(origin, message);
     } catch (const std::invalid_argument& error) {
       end_rank(origin, error.what());
     }
   } else if (kind == "group") {
-    switchboard_.declare_group(origin, fields);
+    router_.declare_group(origin, fields);
   } else if (kind == "race") {
-    switchboard_.add_race(origin, fields.integer("work"),
-                          fields.flag("writes") ? Access::kWrite : Access::kRead);
+    router_.add_race(origin, fields.integer("work"),
+                     fields.flag("writes") ? Access::kWrite : Access::kRead);
   } else if (kind == "reject") {
-    switchboard_.reject(origin, fields);
+    router_.reject(origin, fields);
   } else if (kind == "end") {
     std::vector<Finding>& deadlock = ranks_[origin.rank.value].before_expiry;
     if (!fields.flag("store_timed_out") || deadlock.empty()) {
@@ -111,7 +111,7 @@ void Session::begin_wait(const Origin& origin, Message request) {
   wait.on_store = fields.text("kind") == "store";
   if (!fields.flag("polls")) {
     for (const std::int64_t work : fields.integers("works")) {
-      switchboard_.mark_awaited(origin.rank, work);
+      router_.mark_awaited(origin.rank, work);
     }
   }
   if (try_to_answer(wait)) return;
@@ -130,7 +130,7 @@ bool Session::try_to_answer(const Wait& wait) {
     reply = store_.apply(wait.request);
   }
   for (const std::int64_t work : fields.integers("works")) {
-    if (!reply) reply = switchboard_.collect(wait.origin.rank, work);
+    if (!reply) reply = router_.collect(wait.origin.rank, work);
   }
   if (reply) answer(wait.origin, fields, std::move(*reply));
   return reply.has_value();
@@ -145,7 +145,7 @@ void Session::answer(const Origin& origin, const Fields& request, Message reply)
 }
 
 void Session::wake_ranks() {
-  std::set<GlobalRank> woken = switchboard_.take_woken();
+  std::set<GlobalRank> woken = router_.take_woken();
   if (std::exchange(store_changes_seen_, store_.changes()) != store_.changes()) {
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) woken.insert({rank});
     last_progress_ = Clock::now();
@@ -156,7 +156,7 @@ void Session::wake_ranks() {
 }
 
 void Session::end_rank(const Origin& origin, const std::string& failure) {
-  switchboard_.end(origin, failure);
+  router_.end(origin, failure);
   ranks_[origin.rank.value].ended_at = origin.stack;
   ranks_[origin.rank.value].waits.clear();
   if (!failure.empty()) timeout_ = std::min(timeout_, kSecondsAfterFailure);
@@ -214,7 +214,7 @@ std::vector<Finding> Session::explain() const {
           {wait.origin.stack, store_.missing(wait.request.fields().texts("keys"))});
     }
   }
-  return explain_script(switchboard_, places);
+  return explain_script(router_, places);
 }
 
 // Ranks that still run may yet make the awaited calls, so a deadlock is not proven. All else is.

@@ -66,7 +66,7 @@ class Session {
   double timeout_;
   std::vector<Channel*> channels_;
   std::vector<RankState> ranks_;
-  Switchboard switchboard_;
+  Router router_;
   Store store_;
   std::set<Stack> stacks_;
   const Stack no_stack_;

@@ -127,15 +127,15 @@ class MpiComm final : public WatchedComm {
 
 class MpiTransport final : public Transport {
  public:
-  explicit MpiTransport(const Seat& seat) : seat_(seat) {
+  explicit MpiTransport(const RankAssignment& assignment) : assignment_(assignment) {
     int rank = 0;
     int size = 0;
     check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &rank), "MPI_Comm_rank");
     check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &size), "MPI_Comm_size");
-    if (rank == seat.rank && size == seat.size) return;
+    if (rank == assignment.rank && size == assignment.size) return;
     throw CannotRun(fmt::format(
         "MPI takes this process for rank {} of {}, but the job has {}; try srun --mpi=pmix", rank,
-        size, seat.size));
+        size, assignment.size));
   }
 
   Device& device() override { return device_; }
@@ -153,12 +153,12 @@ class MpiTransport final : public Transport {
 
   std::unique_ptr<WatchedComm> open(int world_size, const std::string& /*ticket*/,
                                     RankLink& link) override {
-    return std::make_unique<MpiComm>(GlobalRank{seat_.rank}, world_size, link, library_,
+    return std::make_unique<MpiComm>(GlobalRank{assignment_.rank}, world_size, link, library_,
                                      abandoned_);
   }
 
  private:
-  Seat seat_;
+  RankAssignment assignment_;
   CpuDevice device_;
   std::list<Operation> abandoned_;  // outlives the library, which still points into it
   MpiLibrary library_;
@@ -169,8 +169,8 @@ class MpiTransport final : public Transport {
 // That the program has loaded shows that the library is there.
 void check_machine() {}
 
-std::unique_ptr<Transport> make_transport(const Seat& seat) {
-  return std::make_unique<MpiTransport>(seat);
+std::unique_ptr<Transport> make_transport(const RankAssignment& assignment) {
+  return std::make_unique<MpiTransport>(assignment);
 }
 
 }  // namespace shardcheck::real

@@ -19,11 +19,11 @@ int nccl_version() {
 }
 
 // NCCL reads each variable once, and none before its first real call.
-GpuPlan prepare_environment(const Seat& seat) {
+GpuPlan prepare_environment(const RankAssignment& assignment) {
   // Loading a kernel on first use waits for running ones, and NCCL's may be waiting for this rank.
   // CUDA reads this when it starts, which counting the GPUs makes it do.
   setenv("CUDA_MODULE_LOADING", "EAGER", /*overwrite=*/0);
-  GpuPlan plan = plan_gpu_use(seat, count_gpus(), nccl_version());
+  GpuPlan plan = plan_gpu_use(assignment, count_gpus(), nccl_version());
   for (const auto& [name, value] : plan.defaults) setenv(name.c_str(), value.c_str(), 0);
   for (const auto& [name, value] : plan.required) setenv(name.c_str(), value.c_str(), 1);
   return plan;
@@ -31,8 +31,8 @@ GpuPlan prepare_environment(const Seat& seat) {
 
 class NcclTransport final : public Transport {
  public:
-  explicit NcclTransport(const Seat& seat)
-      : rank_{seat.rank}, plan_(prepare_environment(seat)), device_(plan_.gpu) {}
+  explicit NcclTransport(const RankAssignment& assignment)
+      : rank_{assignment.rank}, plan_(prepare_environment(assignment)), device_(plan_.gpu) {}
 
   Device& device() override { return device_; }
   std::string describe() const override { return plan_.note; }
@@ -63,8 +63,8 @@ void check_machine() {
   nccl_version();
 }
 
-std::unique_ptr<Transport> make_transport(const Seat& seat) {
-  return std::make_unique<NcclTransport>(seat);
+std::unique_ptr<Transport> make_transport(const RankAssignment& assignment) {
+  return std::make_unique<NcclTransport>(assignment);
 }
 
 }  // namespace shardcheck::real

@@ -30,17 +30,17 @@ void run_suites(real::Library library, const std::string& transport) {
   if (const auto obstacle = transport == "nccl" ? real::probe(program) : std::nullopt) {
     GTEST_SKIP() << *obstacle;
   }
-  real::Crew crew(program, conformance::kWorldSize);
+  real::WorkerGroup workers(program, conformance::kWorldSize);
   for (const auto& [cases, world_size] :
        {std::pair{conformance::comm_cases(), conformance::kWorldSize},
         std::pair{conformance::device_cases(), 1}}) {
     for (const conformance::Case& each : cases) {
-      const real::LaunchOutcome outcome = real::watch_launch(crew, {world_size, each.name});
+      const real::LaunchOutcome outcome = real::watch_launch(workers, {world_size, each.name});
       for (const History& history : outcome.histories) {
         EXPECT_TRUE(history.finished() && history.races.empty())
             << each.name << ": " << history.failure << outcome.network_error;
       }
-      ASSERT_TRUE(crew.intact()) << each.name;
+      ASSERT_TRUE(workers.intact()) << each.name;
     }
   }
 }

@@ -14,9 +14,9 @@ namespace shardcheck {
 namespace {
 
 // Passes launches on, and keeps their histories where that is wanted.
-class HistoryKeeper final : public Backend {
+class HistoryTap final : public Backend {
  public:
-  HistoryKeeper(Backend& inner, CallRecord* logic_pass, std::optional<std::filesystem::path> folder)
+  HistoryTap(Backend& inner, CallRecord* logic_pass, std::optional<std::filesystem::path> folder)
       : inner_(inner), logic_pass_(logic_pass), folder_(std::move(folder)) {}
 
   std::string name() const override { return inner_.name(); }
@@ -99,8 +99,8 @@ Result BackendSet::run_on(CallRecord& record, const Scenario& scenario, const Sc
   const bool several = options_.names.size() > 1;
   if (several && options.run.dump_dir) *options.run.dump_dir /= record.backend;
   const auto check = [&](Backend& backend) {
-    HistoryKeeper keeper(backend, several ? &record : nullptr, options.trace_dir);
-    return run_scenario(scenario, keeper, options.run);
+    HistoryTap tap(backend, several ? &record : nullptr, options.trace_dir);
+    return run_scenario(scenario, tap, options.run);
   };
   if (record.backend == "sim") {
     CpuDevice device;

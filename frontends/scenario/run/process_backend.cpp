@@ -18,12 +18,12 @@ RankPool::RankPool(real::Library library, const std::string& rendezvous)
   program_ = real::find_rank_program(library);
   if (!job_) return;
   if (job_->rank != 0) real::follow(*job_, program_);
-  crew_.emplace(program_, *job_);
+  workers_.emplace(program_, *job_);
 }
 
-real::Crew& RankPool::crew(int size) {
+real::WorkerGroup& RankPool::workers(int size) {
   constexpr int kMostLocalRanks = 64;
-  if (crew_ && crew_->intact() && crew_->size() >= size) return *crew_;
+  if (workers_ && workers_->intact() && workers_->size() >= size) return *workers_;
   if (job_ && job_->size < size) {
     throw CannotRun(fmt::format("the scenario has {} ranks, but {} started {}; start {}", size,
                                 job_->launcher, job_->size, size));
@@ -38,7 +38,7 @@ real::Crew& RankPool::crew(int size) {
         "srun or torchrun, or use --backend sim",
         size, kMostLocalRanks));
   }
-  return crew_.emplace(program_, size);
+  return workers_.emplace(program_, size);
 }
 
 std::vector<History> ProcessBackend::launch(const LaunchPlan& plan, FaultSet& faults,
@@ -55,10 +55,10 @@ std::vector<History> ProcessBackend::launch(const Program& program) {
 std::vector<History> ProcessBackend::watch(
     int world_size, const LaunchPlan* plan,
     std::function<void(GlobalRank, std::string_view)> on_report) {
-  real::Crew& crew = pool_.crew(world_size);
-  note(crew.note());
+  real::WorkerGroup& workers = pool_.workers(world_size);
+  note(workers.note());
   real::LaunchOutcome outcome = real::watch_launch(
-      crew, {world_size, write_order(scenario_, plan), timeout_, std::move(on_report)});
+      workers, {world_size, write_order(scenario_, plan), timeout_, std::move(on_report)});
   lost_a_rank_ |= outcome.lost_a_rank;
   const bool mismatched = reopen_unmatched_calls(outcome.histories);
   if (!outcome.network_error.empty()) {

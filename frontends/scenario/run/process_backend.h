@@ -5,7 +5,7 @@
 
 #include "frontends/scenario/run/backend.h"
 #include "frontends/scenario/run/rank_order.h"
-#include "real/crew.h"
+#include "real/worker_group.h"
 
 namespace shardcheck {
 
@@ -18,12 +18,12 @@ class RankPool {
 
   real::Library library() const { return program_.library; }
   // Of at least `size` ranks, all in working order. Throws CannotRun.
-  real::Crew& crew(int size);
+  real::WorkerGroup& workers(int size);
 
  private:
   real::RankProgram program_;
   std::optional<real::OuterJob> job_;
-  std::optional<real::Crew> crew_;
+  std::optional<real::WorkerGroup> workers_;
 };
 
 // Runs one scenario.

@@ -12,7 +12,7 @@
 
 namespace shardcheck::real {
 
-// The body of the kExit that stands in for a keeper's own, when the keeper too is gone.
+// The body of the kExit that stands in for a supervisor's own, when the supervisor too is gone.
 constexpr std::string_view kVanished = "vanished, or its machine did";
 
 struct Delivery {
@@ -21,14 +21,14 @@ struct Delivery {
 };
 
 // Use it on one thread. Constructors return once every rank is ready, or throw CannotRun.
-class Crew {
+class WorkerGroup {
  public:
   // Starts `size` ranks on this machine.
-  Crew(const RankProgram& program, int size);
+  WorkerGroup(const RankProgram& program, int size);
   // Starts rank 0, and waits for the job's other ranks.
-  Crew(const RankProgram& program, const OuterJob& job);
+  WorkerGroup(const RankProgram& program, const OuterJob& job);
   // Leaves no process behind.
-  ~Crew();
+  ~WorkerGroup();
 
   int size() const { return static_cast<int>(members_.size()); }
   // What rank 0 says of its library and devices.
@@ -48,7 +48,7 @@ class Crew {
  private:
   struct Member {
     std::optional<Channel> worker;
-    std::optional<Channel> keeper;  // its parent, which outlives it to say how it ended
+    std::optional<Channel> supervisor;  // its parent, which outlives it to say how it ended
     std::string host;
     bool exited = false;
   };
@@ -56,7 +56,7 @@ class Crew {
   void assemble(const Descriptor& listener, const std::string& job);
   void admit(Channel channel, const Message& hello, const std::string& job);
   void check_children();
-  void assign_seats();
+  void assign_ranks();
   void wait_for_traffic() const;
   void drain(int rank, std::vector<Delivery>& deliveries);
   void dismiss();

@@ -1,4 +1,4 @@
-#include "frontends/torch/switchboard.h"
+#include "frontends/torch/router.h"
 
 #include <fmt/core.h>
 
@@ -41,13 +41,13 @@ void forget_steps(History& history) {
 
 }  // namespace
 
-Switchboard::Switchboard(int world_size)
+Router::Router(int world_size)
     : world_(Group::world(world_size)),
       ranks_(world_size),
       matcher_(world_size, *this),
       group_ids_{world_.id()} {}
 
-void Switchboard::declare_group(const Origin& origin, const Fields& group) {
+void Router::declare_group(const Origin& origin, const Fields& group) {
   const std::string key = group.text("key");
   if (!splits_.contains(key)) {
     Ranks members;
@@ -70,7 +70,7 @@ void Switchboard::declare_group(const Origin& origin, const Fields& group) {
   matcher_.post(record(origin, group.integer("work"), {{.signature = creation, .group = world_}}));
 }
 
-void Switchboard::post(const Origin& origin, const Message& work) {
+void Router::post(const Origin& origin, const Message& work) {
   const Fields fields = work.fields();
   const Group& group = ranks_[origin.rank.value].groups.at(fields.integer("group"));
   std::string_view payload = work.payload;
@@ -85,8 +85,8 @@ void Switchboard::post(const Origin& origin, const Message& work) {
   if (!posted.empty) matcher_.post(posted);
 }
 
-Switchboard::Posted& Switchboard::record(const Origin& origin, std::int64_t work,
-                                         const std::vector<Request>& requests) {
+Router::Posted& Router::record(const Origin& origin, std::int64_t work,
+                               const std::vector<Request>& requests) {
   RankCalls& rank = ranks_[origin.rank.value];
   Posted& posted = rank.in_flight.try_emplace(work, origin.rank, requests).first->second;
   posted.origin = origin;
@@ -105,7 +105,7 @@ Switchboard::Posted& Switchboard::record(const Origin& origin, std::int64_t work
 }
 
 // A call may take over the buffer of one that it runs behind, and then sees its result.
-void Switchboard::resolve_overlap(const Fields& overlap, Posted& later) {
+void Router::resolve_overlap(const Fields& overlap, Posted& later) {
   const auto& in_flight = ranks_[later.rank().value].in_flight;
   const auto found = in_flight.find(overlap.integer("work"));
   if (found == in_flight.end()) return;
@@ -121,14 +121,14 @@ void Switchboard::resolve_overlap(const Fields& overlap, Posted& later) {
           {earlier.receipts.at(size("from_call")), size("from"), size("to"), size("size")});
 }
 
-void Switchboard::reject(const Origin& origin, const Fields& call) {
+void Router::reject(const Origin& origin, const Fields& call) {
   RankCalls& rank = ranks_[origin.rank.value];
   const Signature signature{.peer = {call.index("peer")}, .op = named<Op>(call, "op")};
   rank.writer.add(signature, rank.groups.at(call.integer("group")), origin.label()).state =
       EventState::kRejected;
 }
 
-void Switchboard::add_race(const Origin& origin, std::int64_t work, Access access) {
+void Router::add_race(const Origin& origin, std::int64_t work, Access access) {
   RankCalls& rank = ranks_[origin.rank.value];
   const auto found = rank.in_flight.find(work);
   if (found == rank.in_flight.end()) return;
@@ -142,7 +142,7 @@ void Switchboard::add_race(const Origin& origin, std::int64_t work, Access acces
   rank.writer.history().races.push_back({posted.first_event, access, where});
 }
 
-void Switchboard::end(const Origin& origin, const std::string& failure) {
+void Router::end(const Origin& origin, const std::string& failure) {
   RankCalls& rank = ranks_[origin.rank.value];
   History& history = rank.writer.history();
   history.ending = failure.empty() ? Ending::kReturned : Ending::kFailed;
@@ -155,7 +155,7 @@ void Switchboard::end(const Origin& origin, const std::string& failure) {
   }
 }
 
-std::vector<std::int64_t> Switchboard::with_predecessors(GlobalRank rank, std::int64_t work) const {
+std::vector<std::int64_t> Router::with_predecessors(GlobalRank rank, std::int64_t work) const {
   const auto& in_flight = ranks_[rank.value].in_flight;
   auto at = in_flight.find(work);
   if (at == in_flight.end()) return {};
@@ -172,13 +172,13 @@ std::vector<std::int64_t> Switchboard::with_predecessors(GlobalRank rank, std::i
   return chain;
 }
 
-void Switchboard::mark_awaited(GlobalRank rank, std::int64_t work) {
+void Router::mark_awaited(GlobalRank rank, std::int64_t work) {
   for (const std::int64_t each : with_predecessors(rank, work)) {
     for (Event& event : events_of(ranks_[rank.value].in_flight.at(each))) event.awaited = true;
   }
 }
 
-std::optional<Message> Switchboard::collect(GlobalRank rank, std::int64_t work) {
+std::optional<Message> Router::collect(GlobalRank rank, std::int64_t work) {
   auto& in_flight = ranks_[rank.value].in_flight;
   if (in_flight.contains(work) && !in_flight.at(work).done()) return std::nullopt;
   Value::List landed;
@@ -196,7 +196,7 @@ std::optional<Message> Switchboard::collect(GlobalRank rank, std::int64_t work) 
   return Message{Value::Object{{"landed", std::move(landed)}}, std::move(results)};
 }
 
-void Switchboard::matched(std::span<const Participant> participants) {
+void Router::matched(std::span<const Participant> participants) {
   const auto step_of = [](const Participant& participant) {
     return static_cast<const Posted*>(participant.submission)->origin.step;
   };
@@ -207,21 +207,21 @@ void Switchboard::matched(std::span<const Participant> participants) {
   exchange_data(participants);
 }
 
-void Switchboard::completed(Submission& submission) {
+void Router::completed(Submission& submission) {
   for (Event& event : events_of(static_cast<Posted&>(submission))) {
     if (event.state == EventState::kPending) event.state = EventState::kCompleted;
   }
   woken_.insert(submission.rank());
 }
 
-std::span<Event> Switchboard::events_of(const Posted& posted) {
+std::span<Event> Router::events_of(const Posted& posted) {
   return std::span(ranks_[posted.rank().value].writer.history().events)
       .subspan(posted.first_event, posted.requests().size());
 }
 
 // A step is a count of optimizer steps, and a later one is evidence against a rank. That is fair
 // only if all ranks count, and count alike.
-bool Switchboard::steps_can_be_trusted() const {
+bool Router::steps_can_be_trusted() const {
   std::set<bool> counts;
   std::map<std::pair<std::uint64_t, const Stack*>, int> step_of_open_call;
   for (const RankCalls& rank : ranks_) {
@@ -240,7 +240,7 @@ bool Switchboard::steps_can_be_trusted() const {
   return steps_agree_ && counts.size() == 1;
 }
 
-std::vector<History> Switchboard::histories() const {
+std::vector<History> Router::histories() const {
   std::vector<History> histories;
   histories.reserve(ranks_.size());
   for (const RankCalls& rank : ranks_) histories.push_back(rank.writer.history());
@@ -248,7 +248,7 @@ std::vector<History> Switchboard::histories() const {
   return histories;
 }
 
-std::vector<const Stack*> Switchboard::pending_stacks(GlobalRank rank) const {
+std::vector<const Stack*> Router::pending_stacks(GlobalRank rank) const {
   std::vector<const Stack*> stacks;
   for (const auto& [work, posted] : ranks_[rank.value].in_flight) {
     if (!posted.done()) stacks.push_back(posted.origin.stack);

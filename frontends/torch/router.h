@@ -21,9 +21,9 @@ struct Origin {
   Label label() const { return {step, stack->site, stack->function}; }
 };
 
-class Switchboard final : MatchListener {
+class Router final : MatchListener {
  public:
-  explicit Switchboard(int world_size);
+  explicit Router(int world_size);
 
   // A rank numbers its own groups and its own work.
   void declare_group(const Origin& origin, const Fields& group);

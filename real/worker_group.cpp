@@ -1,4 +1,4 @@
-#include "real/crew.h"
+#include "real/worker_group.h"
 
 #include <fmt/core.h>
 #include <poll.h>
@@ -29,14 +29,14 @@ Ranks ranks_where(int count, Predicate holds) {
 
 }  // namespace
 
-Crew::Crew(const RankProgram& program, int size) : program_(program), members_(size) {
+WorkerGroup::WorkerGroup(const RankProgram& program, int size) : program_(program), members_(size) {
   const Rendezvous rendezvous = private_rendezvous();
   const Descriptor listener = listen_at(rendezvous.address);
   start_local_ranks(program, rendezvous, size, children_);
   assemble(listener, rendezvous.job);
 }
 
-Crew::Crew(const RankProgram& program, const OuterJob& job)
+WorkerGroup::WorkerGroup(const RankProgram& program, const OuterJob& job)
     : program_(program), members_(job.size) {
   const Descriptor listener = listen_at(job.rendezvous.address);
   // In the launcher's process group, so that the launcher's signals reach it.
@@ -45,25 +45,25 @@ Crew::Crew(const RankProgram& program, const OuterJob& job)
   assemble(listener, job.rendezvous.job);
 }
 
-Crew::~Crew() {
+WorkerGroup::~WorkerGroup() {
   try {
     if (intact_) dismiss();
   } catch (const std::exception&) {
-    write_off();  // the results are in, and the keepers end whatever is left
+    write_off();  // the results are in, and the supervisors end whatever is left
   }
   members_.clear();
   const auto deadline = Clock::now() + kQuitLimit;
   for (Child& child : children_) child.ends_within(deadline - Clock::now());
 }
 
-void Crew::dismiss() {
+void WorkerGroup::dismiss() {
   tell(size(), Topic::kQuit);
   collect(size(), Topic::kExit, kQuitLimit);
 }
 
-void Crew::assemble(const Descriptor& listener, const std::string& job) {
+void WorkerGroup::assemble(const Descriptor& listener, const std::string& job) {
   const auto is_absent = [this](int rank) {
-    return !members_[rank].worker || !members_[rank].keeper;
+    return !members_[rank].worker || !members_[rank].supervisor;
   };
   std::list<Channel> strangers;
   for (const auto deadline = Clock::now() + kStartLimit;;) {
@@ -84,11 +84,11 @@ void Crew::assemble(const Descriptor& listener, const std::string& job) {
       return true;
     });
   }
-  assign_seats();
+  assign_ranks();
   note_ = collect(size(), Topic::kReady, kStartLimit).front();
 }
 
-void Crew::check_children() {
+void WorkerGroup::check_children() {
   for (Child& child : children_) {
     const std::optional<std::string> ending = child.ending();
     if (!ending) continue;
@@ -101,14 +101,14 @@ void Crew::check_children() {
 }
 
 // Whatever is not a rank of this job, such as a port scanner, is dropped.
-void Crew::admit(Channel channel, const Message& hello, const std::string& job) {
+void WorkerGroup::admit(Channel channel, const Message& hello, const std::string& job) {
   std::uint32_t version = 0;
   std::string claimed_job;
   int rank = -1;
-  bool is_keeper = false;
+  bool is_supervisor = false;
   std::string host;
   try {
-    WireReader(hello.body).get(version, claimed_job, rank, is_keeper, host);
+    WireReader(hello.body).get(version, claimed_job, rank, is_supervisor, host);
   } catch (const WireError&) {
     return;
   }
@@ -117,35 +117,35 @@ void Crew::admit(Channel channel, const Message& hello, const std::string& job) 
     throw CannotRun(fmt::format("rank {} on {} runs another version of shardcheck", rank, host));
   }
   Member& member = members_[rank];
-  std::optional<Channel>& slot = is_keeper ? member.keeper : member.worker;
+  std::optional<Channel>& slot = is_supervisor ? member.supervisor : member.worker;
   if (slot) throw CannotRun(fmt::format("two processes claim to be rank {}", rank));
   slot = std::move(channel);
   member.host = std::move(host);
 }
 
-void Crew::assign_seats() {
+void WorkerGroup::assign_ranks() {
   std::map<std::string, int> on_host;
   for (const Member& member : members_) ++on_host[member.host];
-  std::map<std::string, int> seated;
+  std::map<std::string, int> assigned;
   for (int rank = 0; rank < size(); ++rank) {
     const Member& member = members_[rank];
-    member.worker->send(Topic::kSeat,
-                        to_wire(rank, size(), seated[member.host]++, on_host[member.host]));
+    member.worker->send(Topic::kAssign,
+                        to_wire(rank, size(), assigned[member.host]++, on_host[member.host]));
   }
 }
 
-void Crew::tell(int count, Topic topic, std::string_view body) {
+void WorkerGroup::tell(int count, Topic topic, std::string_view body) {
   for (int rank = 0; rank < count; ++rank) {
     if (!members_[rank].worker->send(topic, body)) write_off();
   }
 }
 
-void Crew::wait_for_traffic() const {
+void WorkerGroup::wait_for_traffic() const {
   // Ranks report every call. Reading in batches leaves them the processor.
   std::this_thread::sleep_for(std::chrono::milliseconds(2));
   std::vector<pollfd> sockets;
   for (const Member& member : members_) {
-    for (const Channel* channel : {&*member.worker, &*member.keeper}) {
+    for (const Channel* channel : {&*member.worker, &*member.supervisor}) {
       if (!channel->ended()) sockets.push_back({channel->socket().number(), POLLIN});
     }
   }
@@ -153,11 +153,11 @@ void Crew::wait_for_traffic() const {
   poll(sockets.data(), sockets.size(), kMilliseconds);
 }
 
-void Crew::drain(int rank, std::vector<Delivery>& deliveries) {
+void WorkerGroup::drain(int rank, std::vector<Delivery>& deliveries) {
   Member& member = members_[rank];
-  member.keeper->fill();
-  std::optional<Message> exit = member.keeper->take();
-  if (!exit && member.keeper->ended()) exit = {Topic::kExit, std::string(kVanished)};
+  member.supervisor->fill();
+  std::optional<Message> exit = member.supervisor->take();
+  if (!exit && member.supervisor->ended()) exit = {Topic::kExit, std::string(kVanished)};
   do {  // a rank's last words come before the news of its end
     member.worker->fill();
   } while (exit && !member.worker->ended() && member.worker->socket().readable_within(Seconds(0)));
@@ -173,14 +173,14 @@ void Crew::drain(int rank, std::vector<Delivery>& deliveries) {
   deliveries.push_back({rank, std::move(*exit)});
 }
 
-std::vector<Delivery> Crew::receive() {
+std::vector<Delivery> WorkerGroup::receive() {
   wait_for_traffic();
   std::vector<Delivery> deliveries;
   for (int rank = 0; rank < size(); ++rank) drain(rank, deliveries);
   return deliveries;
 }
 
-std::vector<std::string> Crew::collect(int count, Topic topic, Seconds limit) {
+std::vector<std::string> WorkerGroup::collect(int count, Topic topic, Seconds limit) {
   std::vector<std::string> bodies(count);
   Ranks silent = ranks_where(count, [](int /*rank*/) { return true; });
   for (const auto deadline = Clock::now() + limit; !silent.empty();) {
