@@ -1,18 +1,15 @@
 #include "cli/html_report.h"
 
 #include <fmt/core.h>
-#include <sys/wait.h>
 
-#include <cerrno>
-#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
-#include <memory>
 #include <optional>
 
 #include "base/errors.h"
 #include "base/own_files.h"
 #include "real/child.h"
+#include "real/descriptor.h"
 
 namespace shardcheck::cli {
 namespace {
@@ -26,30 +23,16 @@ std::string interpreter() {
 
 // Its standard output; nothing if it fails.
 std::optional<std::string> run_python(const std::string& statements, const std::string& input) {
-  using File = std::unique_ptr<std::FILE, decltype([](std::FILE* file) { std::fclose(file); })>;
-  const File in(std::tmpfile());
-  const File out(std::tmpfile());
-  if (!in || !out || std::fwrite(input.data(), 1, input.size(), in.get()) != input.size() ||
-      std::fseek(in.get(), 0, SEEK_SET) != 0) {
-    throw CannotRun("cannot write a temporary file for the report");
-  }
+  const real::Descriptor in = real::scratch_file(input);
+  const real::Descriptor out = real::scratch_file();
   // Replaces the working directory on the module path, whose files must not be imported.
   const real::CommandLine command{
       interpreter(), "-c",
       "import sys; sys.path = [p for p in [sys.argv.pop(), *sys.path] if p]; " + statements,
       python_package_folder("shardcheck_reports", "reports")};
-  const pid_t child =
-      real::spawn(command, {.input = fileno(in.get()), .output = fileno(out.get())});
-  if (child < 0) return std::nullopt;
-  int status = -1;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  if (status != 0) return std::nullopt;
-
-  std::fseek(out.get(), 0, SEEK_END);
-  std::string text(std::ftell(out.get()), '\0');
-  std::rewind(out.get());
-  text.resize(std::fread(text.data(), 1, text.size(), out.get()));
-  return text;
+  real::Child child(command, {.own_group = false, .input = in.number(), .output = out.number()});
+  child.ends_within(real::kForever);
+  return child.succeeded() ? std::optional(contents_of(out)) : std::nullopt;
 }
 
 }  // namespace

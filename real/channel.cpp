@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -78,30 +79,39 @@ bool adopt(const Descriptor& socket) {
 
 }  // namespace
 
-bool Channel::send(Topic topic, std::string_view body) const {
-  const std::string frame = to_wire(topic, body);
-  for (std::string_view rest = frame; !rest.empty();) {
-    const ssize_t sent = ::send(socket_.number(), rest.data(), rest.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno != EINTR) return false;
-    if (sent > 0) rest.remove_prefix(sent);
-  }
-  return true;
+bool Channel::send(Topic topic, std::string_view body) {
+  output_.append(to_wire(topic, std::uint64_t{body.size()})).append(body);
+  return flush();
 }
 
-void Channel::fill() {
-  buffer_.erase(0, std::exchange(taken_, 0));
+bool Channel::flush() {
+  const int flags = MSG_NOSIGNAL | (backlog_ == Backlog::kQueue ? MSG_DONTWAIT : 0);
+  while (sent_ < output_.size()) {
+    const ssize_t count = ::send(socket_.number(), &output_[sent_], output_.size() - sent_, flags);
+    if (count < 0 && errno == EAGAIN) return true;
+    if (count < 0 && errno != EINTR) break;
+    if (count > 0) sent_ += count;
+  }
+  const bool whole = std::exchange(sent_, 0) == output_.size();
+  output_.clear();
+  return whole;
+}
+
+bool Channel::fill() {
+  input_.erase(0, std::exchange(taken_, 0));
   std::array<char, 1U << 18U> block;
   const ssize_t got = recv(socket_.number(), block.data(), block.size(), MSG_DONTWAIT);
   if (got > 0) {
-    buffer_.append(block.data(), got);
+    input_.append(block.data(), got);
   } else if (got == 0 || (errno != EAGAIN && errno != EINTR)) {
     ended_ = true;
   }
+  return got > 0;
 }
 
 std::optional<Message> Channel::take() {
   if (unread_bytes() < kHeaderBytes) return std::nullopt;
-  WireReader in(std::string_view(buffer_).substr(taken_));
+  WireReader in(std::string_view(input_).substr(taken_));
   const auto topic = in.next<Topic>();
   const auto size = in.next<std::uint64_t>();
   if (size > in.rest().size()) return std::nullopt;
@@ -109,11 +119,28 @@ std::optional<Message> Channel::take() {
   return Message{topic, std::string(in.rest().substr(0, size))};
 }
 
-std::optional<Message> Channel::receive() {
-  while (true) {
-    if (std::optional<Message> message = take(); message || ended_) return message;
-    if (socket_.readable_within(Seconds(60))) fill();
+std::optional<Message> Channel::receive(Seconds limit) {
+  for (const auto deadline = Clock::now() + limit;;) {
+    std::optional<Message> message = take();
+    if (message || ended_ || Clock::now() > deadline) return message;
+    if (socket_.readable_within(Seconds(1))) fill();
   }
+}
+
+std::vector<std::size_t> await_channels(std::span<Channel* const> channels, Seconds limit) {
+  std::vector<pollfd> watched;
+  for (const Channel* channel : channels) {
+    const auto events = static_cast<short>(POLLIN | (channel->output_.empty() ? 0 : POLLOUT));
+    watched.push_back({channel->ended_ ? -1 : channel->socket_.number(), events, 0});
+  }
+  poll(watched.data(), watched.size(), static_cast<int>(1000 * limit.count()));
+  std::vector<std::size_t> ready;
+  for (std::size_t index = 0; index < watched.size(); ++index) {
+    if (watched[index].revents == 0) continue;
+    channels[index]->flush();
+    ready.push_back(index);
+  }
+  return ready;
 }
 
 Descriptor listen_at(const std::string& address) {
@@ -134,7 +161,7 @@ Channel connect_to(const std::string& address, Seconds limit) {
   for (const auto deadline = Clock::now() + limit;;) {
     Descriptor socket = endpoint.open_socket(0);
     if (connect(socket.number(), endpoint.address(), endpoint.size) == 0) {
-      if (adopt(socket)) return Channel(std::move(socket));
+      if (adopt(socket)) return {std::move(socket), Backlog::kBlock};
       throw CannotRun(fmt::format("another user listens at {}", address));
     }
     if (Clock::now() > deadline) {
@@ -150,10 +177,7 @@ std::optional<Channel> accept_from(const Descriptor& listener) {
     throw CannotRun("too many open files: each rank takes two; raise `ulimit -n`");
   }
   if (socket.number() < 0 || !adopt(socket)) return std::nullopt;
-  // A frozen rank must not freeze the watchdog.
-  const timeval patience{.tv_sec = 30};
-  setsockopt(socket.number(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-  return Channel(std::move(socket));
+  return Channel(std::move(socket), Backlog::kQueue);
 }
 
 void check_host_and_port(const std::string& address) {

@@ -2,46 +2,64 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "real/descriptor.h"
 #include "real/protocol.h"
 
 namespace shardcheck::real {
 
-// One thread may send while another receives.
+// What `send` does when the other end is behind with its reading.
+enum class Backlog : std::uint8_t {
+  kBlock,  // one thread may then send while another receives
+  kQueue,  // leaves the rest to await_channels, so that no process can hold up the others
+};
+
 class Channel {
  public:
-  explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
+  Channel(Descriptor socket, Backlog backlog) : socket_(std::move(socket)), backlog_(backlog) {}
 
   const Descriptor& socket() const { return socket_; }
   // The other end has gone. Messages may be left to take.
   bool ended() const { return ended_; }
 
   // False if the other end has gone.
-  bool send(Topic topic, std::string_view body = {}) const;
-  // Neither blocks. `fill` reads what has arrived, and `take` returns a message if it is whole.
-  void fill();
+  bool send(Topic topic, std::string_view body = {});
+  // Neither blocks. `fill` reads a block of what has arrived, and says whether anything had.
+  // `take` returns a message if it is whole.
+  bool fill();
   std::optional<Message> take();
-  std::size_t unread_bytes() const { return buffer_.size() - taken_; }
-  // Blocks. Empty if the other end has gone.
-  std::optional<Message> receive();
+  std::size_t unread_bytes() const { return input_.size() - taken_; }
+  // Blocks. Empty if the other end has gone, or the time has run out.
+  std::optional<Message> receive(Seconds limit);
 
  private:
+  friend std::vector<std::size_t> await_channels(std::span<Channel* const> channels, Seconds limit);
+  bool flush();
+
   Descriptor socket_;
-  std::string buffer_;
+  Backlog backlog_;
+  std::string input_;
   std::size_t taken_ = 0;
+  std::string output_;
+  std::size_t sent_ = 0;
   bool ended_ = false;
 };
+
+// Sleeps until some of `channels` can be filled, or can send more of their queue, which it sends.
+// Returns their indices.
+std::vector<std::size_t> await_channels(std::span<Channel* const> channels, Seconds limit);
 
 // An address is HOST:PORT, or @NAME for a socket that only this user on this machine can use.
 // All three throw CannotRun.
 Descriptor listen_at(const std::string& address);
 // Tries again while nobody listens.
 Channel connect_to(const std::string& address, Seconds limit);
-// Does not block.
+// Does not block, nor does the channel.
 std::optional<Channel> accept_from(const Descriptor& listener);
 
 // Throws InputError unless `address` has the form HOST:PORT.

@@ -2,17 +2,19 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <thread>
+#include <tuple>
 
 #include "base/errors.h"
+#include "real/descriptor.h"
 
 namespace shardcheck::real {
 namespace {
@@ -26,36 +28,40 @@ std::vector<char*> argument_vector(const CommandLine& command) {
   return words;
 }
 
-// Runs between fork and exec, so it may not allocate.
-[[noreturn]] void become(char* const* words, const ChildOptions& options, pid_t parent) {
+// Runs between fork and exec, so it may not allocate. If exec fails, its errno goes to `report`.
+[[noreturn]] void become(char* const* words, const ChildOptions& options, pid_t parent,
+                         int report) {
   std::signal(SIGTERM, SIG_DFL);
   prctl(PR_SET_PDEATHSIG, options.end_signal);
   if (getppid() != parent) _exit(1);
   if (options.own_group) setpgid(0, 0);
-  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  dup2(options.input ? *options.input : open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(options.output, STDOUT_FILENO);
-  dup2(options.output, STDERR_FILENO);
+  dup2(options.errors, STDERR_FILENO);
   execvp(words[0], words);
+  std::ignore = write(report, &errno, sizeof(int));
   _exit(kNotFoundStatus);
 }
 
 }  // namespace
 
-Child::Child(const CommandLine& command, const ChildOptions& options)
-    : end_signal_(options.end_signal) {
+Child::Child(const CommandLine& command, const ChildOptions& options) : options_(options) {
   const std::vector<char*> words = argument_vector(command);
   const pid_t parent = getpid();
-  id_ = fork();
-  if (id_ == 0) become(words.data(), options, parent);
+  std::array report{-1, -1};
+  if (pipe2(report.data(), O_CLOEXEC) == 0) id_ = fork();
+  if (id_ == 0) become(words.data(), options, parent, report[1]);
+  const Descriptor reader(report[0]);
+  Descriptor writer(report[1]);
   if (id_ < 0) throw CannotRun(fmt::format("cannot start {}: {}", words[0], std::strerror(errno)));
+  writer = Descriptor();  // so that a successful exec ends the read
+  TEMP_FAILURE_RETRY(read(reader.number(), &start_error_, sizeof start_error_));
 }
 
 Child::~Child() {
   if (ends_within(Seconds(0))) return;
-  kill(id_, end_signal_);
-  if (ends_within(Seconds(5))) return;
-  kill(id_, SIGKILL);
-  waitpid(id_, nullptr, 0);
+  kill(id_, options_.end_signal);
+  if (!ends_within(options_.grace)) kill_and_reap();
 }
 
 std::optional<std::string> Child::ending() {
@@ -70,9 +76,11 @@ std::optional<std::string> Child::ending() {
 
 bool Child::ends_within(Seconds limit) {
   for (const auto deadline = Clock::now() + limit; !status_;) {
-    int status = 0;
-    if (waitpid(id_, &status, WNOHANG) != 0) {
-      status_ = status;
+    siginfo_t ended{};
+    if (waitid(P_PID, id_, &ended, WEXITED | WNOHANG | WNOWAIT) != 0) {
+      status_ = 0;  // SIGCHLD is ignored, so the system has reaped it
+    } else if (ended.si_pid != 0) {
+      kill_and_reap();
     } else if (Clock::now() >= deadline) {
       return false;
     } else {
@@ -82,27 +90,10 @@ bool Child::ends_within(Seconds limit) {
   return true;
 }
 
-pid_t spawn(const CommandLine& command, const SpawnOptions& options) {
-  const std::vector<char*> words = argument_vector(command);
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  if (options.input) {
-    posix_spawn_file_actions_adddup2(&files, *options.input, STDIN_FILENO);
-  } else {
-    posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  }
-  if (options.output != STDOUT_FILENO) {
-    posix_spawn_file_actions_adddup2(&files, options.output, STDOUT_FILENO);
-  }
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  if (options.own_group) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-  pid_t id = -1;
-  const int error = posix_spawnp(&id, words[0], &files, &attributes, words.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  errno = error;
-  return error == 0 ? id : -1;
+// In this order, since the number of a process that has been reaped may be given to another.
+void Child::kill_and_reap() {
+  kill(options_.own_group ? -id_ : id_, SIGKILL);
+  TEMP_FAILURE_RETRY(waitpid(id_, &status_.emplace(), 0));
 }
 
 void replace_process(const CommandLine& command) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string_view>
 #include <utility>
 
 #include "real/protocol.h"
@@ -24,5 +25,9 @@ class Descriptor {
  private:
   int number_;
 };
+
+// A file in memory, to serve as a child's input or output. Throws CannotRun.
+Descriptor scratch_file(std::string_view contents = "");
+std::string contents_of(const Descriptor& file);
 
 }  // namespace shardcheck::real

@@ -1,6 +1,5 @@
 #include "real/launcher.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -105,15 +104,11 @@ CommandLine mpirun_command(int count) {
 }  // namespace
 
 std::optional<std::string> probe(const RankProgram& program) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return std::strerror(errno);
-  const Descriptor reader(ends[0]);
-  const Descriptor writer(ends[1]);
-  Child child({program.path, "--probe"}, {.output = writer.number()});
+  const Descriptor output = scratch_file();
+  Child child({program.path, "--probe"}, {.output = output.number(), .errors = output.number()});
   if (!child.ends_within(kStartLimit)) return program.path + " does not start";
   if (child.succeeded()) return std::nullopt;
-  std::string said(2000, '\0');
-  said.resize(std::max<ssize_t>(0, read(reader.number(), said.data(), said.size())));
+  std::string said = contents_of(output).substr(0, 2000);
   said.erase(said.find_last_not_of('\n') + 1);
   if (said.find("shared libraries") != std::string::npos) {
     said += "; add the library's folder to LD_LIBRARY_PATH";

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <limits>
 #include <string>
 
 namespace shardcheck::real {
@@ -13,6 +14,7 @@ constexpr std::uint32_t kProtocolVersion = 1;
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
+constexpr Seconds kForever{std::numeric_limits<double>::infinity()};
 // How long ranks may take to start, to find each other and to set their library up.
 constexpr Seconds kStartLimit{180};
 
@@ -36,6 +38,8 @@ enum class Topic : std::uint8_t {
   kStopped,
   // From a rank's supervisor.
   kExit,  // how the rank's process ended
+  // To and from a Python process, which has this number too.
+  kScript = 128,  // see frontends/torch/message.h
 };
 
 struct Message {

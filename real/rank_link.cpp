@@ -21,7 +21,7 @@ Message RankLink::next() {
 }
 
 void RankLink::listen() {
-  while (std::optional<Message> message = channel_.receive()) {
+  while (std::optional<Message> message = channel_.receive(kForever)) {
     const Topic topic = message->topic;
     if (topic == Topic::kStop) {
       send(Topic::kAlive);

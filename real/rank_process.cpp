@@ -31,7 +31,7 @@ struct Invitation {
 };
 
 void supervise(const Invitation& invitation) {
-  const Channel channel = invitation.accept(true);
+  Channel channel = invitation.accept(true);
   Child worker({own_program(), "--work", invitation.address, invitation.job, invitation.rank},
                {.end_signal = SIGKILL, .own_group = false});
   bool told = false;

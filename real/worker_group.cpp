@@ -1,7 +1,6 @@
 #include "real/worker_group.h"
 
 #include <fmt/core.h>
-#include <poll.h>
 
 #include <algorithm>
 #include <list>
@@ -128,7 +127,7 @@ void WorkerGroup::assign_ranks() {
   for (const Member& member : members_) ++on_host[member.host];
   std::map<std::string, int> assigned;
   for (int rank = 0; rank < size(); ++rank) {
-    const Member& member = members_[rank];
+    Member& member = members_[rank];
     member.worker->send(Topic::kAssign,
                         to_wire(rank, size(), assigned[member.host]++, on_host[member.host]));
   }
@@ -140,17 +139,14 @@ void WorkerGroup::tell(int count, Topic topic, std::string_view body) {
   }
 }
 
-void WorkerGroup::wait_for_traffic() const {
+void WorkerGroup::wait_for_traffic() {
   // Ranks report every call. Reading in batches leaves them the processor.
   std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  std::vector<pollfd> sockets;
-  for (const Member& member : members_) {
-    for (const Channel* channel : {&*member.worker, &*member.supervisor}) {
-      if (!channel->ended()) sockets.push_back({channel->socket().number(), POLLIN});
-    }
+  std::vector<Channel*> channels;
+  for (Member& member : members_) {
+    channels.insert(channels.end(), {&*member.worker, &*member.supervisor});
   }
-  constexpr int kMilliseconds = 50;
-  poll(sockets.data(), sockets.size(), kMilliseconds);
+  await_channels(channels, Seconds(0.05));
 }
 
 void WorkerGroup::drain(int rank, std::vector<Delivery>& deliveries) {
@@ -158,9 +154,7 @@ void WorkerGroup::drain(int rank, std::vector<Delivery>& deliveries) {
   member.supervisor->fill();
   std::optional<Message> exit = member.supervisor->take();
   if (!exit && member.supervisor->ended()) exit = {Topic::kExit, std::string(kVanished)};
-  do {  // a rank's last words come before the news of its end
-    member.worker->fill();
-  } while (exit && !member.worker->ended() && member.worker->socket().readable_within(Seconds(0)));
+  while (member.worker->fill() && exit) continue;  // its last words come before news of its end
   while (std::optional<Message> message = member.worker->take()) {
     if (message->topic == Topic::kRefusal) {
       write_off();

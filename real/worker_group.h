@@ -57,7 +57,7 @@ class WorkerGroup {
   void admit(Channel channel, const Message& hello, const std::string& job);
   void check_children();
   void assign_ranks();
-  void wait_for_traffic() const;
+  void wait_for_traffic();
   void drain(int rank, std::vector<Delivery>& deliveries);
   void dismiss();
 

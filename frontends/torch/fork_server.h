@@ -1,12 +1,11 @@
 // The Python process that imports PyTorch once and forks every rank.
 #pragma once
 
-#include <sys/types.h>
-
 #include <deque>
 
-#include "frontends/torch/channel.h"
+#include "frontends/torch/message.h"
 #include "frontends/torch/script_options.h"
+#include "real/child.h"
 
 namespace shardcheck::torch {
 
@@ -27,18 +26,13 @@ class ForkServer {
   const std::vector<std::string>& notes() const { return notes_; }
 
  private:
-  // Ends the server and all that it started.
-  struct Process {
-    pid_t id = -1;
-    Channel* control = nullptr;
-    ~Process();
-  };
+  void start(const ScriptOptions& options, int control);
+  std::optional<Message> exchange(const Message& request);
 
-  Channel& control() { return channels_.front(); }
-  std::optional<Message> await_answer();
-
-  std::deque<Channel> channels_;  // the control channel, each rank's, then the reference's
-  Process process_;
+  std::deque<Channel> channels_;  // each rank's, then the reference's
+  std::optional<real::Child> process_;
+  // Closes first, which tells the server to end the ranks and pass on the last of their output.
+  std::optional<Channel> control_;
   std::vector<std::string> notes_;
 };
 

@@ -181,7 +181,7 @@ void Router::mark_awaited(GlobalRank rank, std::int64_t work) {
 std::optional<Message> Router::collect(GlobalRank rank, std::int64_t work) {
   auto& in_flight = ranks_[rank.value].in_flight;
   if (in_flight.contains(work) && !in_flight.at(work).done()) return std::nullopt;
-  Value::List landed;
+  std::vector<std::int64_t> landed;
   std::string results;
   for (const std::int64_t each : with_predecessors(rank, work)) {
     const Posted& posted = in_flight.at(each);
@@ -193,7 +193,7 @@ std::optional<Message> Router::collect(GlobalRank rank, std::int64_t work) {
     landed.emplace_back(each);
     in_flight.erase(each);
   }
-  return Message{Value::Object{{"landed", std::move(landed)}}, std::move(results)};
+  return Message{Json{{"landed", std::move(landed)}}, std::move(results)};
 }
 
 void Router::matched(std::span<const Participant> participants) {

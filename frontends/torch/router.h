@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/record/history_writer.h"
-#include "frontends/torch/channel.h"
+#include "frontends/torch/message.h"
 #include "frontends/torch/stacks.h"
 #include "sim/operation.h"
 

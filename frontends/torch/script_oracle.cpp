@@ -97,7 +97,7 @@ void ScriptOracle::keep_shard(GlobalRank rank, const Message& message) {
 Message ScriptOracle::check(const Origin& origin, const Message& message) {
   const Fields fields = message.fields();
   auto entry = held_.extract({fields.index("at_step"), fields.text("key")});
-  if (entry.empty() && !fields.flag("required")) return {Value::Object{}};
+  if (entry.empty() && !fields.flag("required")) return {};
   Held held = entry.empty() ? Held{} : std::move(entry.mapped());
   HeldTensor& tensor = held.tensor;
   tensor.name = fields.text("name");
@@ -105,13 +105,13 @@ Message ScriptOracle::check(const Origin& origin, const Message& message) {
 
   std::optional<Finding> finding =
       check_coverage(tensor, fields.integers("shape"), held.same_shape);
-  if (finding && !fields.flag("required")) return {Value::Object{}};
+  if (finding && !fields.flag("required")) return {};
   if (!finding && tensor.size() > 0) {
     finding = fields.flag("adopts") ? check_replicas(tensor) : check_values(tensor, message);
   }
   if (!finding) {
     const Values values = assemble(tensor).values;
-    return {Value::Object{},
+    return {Json::object(),
             {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(double)}};
   }
   if (finding_) {
@@ -122,7 +122,7 @@ Message ScriptOracle::check(const Origin& origin, const Message& message) {
     finding->pass = tally_.name;
     finding_ = std::move(finding);
   }
-  return {Value::Object{{"departs", true}}};
+  return {Json{{"departs", true}}};
 }
 
 std::optional<Finding> ScriptOracle::check_values(const HeldTensor& tensor,
@@ -158,13 +158,13 @@ std::optional<Finding> ScriptOracle::check_values(const HeldTensor& tensor,
 }
 
 Message ScriptOracle::memos() const {
-  Value::List sizes;
+  std::vector<std::int64_t> sizes;
   std::string payload;
   for (const auto& [rank, memo] : memos_) {
     sizes.emplace_back(static_cast<std::int64_t>(memo.size()));
     payload += memo;
   }
-  return {Value::Object{{"sizes", std::move(sizes)}}, std::move(payload)};
+  return {Json{{"sizes", std::move(sizes)}}, std::move(payload)};
 }
 
 void ScriptOracle::conclude(Result& result) const {

@@ -7,9 +7,11 @@
 namespace shardcheck::torch {
 namespace {
 
-constexpr int kTickMilliseconds = 100;
+using real::Seconds;
+
+constexpr Seconds kTick{0.1};
 // After a failure the verdict is known, and the others need only time to show where they stop.
-constexpr double kSecondsAfterFailure = 5;
+constexpr Seconds kAfterFailure{5};
 
 }  // namespace
 
@@ -24,10 +26,10 @@ Session::Session(ForkServer& server, Role role, ScriptOracle& oracle, int timeou
 SessionOutcome Session::run() && {
   Clock::time_point last_tick = Clock::now();
   while (!decided_) {
-    for (const std::size_t rank : await_channels(channels_, kTickMilliseconds)) {
+    for (const std::size_t rank : real::await_channels(channels_, kTick)) {
       receive(static_cast<int>(rank));
     }
-    if (seconds_since(last_tick) * 1000 >= kTickMilliseconds) {
+    if (Clock::now() - last_tick >= kTick) {
       notice_exits();
       expire_a_store_wait(false);
       last_tick = Clock::now();
@@ -36,7 +38,7 @@ SessionOutcome Session::run() && {
     if (is_stuck() && !expire_a_store_wait(true)) {
       outcome_.findings = explain();
       decided_ = true;
-    } else if (seconds_since(last_progress_) > timeout_) {
+    } else if (Clock::now() - last_progress_ > timeout_) {
       time_out();
     }
   }
@@ -46,9 +48,9 @@ SessionOutcome Session::run() && {
 }
 
 void Session::receive(int rank) {
-  channels_[rank]->flush();
-  for (Message& message : channels_[rank]->receive()) {
-    if (ranks_[rank].ended_at == nullptr) handle({rank}, std::move(message));
+  while (channels_[rank]->fill()) continue;
+  while (std::optional<real::Message> message = channels_[rank]->take()) {
+    if (ranks_[rank].ended_at == nullptr) handle({rank}, decode(std::move(*message)));
     wake_ranks();
   }
 }
@@ -70,7 +72,7 @@ void Session::handle(GlobalRank rank, Message message) {
   if (kind == "cancel") {
     state.waits.remove_if([&](const Wait& wait) {
       if (wait.request.fields().integer("ticket") != fields.integer("ticket")) return false;
-      answer(origin, fields, {Value::Object{}});
+      answer(origin, fields, {});
       return true;
     });
     return;
@@ -115,7 +117,7 @@ void Session::begin_wait(const Origin& origin, Message request) {
     }
   }
   if (try_to_answer(wait)) return;
-  if (fields.flag("polls")) return answer(origin, fields, {Value::Object{}});
+  if (fields.flag("polls")) return answer(origin, fields, {});
   wait.since = Clock::now();
   wait.deadline = simulated_seconds_ + fields.real("timeout");
   RankState& state = ranks_[origin.rank.value];
@@ -138,8 +140,8 @@ bool Session::try_to_answer(const Wait& wait) {
 
 void Session::answer(const Origin& origin, const Fields& request, Message reply) {
   RankState& state = ranks_[origin.rank.value];
-  reply.header.member("ticket") = request.integer("ticket");
-  channels_[origin.rank.value]->send(reply);
+  reply.header["ticket"] = request.integer("ticket");
+  send(*channels_[origin.rank.value], reply);
   ++state.answers;
   state.idle = false;
 }
@@ -159,7 +161,7 @@ void Session::end_rank(const Origin& origin, const std::string& failure) {
   router_.end(origin, failure);
   ranks_[origin.rank.value].ended_at = origin.stack;
   ranks_[origin.rank.value].waits.clear();
-  if (!failure.empty()) timeout_ = std::min(timeout_, kSecondsAfterFailure);
+  if (!failure.empty()) timeout_ = std::min(timeout_, kAfterFailure);
   last_progress_ = Clock::now();
 }
 
@@ -186,9 +188,9 @@ bool Session::expire_a_store_wait(bool stuck) {
   const Wait* first = nullptr;
   for (const RankState& rank : ranks_) {
     for (const Wait& wait : rank.waits) {
-      const double allowed = wait.request.fields().real("timeout");
-      const bool overdue = seconds_since(std::max(wait.since, last_progress_)) > allowed;
-      if (!wait.on_store || allowed <= 0 || !(stuck || overdue)) continue;
+      const Seconds allowed(wait.request.fields().real("timeout"));
+      const bool overdue = Clock::now() - std::max(wait.since, last_progress_) > allowed;
+      if (!wait.on_store || allowed <= Seconds(0) || !(stuck || overdue)) continue;
       if (first == nullptr || wait.deadline < first->deadline) first = &wait;
     }
   }
@@ -196,13 +198,9 @@ bool Session::expire_a_store_wait(bool stuck) {
   RankState& state = ranks_[first->origin.rank.value];
   state.before_expiry = stuck ? explain() : std::vector<Finding>{};
   simulated_seconds_ = std::max(simulated_seconds_, first->deadline);
-  answer(first->origin, first->request.fields(), {Value::Object{{"expired", true}}});
+  answer(first->origin, first->request.fields(), {Json{{"expired", true}}});
   state.waits.remove_if([first](const Wait& wait) { return &wait == first; });
   return true;
-}
-
-double Session::seconds_since(Clock::time_point start) const {
-  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
 std::vector<Finding> Session::explain() const {

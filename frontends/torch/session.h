@@ -1,7 +1,6 @@
 // Serves the ranks of one launch until all have ended, none can go on, or time is up.
 #pragma once
 
-#include <chrono>
 #include <list>
 
 #include "frontends/torch/fork_server.h"
@@ -26,7 +25,7 @@ class Session {
   SessionOutcome run() &&;
 
  private:
-  using Clock = std::chrono::steady_clock;
+  using Clock = real::Clock;
 
   // A request that has no answer yet.
   struct Wait {
@@ -57,13 +56,12 @@ class Session {
 
   bool is_stuck() const;
   bool expire_a_store_wait(bool stuck);
-  double seconds_since(Clock::time_point start) const;
   std::vector<Finding> explain() const;
   void time_out();
 
   ForkServer& server_;
   ScriptOracle& oracle_;
-  double timeout_;
+  real::Seconds timeout_;
   std::vector<Channel*> channels_;
   std::vector<RankState> ranks_;
   Router router_;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/record/finding.h"
-#include "frontends/torch/channel.h"
+#include "frontends/torch/message.h"
 
 namespace shardcheck::torch {
 

@@ -53,7 +53,7 @@ Message Store::apply(const Message& request) {
     number = std::ranges::count_if(
         values_, [&](const auto& entry) { return entry.first.starts_with(keys.at(0)); });
   }
-  return {Value::Object{{"number", number}}, std::move(value)};
+  return {Json{{"number", number}}, std::move(value)};
 }
 
 }  // namespace shardcheck::torch

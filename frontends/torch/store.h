@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "frontends/torch/channel.h"
+#include "frontends/torch/message.h"
 
 namespace shardcheck::torch {
 

@@ -1,4 +1,4 @@
-"""Messages to and from the C++ program. frontends/torch/channel.h is the other end."""
+"""Messages to and from the C++ program. frontends/torch/message.h is the other end."""
 
 import json
 import socket
@@ -7,17 +7,22 @@ from typing import Any
 
 Header = dict[str, Any]
 
-_SIZES = struct.Struct("=QQ")
+# real/channel.h's topic and size of the body, then the size of the header, which begins the body.
+_PREFIX = struct.Struct("<BQQ")
+_SCRIPT_TOPIC = 128
+_SIZE_BYTES = 8
 
 
 def send(connection: socket.socket, header: Header, payload: bytes = b"") -> None:
     text = json.dumps(header, ensure_ascii=False).encode(errors="replace")
-    connection.sendall(b"".join((_SIZES.pack(len(text), len(payload)), text, payload)))
+    prefix = _PREFIX.pack(_SCRIPT_TOPIC, _SIZE_BYTES + len(text) + len(payload), len(text))
+    connection.sendall(b"".join((prefix, text, payload)))
 
 
 def receive(connection: socket.socket) -> tuple[Header, bytearray]:
     """Raises EOFError if the program has gone."""
-    header_size, payload_size = _SIZES.unpack(_read(connection, _SIZES.size))
+    _, body_size, header_size = _PREFIX.unpack(_read(connection, _PREFIX.size))
+    payload_size = body_size - _SIZE_BYTES - header_size
     return json.loads(_read(connection, header_size)), _read(connection, payload_size)
 
 
