@@ -70,9 +70,7 @@ class SimComm final : public RecordingComm {
  private:
   bool connect(const GroupSplit& split) override {
     constexpr Work kCreation{-1};  // a rank creates one split at a time
-    const Request request{
-        .signature = {.count = static_cast<std::int64_t>(split.id()), .op = Op::kCreateGroup},
-        .group = world()};
+    const Request request = creation_request(split, world());
     launch(kCreation, {&request, 1});
     return finish(kCreation);
   }

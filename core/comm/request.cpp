@@ -106,6 +106,11 @@ Request make_request(const Call& call, GlobalRank caller) {
   return request;
 }
 
+Request creation_request(const GroupSplit& split, const Group& world) {
+  return {.signature = {.count = static_cast<std::int64_t>(split.id()), .op = Op::kCreateGroup},
+          .group = world};
+}
+
 bool is_local(const Request& request) {
   const Op op = request.signature.op;
   if (is_transfer(op)) return false;

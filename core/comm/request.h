@@ -20,6 +20,9 @@ struct Request {
 // Throws std::invalid_argument, naming the numbers, if the buffers do not fit the op.
 Request make_request(const Call& call, GlobalRank caller);
 
+// What every rank of `world` asks for when it creates the groups of `split`.
+Request creation_request(const GroupSplit& split, const Group& world);
+
 // The call's arguments, unchecked.
 Signature signature_of(const Call& call);
 

@@ -3,13 +3,12 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <string>
 #include <vector>
 
 #include "core/comm/comm.h"
 #include "core/comm/request.h"
-#include "core/record/history_writer.h"
+#include "core/record/recorder.h"
 
 namespace shardcheck {
 
@@ -31,7 +30,7 @@ class RecordingComm : public Comm {
   void wait(Work work) final;
   void run(std::span<const Call> calls) final;
   void mark(const Label& label) final;
-  void note(std::string_view fact) final;
+  void note(std::string_view fact) final { recorder_.add_note(fact); }
 
   // Runs the rank's code, waits for whatever it left running, and records how it ended.
   void execute(const std::function<void(Comm&)>& rank_main);
@@ -39,7 +38,7 @@ class RecordingComm : public Comm {
   History take_history();
 
  protected:
-  const History& history() const { return writer_.history(); }
+  const History& history() const { return recorder_.history(); }
 
  private:
   // `connect` and `finish` block, and return false if the call can never complete.
@@ -53,31 +52,19 @@ class RecordingComm : public Comm {
   // The result of a collective on a group of one rank. The two may overlap.
   virtual void copy(const Tensor& source, const Tensor& target) = 0;
 
-  struct InFlight {
-    std::vector<Request> requests;
-    std::vector<Lane> lanes;
-    bool local = false;
-  };
-  using InFlightMap = std::map<std::int64_t, InFlight>;  // by the index of the first event
-
   Work begin(std::span<const Call> calls, bool blocking);
   Request admit(const Call& call, bool in_batch);
-  void record(const Call& call, const Request& request, bool joins_previous);
-  void guard_buffers(const InFlight& work, std::size_t index, std::uint32_t event, bool claim);
+  void guard_buffers(const InFlight& work, std::uint32_t index, bool claim);
   void report_race(const InFlight& holder, std::uint32_t event, Access access);
-  std::vector<InFlightMap::iterator> with_predecessors(InFlightMap::iterator work);
-  std::span<Event> events_of(const InFlightMap::value_type& work);
-  bool retire(InFlightMap::iterator work);
+  bool retire(Work work);
   static void release_buffers(const InFlight& work);
-  void fail(std::string message);
   void stop();
-  StoredLabel position();
+  std::optional<Label> position() const;
 
   GlobalRank rank_;
   Group world_;
-  HistoryWriter writer_;
+  Recorder recorder_;                   // work is numbered by its first event
   std::vector<std::uint64_t> created_;  // ids of the groups that this rank is in
-  InFlightMap in_flight_;
   const InFlight* starting_ = nullptr;  // the work whose buffers are being checked
   bool stopped_ = false;
 

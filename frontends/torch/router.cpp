@@ -65,9 +65,8 @@ void Router::declare_group(const Origin& origin, const Fields& group) {
   RankCalls& rank = ranks_[origin.rank.value];
   rank.groups.emplace(group.integer("group"), split.groups().front());
   if (!group.flag("by_everyone")) return;
-  rank.writer.history().splits.push_back(split);
-  const Signature creation{.count = static_cast<std::int64_t>(split.id()), .op = Op::kCreateGroup};
-  matcher_.post(record(origin, group.integer("work"), {{.signature = creation, .group = world_}}));
+  rank.recorder.add_split(split);
+  matcher_.post(record(origin, group.integer("work"), {creation_request(split, world_)}));
 }
 
 void Router::post(const Origin& origin, const Message& work) {
@@ -79,28 +78,19 @@ void Router::post(const Origin& origin, const Message& work) {
     requests.push_back(make_request(read_call(call, group, payload), origin.rank));
     requests.back().batched = fields.flag("batched");
   }
-  Posted& posted = record(origin, fields.integer("work"), requests);
-  posted.empty = group.size() > 1 && is_local(requests.front());
+  Posted& posted = record(origin, fields.integer("work"), std::move(requests));
   for (const Fields& overlap : fields.objects("overlaps")) resolve_overlap(overlap, posted);
-  if (!posted.empty) matcher_.post(posted);
+  if (posted.recorded->is_queued()) matcher_.post(posted);
 }
 
 Router::Posted& Router::record(const Origin& origin, std::int64_t work,
-                               const std::vector<Request>& requests) {
+                               std::vector<Request> requests) {
   RankCalls& rank = ranks_[origin.rank.value];
-  Posted& posted = rank.in_flight.try_emplace(work, origin.rank, requests).first->second;
+  const auto label = [&origin](std::size_t /*call*/) { return origin.label(); };
+  const InFlight& recorded = rank.recorder.start(work, std::move(requests), label, origin.thread);
+  Posted& posted = rank.in_flight.try_emplace(work, origin.rank, recorded.requests).first->second;
   posted.origin = origin;
-  posted.first_event = rank.writer.event_count();
-  for (const Request& request : requests) {
-    if (!request.counts.send.empty()) {
-      rank.writer.history().uneven_pieces.emplace(rank.writer.event_count(), request.counts);
-    }
-    Event& event = rank.writer.add(request.signature, request.group, origin.label());
-    event.thread = static_cast<std::uint8_t>(origin.thread);
-    event.batched = request.batched;
-    event.joins_previous = &request != &requests.front();
-    if (is_local(request)) event.state = EventState::kLocal;
-  }
+  posted.recorded = &recorded;
   return posted;
 }
 
@@ -110,7 +100,7 @@ void Router::resolve_overlap(const Fields& overlap, Posted& later) {
   const auto found = in_flight.find(overlap.integer("work"));
   if (found == in_flight.end()) return;
   const Posted& earlier = found->second;
-  if (&earlier == &later || !share_a_lane(earlier.lanes(), later.lanes())) {
+  if (!later.recorded->runs_behind(*earlier.recorded)) {
     return add_race(later.origin, found->first,
                     overlap.flag("writes") ? Access::kWrite : Access::kRead);
   }
@@ -124,8 +114,7 @@ void Router::resolve_overlap(const Fields& overlap, Posted& later) {
 void Router::reject(const Origin& origin, const Fields& call) {
   RankCalls& rank = ranks_[origin.rank.value];
   const Signature signature{.peer = {call.index("peer")}, .op = named<Op>(call, "op")};
-  rank.writer.add(signature, rank.groups.at(call.integer("group")), origin.label()).state =
-      EventState::kRejected;
+  rank.recorder.reject(signature, rank.groups.at(call.integer("group")), origin.label());
 }
 
 void Router::add_race(const Origin& origin, std::int64_t work, Access access) {
@@ -138,62 +127,40 @@ void Router::add_race(const Origin& origin, std::int64_t work, Access access) {
   };
   if (std::ranges::any_of(races_, is_known)) return;
   races_.push_back({origin.rank, posted.origin.stack, origin.stack});
-  const StoredLabel where = rank.writer.store(origin.label());
-  rank.writer.history().races.push_back({posted.first_event, access, where});
+  rank.recorder.add_race(posted.recorded->first_event, access, origin.label());
 }
 
 void Router::end(const Origin& origin, const std::string& failure) {
-  RankCalls& rank = ranks_[origin.rank.value];
-  History& history = rank.writer.history();
-  history.ending = failure.empty() ? Ending::kReturned : Ending::kFailed;
-  history.failure = failure;
-  history.failed_at = rank.writer.store(origin.label());
+  Recorder& recorder = ranks_[origin.rank.value].recorder;
+  recorder.end(failure.empty() ? Ending::kReturned : Ending::kFailed, failure, origin.label());
   if (!failure.empty()) return;
   // Work that is never waited for must still match.
-  for (const auto& [work, posted] : rank.in_flight) {
-    for (Event& event : events_of(posted)) event.awaited = true;
-  }
-}
-
-std::vector<std::int64_t> Router::with_predecessors(GlobalRank rank, std::int64_t work) const {
-  const auto& in_flight = ranks_[rank.value].in_flight;
-  auto at = in_flight.find(work);
-  if (at == in_flight.end()) return {};
-  std::vector<std::int64_t> chain{work};
-  if (at->second.empty) return chain;
-  std::set<Lane> lanes(at->second.lanes().begin(), at->second.lanes().end());
-  while (at != in_flight.begin()) {
-    const std::vector<Lane>& own = (--at)->second.lanes();
-    if (std::ranges::none_of(own, [&](const Lane& lane) { return lanes.contains(lane); })) continue;
-    chain.push_back(at->first);
-    if (!at->second.empty) lanes.insert(own.begin(), own.end());
-  }
-  std::ranges::reverse(chain);
-  return chain;
+  for (const auto& [work, recorded] : recorder.in_flight()) recorder.mark_awaited(recorded);
 }
 
 void Router::mark_awaited(GlobalRank rank, std::int64_t work) {
-  for (const std::int64_t each : with_predecessors(rank, work)) {
-    for (Event& event : events_of(ranks_[rank.value].in_flight.at(each))) event.awaited = true;
+  Recorder& recorder = ranks_[rank.value].recorder;
+  for (const std::int64_t each : recorder.with_predecessors(work)) {
+    recorder.mark_awaited(recorder.in_flight().at(each));
   }
 }
 
 std::optional<Message> Router::collect(GlobalRank rank, std::int64_t work) {
-  auto& in_flight = ranks_[rank.value].in_flight;
+  auto& [recorder, groups, in_flight] = ranks_[rank.value];
   if (in_flight.contains(work) && !in_flight.at(work).done()) return std::nullopt;
-  std::vector<std::int64_t> landed;
+  const std::vector<std::int64_t> landed = recorder.with_predecessors(work);
   std::string results;
-  for (const std::int64_t each : with_predecessors(rank, work)) {
+  for (const std::int64_t each : landed) {
     const Posted& posted = in_flight.at(each);
     for (std::size_t call = 0; call < posted.receipts.size(); ++call) {
       const std::size_t size = posted.requests()[call].target.byte_size();
       if (size == 0) continue;
       results.append(reinterpret_cast<const char*>(posted.receipts[call]->result().data()), size);
     }
-    landed.emplace_back(each);
     in_flight.erase(each);
+    recorder.retire(each);
   }
-  return Message{Json{{"landed", std::move(landed)}}, std::move(results)};
+  return Message{Json{{"landed", landed}}, std::move(results)};
 }
 
 void Router::matched(std::span<const Participant> participants) {
@@ -208,15 +175,9 @@ void Router::matched(std::span<const Participant> participants) {
 }
 
 void Router::completed(Submission& submission) {
-  for (Event& event : events_of(static_cast<Posted&>(submission))) {
-    if (event.state == EventState::kPending) event.state = EventState::kCompleted;
-  }
+  ranks_[submission.rank().value].recorder.mark_completed(
+      *static_cast<Posted&>(submission).recorded);
   woken_.insert(submission.rank());
-}
-
-std::span<Event> Router::events_of(const Posted& posted) {
-  return std::span(ranks_[posted.rank().value].writer.history().events)
-      .subspan(posted.first_event, posted.requests().size());
 }
 
 // A step is a count of optimizer steps, and a later one is evidence against a rank. That is fair
@@ -225,7 +186,7 @@ bool Router::steps_can_be_trusted() const {
   std::set<bool> counts;
   std::map<std::pair<std::uint64_t, const Stack*>, int> step_of_open_call;
   for (const RankCalls& rank : ranks_) {
-    const History& history = rank.writer.history();
+    const History& history = rank.recorder.history();
     counts.insert(history.failed_at.step > 0 ||
                   (!history.events.empty() && history.events.back().label.step > 0));
     for (const auto& [work, posted] : rank.in_flight) {
@@ -243,7 +204,7 @@ bool Router::steps_can_be_trusted() const {
 std::vector<History> Router::histories() const {
   std::vector<History> histories;
   histories.reserve(ranks_.size());
-  for (const RankCalls& rank : ranks_) histories.push_back(rank.writer.history());
+  for (const RankCalls& rank : ranks_) histories.push_back(rank.recorder.history());
   if (!steps_can_be_trusted()) std::ranges::for_each(histories, forget_steps);
   return histories;
 }

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "core/record/history_writer.h"
+#include "core/record/recorder.h"
 #include "frontends/torch/message.h"
 #include "frontends/torch/stacks.h"
 #include "sim/operation.h"
@@ -55,24 +55,21 @@ class Router final : MatchListener {
   struct Posted : Operation {
     using Operation::Operation;
     Origin origin;
-    std::uint32_t first_event = 0;
-    bool empty = false;  // takes no position, so the matcher never sees it
+    const InFlight* recorded = nullptr;
 
-    bool done() const { return empty || complete(); }
+    bool done() const { return !recorded->is_queued() || complete(); }
   };
   struct RankCalls {
-    HistoryWriter writer;
+    Recorder recorder;
     std::map<std::int64_t, Group> groups;
-    std::map<std::int64_t, Posted> in_flight;
+    std::map<std::int64_t, Posted> in_flight;  // the same work as the recorder's, with its data
   };
 
   void matched(std::span<const Participant> participants) override;
   void completed(Submission& submission) override;
 
-  Posted& record(const Origin& origin, std::int64_t work, const std::vector<Request>& requests);
+  Posted& record(const Origin& origin, std::int64_t work, std::vector<Request> requests);
   void resolve_overlap(const Fields& overlap, Posted& later);
-  std::vector<std::int64_t> with_predecessors(GlobalRank rank, std::int64_t work) const;
-  std::span<Event> events_of(const Posted& posted);
   bool steps_can_be_trusted() const;
 
   Group world_;

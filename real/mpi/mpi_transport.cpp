@@ -53,9 +53,7 @@ class MpiComm final : public WatchedComm {
   // Making a communicator cannot be given up, so it waits until every rank is known to be there.
   bool create(const GroupSplit& split) override {
     constexpr Work kCreation{-1};
-    const Request request{
-        .signature = {.count = static_cast<std::int64_t>(split.id()), .op = Op::kCreateGroup},
-        .group = world()};
+    const Request request = creation_request(split, world());
     submit(kCreation, {&request, 1});
     const bool all_came = block_until([&] {
       advance();
