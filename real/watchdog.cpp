@@ -176,12 +176,17 @@ class Watchdog {
 }  // namespace
 
 LaunchOutcome watch_launch(WorkerGroup& workers, const LaunchRequest& request) {
+  LaunchOutcome outcome;
   try {
-    return Watchdog(workers, request).run();
+    outcome = Watchdog(workers, request).run();
   } catch (...) {
     workers.write_off();  // its ranks are somewhere in the launch
     throw;
   }
+  const bool explained = request.reconcile(outcome.histories) || outcome.lost_a_rank;
+  // Or else the error would pass for a deadlock.
+  if (!outcome.network_error.empty() && !explained) throw CannotRun(outcome.network_error);
+  return outcome;
 }
 
 }  // namespace shardcheck::real

@@ -15,6 +15,8 @@ struct LaunchRequest {
   std::string order;    // handed to each rank's work
   Seconds timeout{30};  // of no progress on any rank
   std::function<void(GlobalRank, std::string_view)> on_report;
+  // Undoes in the histories what the network let pass, and says whether any arguments disagree.
+  std::function<bool(std::vector<History>&)> reconcile;
 };
 
 struct LaunchOutcome {
@@ -25,8 +27,8 @@ struct LaunchOutcome {
   std::string network_error;  // the first that a rank's library raised
 };
 
-// Throws CannotRun if the ranks cannot connect, or if one is still computing at the timeout, which
-// is no evidence against it.
+// Throws CannotRun if the ranks cannot connect; if one is still computing at the timeout, which is
+// no evidence against it; or on a network error that no lost rank or mismatch explains.
 LaunchOutcome watch_launch(WorkerGroup& workers, const LaunchRequest& request);
 
 }  // namespace shardcheck::real

@@ -56,16 +56,15 @@ Ran in_processes(const Check& check, real::Library library) {
   if (const std::optional<std::string> obstacle = real::probe(program)) throw CannotRun(*obstacle);
   real::WorkerGroup workers(program, check.world_size);
   Ran ran{.reports = std::vector<std::vector<Report>>(check.world_size)};
-  real::LaunchOutcome outcome = real::watch_launch(
-      workers, {.world_size = check.world_size,
-                .order = to_wire(std::string(name_of(library)), check.name),
-                .on_report = [&ran](GlobalRank rank, std::string_view bytes) {
-                  Report& report = ran.reports[rank.value].emplace_back();
-                  WireReader(bytes).get(report.step, report.name, report.offset, report.values);
-                }});
-  const bool explained = reopen_unmatched_calls(outcome.histories) || outcome.lost_a_rank;
-  if (!outcome.network_error.empty() && !explained) throw CannotRun(outcome.network_error);
-  ran.histories = std::move(outcome.histories);
+  const auto keep = [&ran](GlobalRank rank, std::string_view bytes) {
+    Report& report = ran.reports[rank.value].emplace_back();
+    WireReader(bytes).get(report.step, report.name, report.offset, report.values);
+  };
+  const real::LaunchRequest request{.world_size = check.world_size,
+                                    .order = to_wire(std::string(name_of(library)), check.name),
+                                    .on_report = keep,
+                                    .reconcile = reopen_unmatched_calls};
+  ran.histories = real::watch_launch(workers, request).histories;
   return ran;
 }
 

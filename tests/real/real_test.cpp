@@ -9,6 +9,7 @@
 #include "base/wire.h"
 #include "check/calls/compare_calls.h"
 #include "check/calls/explain.h"
+#include "check/calls/reopen.h"
 #include "check/text/wording.h"
 #include "core/job/trace_file.h"
 #include "core/record/history_codec.h"
@@ -35,7 +36,9 @@ void run_suites(real::Library library, const std::string& transport) {
        {std::pair{conformance::comm_cases(), conformance::kWorldSize},
         std::pair{conformance::device_cases(), 1}}) {
     for (const conformance::Case& each : cases) {
-      const real::LaunchOutcome outcome = real::watch_launch(workers, {world_size, each.name});
+      const real::LaunchOutcome outcome = real::watch_launch(
+          workers,
+          {.world_size = world_size, .order = each.name, .reconcile = reopen_unmatched_calls});
       for (const History& history : outcome.histories) {
         EXPECT_TRUE(history.finished() && history.races.empty())
             << each.name << ": " << history.failure << outcome.network_error;

@@ -57,15 +57,11 @@ std::vector<History> ProcessBackend::watch(
     std::function<void(GlobalRank, std::string_view)> on_report) {
   real::WorkerGroup& workers = pool_.workers(world_size);
   note(workers.note());
-  real::LaunchOutcome outcome = real::watch_launch(
-      workers, {world_size, write_order(scenario_, plan), timeout_, std::move(on_report)});
+  real::LaunchOutcome outcome =
+      real::watch_launch(workers, {world_size, write_order(scenario_, plan), timeout_,
+                                   std::move(on_report), reopen_unmatched_calls});
   lost_a_rank_ |= outcome.lost_a_rank;
-  const bool mismatched = reopen_unmatched_calls(outcome.histories);
-  if (!outcome.network_error.empty()) {
-    // Unless the program explains the error, it would pass for a deadlock.
-    if (!outcome.lost_a_rank && !mismatched) throw CannotRun(outcome.network_error);
-    note(outcome.network_error);
-  }
+  if (!outcome.network_error.empty()) note(outcome.network_error);
   if (outcome.timed_out) {
     note(fmt::format("the watchdog stopped the ranks after {} s without progress",
                      timeout_.count()));
