@@ -44,7 +44,7 @@ std::vector<Fields> Fields::objects(std::string_view key) const {
 }
 
 void send(Channel& channel, const Message& message) {
-  channel.send(real::Topic::kScript, to_wire(format_json(message.header)) + message.payload);
+  channel.send(real::Topic::kScript, to_wire(minified_json(message.header)) + message.payload);
 }
 
 Message decode(real::Message framed) {
