@@ -23,8 +23,9 @@ def _require(owner: object, names: str) -> None:
 
 
 # Tensors and modules
-tree_leaves = _pytree.tree_leaves
-WRAPPER_ATTRIBUTES = ("_checkpoint_wrapped_module", "_orig_mod")  # each holds the wrapped module
+tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
+LOCAL_TENSOR = "_local_tensor"  # of a DTensor
+WRAPPERS = r"_checkpoint_wrapped_module\.|_orig_mod\."  # what they add to a parameter's name
 _require(torch.UntypedStorage, "_cdata")
 
 
@@ -37,15 +38,11 @@ def waited(tensor: Tensor) -> Tensor:
     return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
 
 
-def local_part(tensor: Tensor) -> Tensor:
-    return waited(getattr(tensor, "_local_tensor", tensor))
-
-
 def local_box_finder() -> Callable[..., tuple[tuple[int, ...], tuple[int, ...]]]:
     """Looks up the parts of DTensor, which is slow to import and which few scripts need."""
     from torch.distributed.tensor import DTensor, _utils
 
-    _require(DTensor, "_local_tensor")
+    _require(DTensor, LOCAL_TENSOR)
     return _utils.compute_local_shape_and_global_offset
 
 

@@ -7,24 +7,26 @@ import re
 import sys
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
 from torch.nn.modules.module import (
     register_module_forward_hook,
     register_module_forward_pre_hook,
 )
-from torch.utils._pytree import tree_leaves
+from torch.optim import Optimizer
 
 from .._comm import stacks
 from .._comm.network import Network
+from .._compat import WRAPPERS, tree_leaves
 from .._patching import wrap
 from .record import RankRecord
 from .shards import local_part
 
-_WRAPPERS = re.compile(r"^(module\.)+|_checkpoint_wrapped_module\.|_orig_mod\.")
+_WRAPPERS = re.compile(rf"^(module\.)+|{WRAPPERS}")
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
 _DROPOUT_POSITION = 4  # among the arguments of scaled_dot_product_attention
 
@@ -45,8 +47,8 @@ class Observer(ABC):
         self.step = 1
         self.clip_count = 0  # in this step
         self._names: dict[Tensor, str] = {}
-        self._modules: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._models: weakref.WeakKeyDictionary[Any, dict[str, Tensor]] = (
+        self._modules: weakref.WeakSet[Module] = weakref.WeakSet()
+        self._models: weakref.WeakKeyDictionary[Module, dict[str, Tensor]] = (
             weakref.WeakKeyDictionary()
         )
         self._model_count = 0  # ever seen: the garbage collector must have no say in names
@@ -84,7 +86,7 @@ class Observer(ABC):
             wrap(torch.nn.functional, name, self._no_dropout)
         wrap(torch.nn.functional, "scaled_dot_product_attention", self._attention)
 
-    def before_step(self, optimizer: Any, has_closure: bool) -> None:
+    def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
         parameters = _parameters_of(optimizer)
         if has_closure:
             self.record.obstacle = "the optimizer is stepped with a closure"
@@ -95,7 +97,7 @@ class Observer(ABC):
         ]
         self._observe(Phase.GRADIENTS, self._gradients("grad", parameters))
 
-    def after_step(self, optimizers: list[Any]) -> None:
+    def after_step(self, optimizers: list[Optimizer]) -> None:
         """`optimizers` starts with the outermost."""
         tensors = {}
         stepped = [p for p in _parameters_of(optimizers[0]) if p in self._names]
@@ -117,10 +119,10 @@ class Observer(ABC):
                 self.observe(phase, tensors)
 
     def _gradients(self, prefix: str, parameters: Sequence[Tensor]) -> dict[str, Tensor]:
-        named = (p for p in parameters if p in self._names and p.grad is not None)
-        return {f"{prefix}.{self._names[p]}": p.grad for p in named}
+        named = (p for p in parameters if p in self._names)
+        return {f"{prefix}.{self._names[p]}": p.grad for p in named if p.grad is not None}
 
-    def _before_forward(self, module: Any, inputs: tuple[Any, ...]) -> None:
+    def _before_forward(self, module: Module, inputs: tuple[Any, ...]) -> None:
         if module not in self._modules:
             self._name_parameters(module)
         if module not in self._models or not torch.is_grad_enabled():
@@ -129,17 +131,17 @@ class Observer(ABC):
             self._weights_seen.add(id(module))
             self._observe(Phase.WEIGHTS, self._models[module])
 
-    def _after_forward(self, module: Any, args: object, kwargs: object, output: object) -> None:
+    def _after_forward(self, module: Module, args: object, kwargs: object, output: object) -> None:
         if module in self._models and torch.is_grad_enabled():
             self._measure((args, kwargs))
         if isinstance(output, Tensor) and output.requires_grad:
             self.record.types.add(output.dtype)
 
-    def _name_parameters(self, model: Any) -> None:
+    def _name_parameters(self, model: Module) -> None:
         """A model is a module that is called before any module that contains it."""
         self._modules.update(model.modules())
         prefix = f"{self._model_count + 1}:" if self._model_count else ""
-        own = {}
+        own: dict[str, Tensor] = {}
         for name, parameter in model.named_parameters():
             if parameter not in self._names:
                 self._names[parameter] = prefix + _WRAPPERS.sub("", name)
@@ -161,7 +163,12 @@ class Observer(ABC):
         self.record.inputs[self.step] = (count, total, squares)
 
     def _clip(
-        self, original: Callable[..., Tensor], parameters: Any, max_norm: float, *a: Any, **k: Any
+        self,
+        original: Callable[..., Tensor],
+        parameters: Tensor | Iterable[Tensor],
+        max_norm: float,
+        *a: Any,
+        **k: Any,
     ) -> Tensor:
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
         if math.isinf(max_norm):  # only a way to measure, perhaps a shard's part of the norm
@@ -178,13 +185,13 @@ class Observer(ABC):
             return f"{name} (clip {self.clip_count})"
         return f"{name} (in the forward pass)" if phase is Phase.WEIGHTS else name
 
-    def _iterate(self, original: Callable[..., Iterator[Any]], loader: Any) -> Iterator[Any]:
+    def _iterate(self, original: Callable[..., Iterator[Any]], loader: object) -> Iterator[Any]:
         site = stacks.describe(stacks.live_frames(sys._getframe())).get("site", "")
         self._passes[site] += 1
         return self.load((site, self._passes[site]), lambda: original(loader))
 
     def _no_dropout(
-        self, original: Any, input: Tensor, p: float = 0.5, *a: Any, **k: Any
+        self, original: object, input: Tensor, p: float = 0.5, *a: Any, **k: Any
     ) -> Tensor:
         self._note_dropout(p)
         return input
@@ -201,5 +208,5 @@ class Observer(ABC):
             self.network.link.note("--oracle switched dropout off")
 
 
-def _parameters_of(optimizer: Any) -> list[Tensor]:
+def _parameters_of(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]

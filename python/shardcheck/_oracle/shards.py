@@ -4,10 +4,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
 
+from .. import _compat
 from .._comm import memory
 
 
@@ -24,8 +26,7 @@ class Shard:
 
 
 def local_part(tensor: Tensor) -> Tensor:
-    local = getattr(tensor, "_local_tensor", tensor)
-    return local.trigger_wait() if hasattr(local, "trigger_wait") else local
+    return _compat.waited(getattr(tensor, _compat.LOCAL_TENSOR, tensor))
 
 
 def flat_shard(tensor: Tensor, shape: Sequence[int], offset: int) -> Shard:
@@ -39,14 +40,14 @@ def shard_of(tensor: Tensor) -> Shard:
     """Of a DTensor, or of a plain tensor, which is taken to be whole."""
     if not hasattr(tensor, "placements"):
         return flat_shard(tensor.to_dense() if tensor.is_sparse else tensor, tensor.shape, 0)
-    from torch.distributed.tensor import Replicate
-    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+    from torch.distributed.tensor import DTensor, Replicate
 
+    tensor = cast(DTensor, tensor)
     if any(place.is_partial() for place in tensor.placements):
         summed = [Replicate() if place.is_partial() else place for place in tensor.placements]
-        tensor = tensor.detach().redistribute(placements=summed)
+        tensor = cast(DTensor, tensor.detach()).redistribute(placements=summed)
     shape, local = list(tensor.shape), local_part(tensor)
-    _, corner = compute_local_shape_and_global_offset(shape, tensor.device_mesh, tensor.placements)
+    _, corner = _compat.local_box_finder()(shape, tensor.device_mesh, tensor.placements)
     return Shard(local, shape, _starts(shape, local.shape, corner) if local.numel() else [])
 
 

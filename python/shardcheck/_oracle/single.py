@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import device_mesh
+from torch.optim import Optimizer
 
 from .._comm import memory
 from .._patching import wrap
@@ -61,7 +62,7 @@ class SingleProcess(Observer):
                 self._check_that_data_was_the_same()
             self._stop()
 
-    def before_step(self, optimizer: Any, has_closure: bool) -> None:
+    def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
         # Scripts often scale the rate by the world size, or schedule it by the loader's length.
         rates = self._ranks[0].learning_rates.get(self.step, [])
         if self._follows_steps and len(rates) == len(optimizer.param_groups):
@@ -71,7 +72,7 @@ class SingleProcess(Observer):
                     group["lr"] = rate
         super().before_step(optimizer, has_closure)
 
-    def after_step(self, optimizers: list[Any]) -> None:
+    def after_step(self, optimizers: list[Optimizer]) -> None:
         super().after_step(optimizers)
         if self._follows_steps and self.step > self._steps_due:
             self._stop()
