@@ -15,7 +15,7 @@ bool agree(std::span<const Participant> participants) {
   std::vector<Pieces> pieces;
   pieces.reserve(participants.size());
   for (const Participant& member : participants) pieces.push_back(member.request().pieces());
-  return disputed_pieces(pieces).empty();
+  return mismatched_pieces(pieces).empty();
 }
 
 std::uint64_t pair_key(GlobalRank sender, GlobalRank receiver) {

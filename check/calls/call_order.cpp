@@ -1,6 +1,6 @@
 #include "check/calls/call_order.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 // The first ranks of a stage speak for it, so the cost of a question stays the same in a large
@@ -30,11 +30,11 @@ Intent counterpart(const RunRecord& run, const Stream& stream, CallRef call, std
   return {run.key(call), member == 0 ? Op::kSend : Op::kRecv, stream.members[1 - member]};
 }
 
-bool CallOrder::went_past(const Dispute& dispute, std::size_t member, CallRef awaited) {
-  const Stream& stream = *dispute.stream;
+bool CallOrder::went_past(const Match& match, std::size_t member, CallRef awaited) {
+  const Stream& stream = *match.stream;
   const GlobalRank rank = stream.members[member];
   const Intent due = counterpart(run_, stream, awaited, member);
-  const std::optional<CallRef> instead = stream.call(member, dispute.position);
+  const std::optional<CallRef> instead = stream.call(member, match.position);
   if (instead) {
     const Order known = order(rank, due, intent_of(run_, *instead));
     if (known != Order::kUnknown || !run_.from_engine()) return known == Order::kBefore;
@@ -43,7 +43,7 @@ bool CallOrder::went_past(const Dispute& dispute, std::size_t member, CallRef aw
   bool beyond = run_.from_engine() && ended_beyond(run_.history(rank), due);
   const std::uint32_t end = run_.call_count(rank);
   // Where sends are buffered, a member may be short of more than the one call.
-  const std::size_t made = std::min(dispute.position, stream.calls[member].size());
+  const std::size_t made = std::min(match.position, stream.calls[member].size());
   const std::uint32_t begin = made == 0 ? 0 : stream.calls[member][made - 1] + 1;
   for (CallRef call{rank, begin}; call.index < end; ++call.index) {
     if (run_.event(call).state == EventState::kRejected) continue;
@@ -172,4 +172,4 @@ int CallOrder::stage_of(GlobalRank rank) const {
   return run_.mesh() == nullptr ? 0 : run_.mesh()->coordinates(rank).pp;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

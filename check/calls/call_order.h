@@ -4,9 +4,9 @@
 #include <map>
 #include <tuple>
 
-#include "check/calls/dispute.h"
+#include "check/calls/match.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 // A call as one rank makes it, or should.
 struct Intent {
@@ -27,7 +27,7 @@ class CallOrder {
   explicit CallOrder(const RunRecord& run) : run_(run) {}
 
   // Whether `member` is known to have got beyond the point where it should have matched `awaited`.
-  bool went_past(const Dispute& dispute, std::size_t member, CallRef awaited);
+  bool went_past(const Match& match, std::size_t member, CallRef awaited);
 
  private:
   enum class Order : std::uint8_t { kUnknown, kBefore, kAfter };
@@ -49,4 +49,4 @@ class CallOrder {
   std::map<std::tuple<int, StoredLabel, Op, StoredLabel, Op>, Order> witnessed_;
 };
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

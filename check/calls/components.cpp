@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 // Depth first, with a stack of its own: a chain of waits can be as long as the world is large.
@@ -52,4 +52,4 @@ std::vector<std::vector<int>> closed_cycles(const Graph& graph) {
   return cycles;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -3,10 +3,10 @@
 
 #include <vector>
 
-#include "check/calls/dispute.h"
+#include "check/calls/match.h"
 #include "core/record/finding.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 // The more specific come first: a call on the wrong group also looks like a skip.
 enum class Reason : std::uint8_t {
@@ -15,7 +15,7 @@ enum class Reason : std::uint8_t {
   kMisplaced,     // made a once-a-step call inside the microbatch loop
   kRepeated,
   kWentPast,
-  kBrokeHabit,  // departed from its own earlier steps
+  kBrokePattern,  // departed from its own earlier steps
   kMinority,
   // Only in partial histories:
   kStalled,  // queued calls and never finished them
@@ -41,20 +41,20 @@ struct Blame {
 struct Diagnosis {
   FindingKind kind = FindingKind::kDeadlock;
   Blame blame;
-  std::vector<Dispute> disputes;
+  std::vector<Match> matches;
 };
 
-// The first, with the ranks and disputes of the others added.
+// The first, with the ranks and matches of the others added.
 inline Diagnosis merged(std::span<const Diagnosis> diagnoses) {
   Diagnosis folded = diagnoses.front();
   for (const Diagnosis& other : diagnoses.subspan(1)) {
     append(folded.blame.culprits, other.blame.culprits);
     append(folded.blame.suspects, other.blame.suspects);
-    append(folded.disputes, other.disputes);
+    append(folded.matches, other.matches);
   }
   folded.blame.culprits = sorted_set(std::move(folded.blame.culprits));
   folded.blame.suspects = sorted_set(std::move(folded.blame.suspects));
   return folded;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

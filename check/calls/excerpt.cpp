@@ -5,7 +5,7 @@
 #include "check/calls/partial_cause.h"
 
 namespace shardcheck {
-namespace hang {
+namespace calls {
 namespace {
 
 constexpr std::uint32_t kMostCallsAround = 200;   // of one rank, on each side of the finding
@@ -17,8 +17,8 @@ class Excerpter {
       : run_(histories, nullptr), finding_(finding), kind_(kind) {
     if (finding.kind != FindingKind::kMismatch) return;
     if (const std::optional<Diagnosis> diagnosis = find_partial_cause(run_, {})) {
-      for (const Dispute& dispute : diagnosis->disputes) {
-        disputed_.insert(dispute.present.begin(), dispute.present.end());
+      for (const Match& match : diagnosis->matches) {
+        mismatched_.insert(match.present.begin(), match.present.end());
       }
     }
   }
@@ -42,12 +42,12 @@ class Excerpter {
     std::uint32_t open = 0;
     for (CallRef call{rank}; call.index < run_.call_count(rank); ++call.index) {
       if (run_.place(call).stream < 0) continue;
-      if (disputed_.contains(call)) {
+      if (mismatched_.contains(call)) {
         calls.push_back(call);
         break;
       }
       if (run_.event(call).state == EventState::kPending) {
-        if (disputed_.empty() && ++open <= kMostCallsAround) calls.push_back(call);
+        if (mismatched_.empty() && ++open <= kMostCallsAround) calls.push_back(call);
       } else if (with_lead_up && run_.call_count(rank) <= kMostCallsAround && is_shared(call)) {
         calls.push_back(call);
       }
@@ -88,7 +88,7 @@ class Excerpter {
     std::optional<CallRef> previous;
     for (const CallRef call : chosen_calls(rank)) {
       const bool waits = run_.event(call).state == EventState::kPending;
-      if (waits && (fails || (run_.is_queued(call) && !disputed_.contains(call)))) continue;
+      if (waits && (fails || (run_.is_queued(call) && !mismatched_.contains(call)))) continue;
       Event& event = part.events.emplace_back(event_of(call));
       event.joins_previous &= previous && previous->index + 1 == call.index;
       previous = call;
@@ -103,16 +103,16 @@ class Excerpter {
   RunRecord run_;
   const Finding& finding_;
   Excerpt kind_;
-  std::set<CallRef> disputed_;
+  std::set<CallRef> mismatched_;
   std::map<std::int64_t, std::int64_t> small_counts_;
 };
 
 }  // namespace
-}  // namespace hang
+}  // namespace calls
 
 std::vector<History> excerpt_of(std::span<const History> histories, const Finding& finding,
                                 Excerpt kind) {
-  return hang::Excerpter(histories, finding, kind).histories();
+  return calls::Excerpter(histories, finding, kind).histories();
 }
 
 }  // namespace shardcheck

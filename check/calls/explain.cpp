@@ -21,43 +21,43 @@ bool may_have_caused(const Finding& race, const Finding& other) {
 }  // namespace
 
 std::vector<Finding> explain_histories(std::span<const History> histories, const Mesh* mesh) {
-  const hang::RunRecord run(histories, mesh);
-  const hang::RootCause cause = hang::find_root_cause(run);
+  const calls::RunRecord run(histories, mesh);
+  const calls::RootCause cause = calls::find_root_cause(run);
 
-  std::vector<Finding> findings = hang::find_breakdowns(run, cause.misled);
+  std::vector<Finding> findings = calls::find_breakdowns(run, cause.misled);
   if (cause.diagnosis) {
-    Finding stuck = hang::word(run, *cause.diagnosis);
+    Finding stuck = calls::word(run, *cause.diagnosis);
     const bool comes_first = !findings.empty() && stuck.step && findings.front().step > stuck.step;
     findings.insert(comes_first ? findings.begin() : findings.end(), std::move(stuck));
   }
 
-  std::vector<Finding> races = hang::find_races(run);
+  std::vector<Finding> races = calls::find_races(run);
   const bool races_first =
       !races.empty() && !findings.empty() && may_have_caused(races.front(), findings.front());
   findings.insert(races_first ? findings.begin() : findings.end(), races.begin(), races.end());
 
   // Calls that paired up wrongly make cycles of their own.
-  const bool slipped = cause.diagnosis && cause.diagnosis->disputes.front().settled;
-  if (auto hazard = slipped ? std::nullopt : hang::find_order_hazard(run)) {
+  const bool slipped = cause.diagnosis && cause.diagnosis->matches.front().settled;
+  if (auto hazard = slipped ? std::nullopt : calls::find_order_hazard(run)) {
     findings.push_back(std::move(*hazard));
   }
   return findings;
 }
 
 std::vector<Finding> explain_partial_histories(std::span<History> histories) {
-  const hang::Calls overtaken = hang::reconcile(histories);
-  const hang::RunRecord run(histories, nullptr);
-  if (const auto diagnosis = hang::find_partial_cause(run, overtaken)) {
+  const calls::Calls overtaken = calls::reconcile(histories);
+  const calls::RunRecord run(histories, nullptr);
+  if (const auto diagnosis = calls::find_partial_cause(run, overtaken)) {
     const bool of_program = !diagnosis->blame.lies_outside_program();
-    return {of_program ? hang::word(run, *diagnosis)
-                       : hang::word_stall(run, *diagnosis, overtaken)};
+    return {of_program ? calls::word(run, *diagnosis)
+                       : calls::word_stall(run, *diagnosis, overtaken)};
   }
   // Where states are known, calls in a dangerous order either ended or show as a cycle.
   const auto shows_no_state = [](const History& history) {
     return history.partial->completion == Completion::kUnknown;
   };
   if (std::all_of(histories.begin(), histories.end(), shows_no_state)) {
-    if (auto hazard = hang::find_order_hazard(run)) return {std::move(*hazard)};
+    if (auto hazard = calls::find_order_hazard(run)) return {std::move(*hazard)};
   }
   return {};
 }

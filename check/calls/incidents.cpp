@@ -6,7 +6,7 @@
 
 #include "check/text/phrases.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 constexpr std::size_t kMostFindings = 8;
@@ -166,4 +166,4 @@ std::vector<Finding> find_races(const RunRecord& run) {
   return findings;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

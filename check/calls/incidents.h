@@ -6,7 +6,7 @@
 #include "check/calls/run_record.h"
 #include "core/record/finding.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 // Bad ranks and exceptions, the earliest first, leaving out the ranks in `excused`.
 std::vector<Finding> find_breakdowns(const RunRecord& run, const Ranks& excused);
@@ -14,4 +14,4 @@ std::vector<Finding> find_breakdowns(const RunRecord& run, const Ranks& excused)
 // One for each site, the earliest first.
 std::vector<Finding> find_races(const RunRecord& run);
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 class LogReplay {
@@ -72,4 +72,4 @@ std::vector<std::uint32_t> replay_logs(const RunRecord& run, bool transfers_bloc
   return LogReplay(run, transfers_block).run();
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 // The calls outside the class that holds more than half of them.
@@ -16,9 +16,9 @@ Calls dissenters(const Calls& calls, KeyOf key_of) {
   return rest.size() < calls.size() ? rest : Calls{};
 }
 
-// A rank that disagrees with itself, or the only one that is in every disputed pair.
+// A rank that disagrees with itself, or the only one that is in every mismatched pair.
 Ranks odd_one_in_all_to_all(const RunRecord& run, const Calls& calls) {
-  const auto pairs = disputed_pairs(run, calls);
+  const auto pairs = mismatched_pairs(run, calls);
   Ranks inconsistent;
   std::map<GlobalRank, std::size_t> involvement;
   for (const auto& [sender, receiver] : pairs) {
@@ -35,36 +35,36 @@ Ranks odd_one_in_all_to_all(const RunRecord& run, const Calls& calls) {
 }
 
 // Asks the other groups that made the same call. Counts may rightly differ between groups.
-Ranks outnumbered_by_other_groups(const RunRecord& run, const Dispute& dispute) {
+Ranks outnumbered_by_other_groups(const RunRecord& run, const Match& match) {
   const auto choices = [&](CallRef call) {
     Signature signature = shared_part(run.signature(call));
     signature.count = 0;
     if (has_root(signature.op)) signature.peer = {run.group(call).rank_of(signature.peer)->value};
     return signature;
   };
-  const StoredLabel key = run.key(dispute.present.front());
+  const StoredLabel key = run.key(match.present.front());
   Calls everywhere;
   for (const Stream& stream : run.streams()) {
-    if (stream.group->name() != dispute.stream->group->name()) continue;
-    for (const CallRef call : stream.calls_at(dispute.position)) {
+    if (stream.group->name() != match.stream->group->name()) continue;
+    for (const CallRef call : stream.calls_at(match.position)) {
       if (run.key(call) == key) everywhere.push_back(call);
     }
   }
   const Ranks odd = ranks_of(dissenters(everywhere, choices));
-  const Ranks members = ranks_of(dispute.present);
+  const Ranks members = ranks_of(match.present);
   const Ranks in_line = without(members, odd);
   return in_line.empty() ? Ranks{} : without(members, in_line);
 }
 
-Ranks holders_of(const Dispute& dispute) { return ranks_of(dispute.present); }
+Ranks holders_of(const Match& match) { return ranks_of(match.present); }
 
 // Those who exited against those who wait for them directly.
-Ranks outnumbered_at_exit(const Knot& knot, const Ranks& exited) {
+Ranks outnumbered_at_exit(const Cycle& cycle, const Ranks& exited) {
   Calls waiting;
-  for (const Dispute& dispute : knot.disputes) {
+  for (const Match& match : cycle.matches) {
     const auto has_exited = [&](GlobalRank rank) { return contains(exited, rank); };
-    if (std::any_of(dispute.absent.begin(), dispute.absent.end(), has_exited)) {
-      append(waiting, dispute.present);
+    if (std::any_of(match.absent.begin(), match.absent.end(), has_exited)) {
+      append(waiting, match.present);
     }
   }
   const Ranks waiters = ranks_of(waiting);
@@ -88,7 +88,7 @@ std::int64_t count_like(const RunRecord& run, GlobalRank rank, CallRef like) {
 
 // A crowd waits for the ranks in `small`, which wait for some of the crowd. Either they went
 // astray, or those of the crowd left out a call that the rest of it made.
-Ranks outnumbered_beside(const RunRecord& run, const Ranks& crowd, const Dispute& small) {
+Ranks outnumbered_beside(const RunRecord& run, const Ranks& crowd, const Match& small) {
   Ranks holders = holders_of(small);
   const Ranks absent = sorted_set(small.absent);
   if (absent.empty() || !without(absent, crowd).empty()) return {};
@@ -108,14 +108,14 @@ Ranks outnumbered_beside(const RunRecord& run, const Ranks& crowd, const Dispute
   return outnumbered ? holders : Ranks{};
 }
 
-Ranks outnumbered_in_cycle(const RunRecord& run, const Knot& knot) {
-  const Dispute& largest = *std::max_element(
-      knot.disputes.begin(), knot.disputes.end(),
-      [](const Dispute& a, const Dispute& b) { return a.present.size() < b.present.size(); });
+Ranks outnumbered_in_cycle(const RunRecord& run, const Cycle& cycle) {
+  const Match& largest = *std::max_element(
+      cycle.matches.begin(), cycle.matches.end(),
+      [](const Match& a, const Match& b) { return a.present.size() < b.present.size(); });
   const Ranks crowd = holders_of(largest);
   if (crowd.size() <= largest.absent.size()) return {};
   Ranks odd;
-  for (const Dispute& other : knot.disputes) {
+  for (const Match& other : cycle.matches) {
     if (&other == &largest) continue;
     const Ranks found = outnumbered_beside(run, crowd, other);
     if (found.empty()) return {};
@@ -137,9 +137,9 @@ bool used_like_group(const RunRecord& run, GlobalRank rank, const Group& group) 
   return false;
 }
 
-Ranks outnumbered_in(const RunRecord& run, const Dispute& dispute) {
-  const Calls& calls = dispute.present;
-  if (run.from_engine() && dispute.labels_differ) {
+Ranks outnumbered_in(const RunRecord& run, const Match& match) {
+  const Calls& calls = match.present;
+  if (run.from_engine() && match.labels_differ) {
     return ranks_of(dissenters(calls, [&](CallRef call) { return run.key(call); }));
   }
   const auto arguments = [&](CallRef call) {
@@ -157,17 +157,17 @@ Ranks outnumbered_in(const RunRecord& run, const Dispute& dispute) {
   } else {
     return odd_one_in_all_to_all(run, calls);
   }
-  return odd.empty() && run.from_engine() ? outnumbered_by_other_groups(run, dispute) : odd;
+  return odd.empty() && run.from_engine() ? outnumbered_by_other_groups(run, match) : odd;
 }
 
-Ranks outnumbered_in(const RunRecord& run, const Knot& knot) {
+Ranks outnumbered_in(const RunRecord& run, const Cycle& cycle) {
   Ranks exited;
-  for (const Dispute& dispute : knot.disputes) {
-    std::copy_if(dispute.absent.begin(), dispute.absent.end(), std::back_inserter(exited),
+  for (const Match& match : cycle.matches) {
+    std::copy_if(match.absent.begin(), match.absent.end(), std::back_inserter(exited),
                  [&](GlobalRank rank) { return run.history(rank).ending == Ending::kReturned; });
   }
-  if (exited.empty()) return outnumbered_in_cycle(run, knot);
-  return outnumbered_at_exit(knot, sorted_set(std::move(exited)));
+  if (exited.empty()) return outnumbered_in_cycle(run, cycle);
+  return outnumbered_at_exit(cycle, sorted_set(std::move(exited)));
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "check/calls/habits.h"
-#include "check/calls/patterns.h"
+#include "check/calls/partial_patterns.h"
+#include "check/calls/step_patterns.h"
 #include "check/text/phrases.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 // A thread launched `first` and, later, `second`.
@@ -121,7 +121,7 @@ std::pair<Calls, Calls> followers_of(const RunRecord& run, const Edge& edge) {
 
 // The side that left its own pattern at the cycle, or else the smaller of two.
 Ranks blame(const RunRecord& run, const std::vector<Ranks>& sides, const Ranks& all, int step) {
-  Ranks breakers = Habits(run).breakers(all, step);
+  Ranks breakers = StepPatterns(run).breakers(all, step);
   if (std::find(sides.begin(), sides.end(), breakers) != sides.end()) return breakers;
   if (sides.size() != 2 || sides[0].size() == sides[1].size()) return {};
   return sides[0].size() < sides[1].size() ? sides[0] : sides[1];
@@ -151,8 +151,8 @@ std::optional<Finding> find_order_hazard(const RunRecord& run) {
                                            describe_calls(run, seconds))});
   }
   all = sorted_set(std::move(all));
-  finding.culprits =
-      run.is_partial() ? Patterns(run).breakers(turns, {}) : blame(run, sides, all, run.step(call));
+  finding.culprits = run.is_partial() ? PartialPatterns(run).breakers(turns, {})
+                                      : blame(run, sides, all, run.step(call));
   if (finding.culprits.empty()) finding.suspects = all;
   finding.details.push_back(
       {"cause", fmt::format("groups that share a GPU need one launch order; NCCL may hang here{}",
@@ -163,4 +163,4 @@ std::optional<Finding> find_order_hazard(const RunRecord& run) {
   return finding;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

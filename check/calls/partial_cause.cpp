@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "check/calls/minority.h"
-#include "check/calls/patterns.h"
+#include "check/calls/partial_patterns.h"
 #include "check/calls/stalls.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
-using Disputes = std::vector<Dispute>;
+using Matches = std::vector<Match>;
 
 // Calls that disagree may well have ended, so every position counts.
-std::optional<Dispute> first_mismatch(const RunRecord& run, const Stream& stream) {
+std::optional<Match> first_mismatch(const RunRecord& run, const Stream& stream) {
   std::map<std::uint32_t, CallRef> models;
   std::uint32_t first = Partial::kNowhere;
   for (std::size_t member = 0; member < stream.members.size(); ++member) {
@@ -26,10 +26,10 @@ std::optional<Dispute> first_mismatch(const RunRecord& run, const Stream& stream
     }
   }
   if (first == Partial::kNowhere) return std::nullopt;
-  return dispute_at(run, stream, first);
+  return match_at(run, stream, first);
 }
 
-std::optional<Dispute> first_pending(const RunRecord& run, const Stream& stream) {
+std::optional<Match> first_pending(const RunRecord& run, const Stream& stream) {
   std::uint32_t first = Partial::kNowhere;
   for (std::size_t member = 0; member < stream.members.size(); ++member) {
     for (const std::uint32_t index : stream.calls[member]) {
@@ -40,13 +40,13 @@ std::optional<Dispute> first_pending(const RunRecord& run, const Stream& stream)
     }
   }
   if (first == Partial::kNowhere) return std::nullopt;
-  return dispute_at(run, stream, first);
+  return match_at(run, stream, first);
 }
 
 template <class Predicate>
-Disputes those(Disputes disputes, Predicate wanted) {
-  std::erase_if(disputes, [&](const Dispute& dispute) { return !wanted(dispute); });
-  return disputes;
+Matches those(Matches matches, Predicate wanted) {
+  std::erase_if(matches, [&](const Match& match) { return !wanted(match); });
+  return matches;
 }
 
 // Those with culprits, as one; or else all.
@@ -62,18 +62,18 @@ class PartialJudge {
   PartialJudge(const RunRecord& run, const Calls& overtaken)
       : run_(run), overtaken_(overtaken), patterns_(run) {
     for (const Stream& stream : run.streams()) {
-      if (auto dispute = first_mismatch(run, stream)) mismatches_.push_back(std::move(*dispute));
-      if (auto dispute = first_pending(run, stream)) open_.push_back(std::move(*dispute));
+      if (auto match = first_mismatch(run, stream)) mismatches_.push_back(std::move(*match));
+      if (auto match = first_pending(run, stream)) open_.push_back(std::move(*match));
     }
   }
 
   // Transfers may be paired wrongly where calls are lost, so their mismatch is weaker evidence.
   std::optional<Diagnosis> verdict() {
-    const auto is_sure = [&](const Dispute& one) { return !one.stream->transfers || holds_all(); };
+    const auto is_sure = [&](const Match& one) { return !one.stream->transfers || holds_all(); };
     std::optional<Diagnosis> found = by_mismatch(those(mismatches_, is_sure));
     if (!found) found = by_stalls();
     if (!found) found = by_mismatch(mismatches_);
-    if (!found) found = by_knots();
+    if (!found) found = by_cycles();
     if (!found) found = by_dead_ends();
     return found;
   }
@@ -87,55 +87,55 @@ class PartialJudge {
 
   // `calls` are the ones in question, and `outnumbered` is asked if no pattern decides.
   template <class Outnumbered>
-  Blame by_conduct(const Disputes& disputes, const Calls& calls, Outnumbered outnumbered) {
+  Blame by_conduct(const Matches& matches, const Calls& calls, Outnumbered outnumbered) {
     std::set<std::uint64_t> groups;
-    for (const Dispute& dispute : disputes) groups.insert(dispute.stream->group->id());
-    Blame blame{Reason::kBrokeHabit, calls.front(), patterns_.breakers(calls, groups)};
+    for (const Match& match : matches) groups.insert(match.stream->group->id());
+    Blame blame{Reason::kBrokePattern, calls.front(), patterns_.breakers(calls, groups)};
     if (blame.culprits.empty()) blame = {Reason::kMinority, calls.front(), outnumbered()};
     if (blame.culprits.empty()) return {Reason::kUndecided, calls.front(), {}, ranks_of(calls)};
     blame.call = awaited_call(run_, calls, blame.culprits).value_or(blame.call);
     return blame;
   }
 
-  std::optional<Diagnosis> by_mismatch(const Disputes& mismatches) {
+  std::optional<Diagnosis> by_mismatch(const Matches& mismatches) {
     if (mismatches.empty()) return std::nullopt;
-    Disputes causes = mismatches;
-    for (Dispute& dispute : causes) dispute.settled = true;
+    Matches causes = mismatches;
+    for (Match& match : causes) match.settled = true;
     const Fallout fallout(run_, causes);
-    causes = those(mismatches, [&](Dispute dispute) {
-      dispute.absent.clear();
-      return !fallout.reaches(dispute);
+    causes = those(mismatches, [&](Match match) {
+      match.absent.clear();
+      return !fallout.reaches(match);
     });
     std::vector<Diagnosis> diagnoses;
-    for (const Dispute& dispute : causes.empty() ? mismatches : causes) {
+    for (const Match& match : causes.empty() ? mismatches : causes) {
       const Blame blame =
-          by_conduct({dispute}, dispute.present, [&] { return outnumbered_in(run_, dispute); });
-      diagnoses.push_back({FindingKind::kMismatch, blame, {dispute}});
+          by_conduct({match}, match.present, [&] { return outnumbered_in(run_, match); });
+      diagnoses.push_back({FindingKind::kMismatch, blame, {match}});
     }
     return fold(std::move(diagnoses));
   }
 
   // The calls that wait for one of `ranks` directly, those that are next in line first.
-  Disputes awaiting(const Ranks& ranks) const {
+  Matches awaiting(const Ranks& ranks) const {
     const auto is_one = [&](GlobalRank rank) { return contains(ranks, rank); };
-    Disputes found = those(open_, [&](const Dispute& dispute) {
-      return std::any_of(dispute.stream->members.begin(), dispute.stream->members.end(), is_one) &&
-             !without(ranks_of(dispute.present), ranks).empty();
+    Matches found = those(open_, [&](const Match& match) {
+      return std::any_of(match.stream->members.begin(), match.stream->members.end(), is_one) &&
+             !without(ranks_of(match.present), ranks).empty();
     });
     const auto is_next = [&](CallRef call) { return !is_one(call.rank) && !run_.is_queued(call); };
-    const Disputes next = those(found, [&](const Dispute& dispute) {
-      return std::any_of(dispute.present.begin(), dispute.present.end(), is_next);
+    const Matches next = those(found, [&](const Match& match) {
+      return std::any_of(match.present.begin(), match.present.end(), is_next);
     });
     return next.empty() ? found : next;
   }
 
   std::optional<Diagnosis> accuse(Reason reason, const Ranks& ranks) const {
-    const Disputes disputes = awaiting(ranks);
-    if (disputes.empty()) return std::nullopt;
-    const Calls calls = calls_in(disputes);
+    const Matches matches = awaiting(ranks);
+    if (matches.empty()) return std::nullopt;
+    const Calls calls = calls_in(matches);
     const CallRef call = *std::find_if(calls.begin(), calls.end(),
                                        [&](CallRef one) { return !contains(ranks, one.rank); });
-    return Diagnosis{FindingKind::kRankFailed, {reason, call, ranks}, disputes};
+    return Diagnosis{FindingKind::kRankFailed, {reason, call, ranks}, matches};
   }
 
   Ranks lost_ranks() const {
@@ -172,77 +172,76 @@ class PartialJudge {
       if (const auto call = blocking_call(run_, rank)) stuck.push_back(*call);
     }
     if (idle.size() < stuck.size()) return stopped;
-    const auto all_have = [&](std::initializer_list<Habit> habits) {
+    const auto all_have = [&](std::initializer_list<Pattern> patterns) {
       return std::all_of(stuck.begin(), stuck.end(), [&](CallRef call) {
-        return std::count(habits.begin(), habits.end(), patterns_.up_to(call).habit) > 0;
+        return std::count(patterns.begin(), patterns.end(), patterns_.up_to(call).pattern) > 0;
       });
     };
-    if (idle.size() == stuck.size() && all_have({Habit::kKept})) return stopped;
-    Blame blame{Reason::kBrokeHabit, stopped.blame.call, ranks_of(stuck)};
-    if (idle.size() == stuck.size() || !all_have({Habit::kBroke, Habit::kTurned})) {
+    if (idle.size() == stuck.size() && all_have({Pattern::kKept})) return stopped;
+    Blame blame{Reason::kBrokePattern, stopped.blame.call, ranks_of(stuck)};
+    if (idle.size() == stuck.size() || !all_have({Pattern::kBroke, Pattern::kTurned})) {
       append(blame.culprits, idle);
       blame = {Reason::kUndecided, blame.call, {}, sorted_set(blame.culprits)};
     }
-    return {FindingKind::kDeadlock, blame, std::move(stopped.disputes)};
+    return {FindingKind::kDeadlock, blame, std::move(stopped.matches)};
   }
 
   // A member whose call is queued behind another has not arrived yet.
-  Knot without_queued_calls(Knot knot) const {
-    for (Dispute& dispute : knot.disputes) {
-      const Ranks holders = ranks_of(dispute.present);
-      std::erase_if(dispute.present, [&](CallRef call) { return run_.is_queued(call); });
-      append(dispute.absent, without(holders, ranks_of(dispute.present)));
+  Cycle without_queued_calls(Cycle cycle) const {
+    for (Match& match : cycle.matches) {
+      const Ranks holders = ranks_of(match.present);
+      std::erase_if(match.present, [&](CallRef call) { return run_.is_queued(call); });
+      append(match.absent, without(holders, ranks_of(match.present)));
     }
-    return knot;
+    return cycle;
   }
 
-  std::optional<Diagnosis> by_knots() {
+  std::optional<Diagnosis> by_cycles() {
     std::vector<Diagnosis> diagnoses;
-    for (const Knot& found : find_knots(run_, open_)) {
-      const Knot knot = without_queued_calls(found);
-      const auto outnumbered = [&] { return holds_all() ? outnumbered_in(run_, knot) : Ranks{}; };
+    for (const Cycle& found : find_cycles(run_, open_)) {
+      const Cycle cycle = without_queued_calls(found);
+      const auto outnumbered = [&] { return holds_all() ? outnumbered_in(run_, cycle) : Ranks{}; };
       diagnoses.push_back({FindingKind::kDeadlock,
-                           by_conduct(knot.disputes, calls_in(knot.disputes), outnumbered),
-                           knot.disputes});
+                           by_conduct(cycle.matches, calls_in(cycle.matches), outnumbered),
+                           cycle.matches});
     }
     if (diagnoses.empty()) return std::nullopt;
     Diagnosis folded = fold(std::move(diagnoses));
-    if (folded.blame.reason == Reason::kBrokeHabit) return folded;
+    if (folded.blame.reason == Reason::kBrokePattern) return folded;
     const std::optional<Diagnosis> stopped = accuse(Reason::kStopped, outpaced_ranks(run_, open_));
     return stopped ? stopped : folded;
   }
 
-  bool is_guessed(const Dispute& dispute) const {
-    const CallRef call = dispute.present.front();
+  bool is_guessed(const Match& match) const {
+    const CallRef call = match.present.front();
     return run_.partial(call.rank).groups[run_.event(call).group].guessed;
   }
 
   // Calls that wait for no rank whose record we have.
   std::optional<Diagnosis> by_dead_ends() const {
     const auto is_queued = [&](CallRef call) { return run_.is_queued(call); };
-    Disputes ends = those(open_, [&](const Dispute& dispute) {
-      return dispute.absent.empty() &&
-             std::none_of(dispute.present.begin(), dispute.present.end(), is_queued);
+    Matches ends = those(open_, [&](const Match& match) {
+      return match.absent.empty() &&
+             std::none_of(match.present.begin(), match.present.end(), is_queued);
     });
     if (ends.empty()) ends = open_;
     if (ends.empty()) return std::nullopt;
 
     Ranks unstarted;
     Ranks unseen;
-    for (const Dispute& dispute : ends) {
-      append(unstarted, unstarted_ranks(run_, dispute));
-      append(unseen, dispute.unknown);
+    for (const Match& match : ends) {
+      append(unstarted, unstarted_ranks(run_, match));
+      append(unseen, match.unknown);
     }
     if (auto found = accuse(Reason::kStalled, sorted_set(std::move(unstarted)))) return found;
     const Calls calls = calls_in(ends);
     Blame blame{Reason::kUnseen, calls.front()};
-    if (std::any_of(ends.begin(), ends.end(),
-                    [&](const Dispute& end) { return is_guessed(end); })) {
+    if (std::any_of(ends.begin(), ends.end(), [&](const Match& end) { return is_guessed(end); })) {
       // Any rank may be a member that never came.
       unseen = lost_ranks().empty() ? run_.ranks() : lost_ranks();
     } else if (unseen.empty()) {
       blame.reason = Reason::kAllMet;
-      for (const Dispute& end : ends) append(unseen, end.stream->members);
+      for (const Match& end : ends) append(unseen, end.stream->members);
     }
     blame.suspects = sorted_set(std::move(unseen));
     return Diagnosis{FindingKind::kDeadlock, blame, ends};
@@ -250,9 +249,9 @@ class PartialJudge {
 
   const RunRecord& run_;
   const Calls& overtaken_;
-  Patterns patterns_;
-  Disputes mismatches_;
-  Disputes open_;
+  PartialPatterns patterns_;
+  Matches mismatches_;
+  Matches open_;
 };
 
 }  // namespace
@@ -261,4 +260,4 @@ std::optional<Diagnosis> find_partial_cause(const RunRecord& run, const Calls& o
   return PartialJudge(run, overtaken).verdict();
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -4,7 +4,7 @@
 
 #include "check/calls/log_replay.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 constexpr std::uint32_t kNowhere = Partial::kNowhere;
@@ -186,4 +186,4 @@ class Reconciler {
 
 Calls reconcile(std::span<History> histories) { return Reconciler(histories).run(); }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

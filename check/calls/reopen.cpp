@@ -1,15 +1,16 @@
 #include "check/calls/reopen.h"
 
-#include "check/calls/dispute.h"
+#include "check/calls/match.h"
 
 namespace shardcheck {
 namespace {
 
 // The first position at which a member is absent or disagrees.
-std::size_t first_unmatched(const hang::RunRecord& run, const hang::Stream& stream) {
+std::size_t first_unmatched(const calls::RunRecord& run, const calls::Stream& stream) {
   for (std::size_t position = 0;; ++position) {
-    const hang::Calls calls = stream.calls_at(position);
-    if (calls.size() < stream.members.size() || hang::arguments_differ(run, calls)) return position;
+    const calls::Calls calls = stream.calls_at(position);
+    if (calls.size() < stream.members.size() || calls::arguments_differ(run, calls))
+      return position;
   }
 }
 
@@ -25,15 +26,15 @@ void excuse_failures(int from_step, std::vector<History>& histories) {
 }  // namespace
 
 bool reopen_unmatched_calls(std::vector<History>& histories) {
-  hang::Calls reopened;
+  calls::Calls reopened;
   bool any_disagree = false;
-  const hang::RunRecord run(histories, nullptr);
-  for (const hang::Stream& stream : run.streams()) {
+  const calls::RunRecord run(histories, nullptr);
+  for (const calls::Stream& stream : run.streams()) {
     const std::size_t first = first_unmatched(run, stream);
-    const hang::Calls present = stream.calls_at(first);
-    const bool disagree = !present.empty() && hang::arguments_differ(run, present);
+    const calls::Calls present = stream.calls_at(first);
+    const bool disagree = !present.empty() && calls::arguments_differ(run, present);
     any_disagree |= disagree;
-    for (const hang::CallRef call : present) {
+    for (const calls::CallRef call : present) {
       const bool ran = run.event(call).state == EventState::kCompleted;
       if (disagree && ran) excuse_failures(run.step(call), histories);
     }
@@ -43,7 +44,7 @@ bool reopen_unmatched_calls(std::vector<History>& histories) {
       }
     }
   }
-  for (const hang::CallRef call : reopened) {
+  for (const calls::CallRef call : reopened) {
     histories[call.rank.value].events[call.index].state = EventState::kPending;
   }
   return any_disagree;

@@ -2,55 +2,55 @@
 
 #include <algorithm>
 
-#include "check/calls/habits.h"
 #include "check/calls/minority.h"
+#include "check/calls/step_patterns.h"
 #include "check/calls/stray_calls.h"
 #include "check/calls/wait_graph.h"
 #include "check/calls/went_past.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 // Weighs the evidence in its order: labels, a rank's own earlier steps, the majority.
 class Judge {
  public:
   explicit Judge(const RunRecord& run)
-      : run_(run), strays_(run), habits_(run), went_past_(run, habits_) {}
+      : run_(run), strays_(run), patterns_(run), went_past_(run, patterns_) {}
 
   // Empty if the members that are absent may merely be late.
-  std::optional<Diagnosis> judge(const Dispute& dispute) {
-    const bool mismatch = dispute.arguments_differ || (run_.from_engine() && dispute.labels_differ);
-    std::optional<Blame> blame = by_labels(dispute);
-    if (!blame && !mismatch) return std::nullopt;
-    if (!blame) blame = by_conduct({dispute}, contenders(dispute), dispute);
-    return Diagnosis{mismatch ? FindingKind::kMismatch : FindingKind::kDeadlock, *blame, {dispute}};
+  std::optional<Diagnosis> judge(const Match& match) {
+    const bool differ = match.arguments_differ || (run_.from_engine() && match.labels_differ);
+    std::optional<Blame> blame = by_labels(match);
+    if (!blame && !differ) return std::nullopt;
+    if (!blame) blame = by_conduct({match}, contenders(match), match);
+    return Diagnosis{differ ? FindingKind::kMismatch : FindingKind::kDeadlock, *blame, {match}};
   }
 
-  Diagnosis judge(const Knot& knot) {
-    Ranks involved = ranks_of(calls_in(knot.disputes));
-    append(involved, knot.awaited);
-    return {FindingKind::kDeadlock, by_conduct(knot.disputes, sorted_set(involved), knot),
-            knot.disputes};
+  Diagnosis judge(const Cycle& cycle) {
+    Ranks involved = ranks_of(calls_in(cycle.matches));
+    append(involved, cycle.awaited);
+    return {FindingKind::kDeadlock, by_conduct(cycle.matches, sorted_set(involved), cycle),
+            cycle.matches};
   }
 
  private:
-  std::optional<Blame> by_labels(const Dispute& dispute) {
-    const auto sides = classes_by(dispute.present, [&](CallRef call) { return run_.key(call); });
+  std::optional<Blame> by_labels(const Match& match) {
+    const auto sides = classes_by(match.present, [&](CallRef call) { return run_.key(call); });
     if (run_.from_engine()) {
       for (const Calls& side : sides) {
-        if (auto stray = strays_.blame(dispute, side)) return stray;
+        if (auto stray = strays_.blame(match, side)) return stray;
       }
     }
-    return went_past_.blame(dispute, sides);
+    return went_past_.blame(match, sides);
   }
 
   // In an all_to_all, only the members of pairs that disagree.
-  Ranks contenders(const Dispute& dispute) const {
-    const Calls& calls = dispute.present;
+  Ranks contenders(const Match& match) const {
+    const Calls& calls = match.present;
     const auto is_exchange = [&](CallRef call) { return run_.signature(call).op == Op::kAllToAll; };
     Calls parties;
     if (std::all_of(calls.begin(), calls.end(), is_exchange)) {
-      for (const auto& [sender, receiver] : disputed_pairs(run_, calls)) {
+      for (const auto& [sender, receiver] : mismatched_pairs(run_, calls)) {
         append(parties, {sender, receiver});
       }
     }
@@ -59,13 +59,13 @@ class Judge {
 
   // Whether one of `accused` holds up nobody, and makes the same call as a rank that is not
   // accused. Then it is the pattern that has ended, as it does after the last step.
-  bool accuses_a_bystander(const Ranks& accused, const std::vector<Dispute>& disputes) const {
+  bool accuses_a_bystander(const Ranks& accused, const std::vector<Match>& matches) const {
     Ranks in_line;
     Ranks awaited;
-    for (const Dispute& dispute : disputes) {
-      append(awaited, dispute.absent);
+    for (const Match& match : matches) {
+      append(awaited, match.absent);
       const auto arguments = [&](CallRef call) { return run_.signature(call); };
-      for (const Calls& side : classes_by(dispute.present, arguments)) {
+      for (const Calls& side : classes_by(match.present, arguments)) {
         const Ranks ranks = ranks_of(side);
         if (!without(ranks, accused).empty()) append(in_line, ranks);
       }
@@ -75,14 +75,13 @@ class Judge {
   }
 
   template <class Trouble>
-  Blame by_conduct(const std::vector<Dispute>& disputes, const Ranks& involved,
+  Blame by_conduct(const std::vector<Match>& matches, const Ranks& involved,
                    const Trouble& trouble) {
-    const Calls calls = calls_in(disputes);
+    const Calls calls = calls_in(matches);
     const auto earlier = [&](CallRef a, CallRef b) { return run_.step(a) < run_.step(b); };
-    Blame blame{Reason::kBrokeHabit, *std::min_element(calls.begin(), calls.end(), earlier)};
-    blame.culprits = habits_.breakers(involved, run_.step(blame.call));
-    if (!run_.from_engine() && accuses_a_bystander(blame.culprits, disputes))
-      blame.culprits.clear();
+    Blame blame{Reason::kBrokePattern, *std::min_element(calls.begin(), calls.end(), earlier)};
+    blame.culprits = patterns_.breakers(involved, run_.step(blame.call));
+    if (!run_.from_engine() && accuses_a_bystander(blame.culprits, matches)) blame.culprits.clear();
     if (blame.culprits.empty()) {
       blame.reason = Reason::kMinority;
       blame.culprits = outnumbered_in(run_, trouble);
@@ -96,29 +95,29 @@ class Judge {
 
   const RunRecord& run_;
   StrayCalls strays_;
-  Habits habits_;
+  StepPatterns patterns_;
   WentPast went_past_;
 };
 
 // Each stream's first trouble. In the engine, different labels are trouble even if the calls ran.
-std::vector<Dispute> first_disputes(const RunRecord& run) {
-  std::vector<Dispute> disputes;
+std::vector<Match> first_matches(const RunRecord& run) {
+  std::vector<Match> matches;
   for (const Stream& stream : run.streams()) {
-    std::optional<Dispute> first = first_open(run, stream);
+    std::optional<Match> first = first_open(run, stream);
     if (run.from_engine()) {
-      std::optional<Dispute> slip = first_slip(run, stream);
+      std::optional<Match> slip = first_slip(run, stream);
       if (slip && (!first || slip->position < first->position)) first = std::move(slip);
     }
-    if (first) disputes.push_back(std::move(*first));
+    if (first) matches.push_back(std::move(*first));
   }
-  return disputes;
+  return matches;
 }
 
 // Other programs' labels may rightly differ, so an earlier slip counts only on a stream that got
 // stuck, and only if it shows who went past whom.
 std::optional<Diagnosis> judge_with_hindsight(const RunRecord& run, Judge& judge,
-                                              const Dispute& open) {
-  const std::optional<Dispute> slip = first_slip(run, *open.stream);
+                                              const Match& open) {
+  const std::optional<Match> slip = first_slip(run, *open.stream);
   if (slip && slip->position < open.position) {
     if (std::optional<Diagnosis> diagnosis = judge.judge(*slip)) {
       if (open.arguments_differ) diagnosis->kind = FindingKind::kMismatch;
@@ -133,7 +132,7 @@ Diagnosis fold_first(const RunRecord& run, const Fallout& fallout,
                      const std::vector<Diagnosis>& diagnoses) {
   const auto precedence = [&](const Diagnosis& diagnosis) {
     const Blame& blame = diagnosis.blame;
-    return std::tuple{fallout.reaches(diagnosis.disputes.front()),
+    return std::tuple{fallout.reaches(diagnosis.matches.front()),
                       run.step(blame.call),
                       blame.reason,
                       blame.culprits.empty(),
@@ -142,7 +141,7 @@ Diagnosis fold_first(const RunRecord& run, const Fallout& fallout,
   };
   const auto gist = [&](const Blame& blame) {
     const bool by_conduct =
-        blame.reason == Reason::kBrokeHabit || blame.reason == Reason::kMinority;
+        blame.reason == Reason::kBrokePattern || blame.reason == Reason::kMinority;
     return std::tuple{run.step(blame.call), run.key(blame.call).site, blame.culprits.empty(),
                       by_conduct ? Reason::kMinority : blame.reason};
   };
@@ -169,29 +168,28 @@ bool broke_down(const History& history) {
 }  // namespace
 
 RootCause find_root_cause(const RunRecord& run) {
-  const std::vector<Dispute> disputes = first_disputes(run);
-  if (disputes.empty()) return {};
+  const std::vector<Match> matches = first_matches(run);
+  if (matches.empty()) return {};
   Judge judge(run);
   std::vector<Diagnosis> diagnoses;
-  for (const Dispute& dispute : disputes) {
-    auto found =
-        run.from_engine() ? judge.judge(dispute) : judge_with_hindsight(run, judge, dispute);
+  for (const Match& match : matches) {
+    auto found = run.from_engine() ? judge.judge(match) : judge_with_hindsight(run, judge, match);
     if (found) diagnoses.push_back(std::move(*found));
   }
   Ranks broken;
   std::copy_if(run.ranks().begin(), run.ranks().end(), std::back_inserter(broken),
                [&](GlobalRank rank) { return broke_down(run.history(rank)); });
   if (diagnoses.empty() && broken.empty()) {
-    for (const Knot& knot : find_knots(run, disputes)) diagnoses.push_back(judge.judge(knot));
+    for (const Cycle& cycle : find_cycles(run, matches)) diagnoses.push_back(judge.judge(cycle));
   }
   if (diagnoses.empty() && broken.empty()) {
     // Every member made the call and still it never ran, which only a real network can do.
-    const Dispute& stalled = disputes.front();
-    diagnoses.push_back(judge.judge(Knot{{stalled}, sorted_set(stalled.stream->members)}));
+    const Match& stalled = matches.front();
+    diagnoses.push_back(judge.judge(Cycle{{stalled}, sorted_set(stalled.stream->members)}));
   }
   if (diagnoses.empty()) return {};
 
-  const Fallout fallout(run, disputes);
+  const Fallout fallout(run, matches);
   RootCause cause{fold_first(run, fallout, diagnoses)};
   const Ranks& culprits = cause.diagnosis->blame.culprits;
   std::copy_if(broken.begin(), broken.end(), std::back_inserter(cause.misled),
@@ -201,4 +199,4 @@ RootCause find_root_cause(const RunRecord& run) {
   return cause;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -4,7 +4,7 @@
 
 #include "check/calls/diagnosis.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 struct RootCause {
   std::optional<Diagnosis> diagnosis;  // the first deadlock or mismatch
@@ -14,4 +14,4 @@ struct RootCause {
 // Ranks that wait for a failed rank give no diagnosis: the failure is their cause.
 RootCause find_root_cause(const RunRecord& run);
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 std::optional<CallRef> Stream::call(std::size_t member, std::size_t position) const {
   std::size_t index = position;
@@ -53,7 +53,7 @@ void RunRecord::share_strings() {
 
 void RunRecord::line_up(GlobalRank rank, std::map<StreamKey, std::int32_t>& known) {
   // A rank uses few streams, so this spares nearly all searches of the large map.
-  std::map<std::tuple<int, Op, GlobalRank>, Seat> seats;
+  std::map<std::tuple<int, Op, GlobalRank>, Membership> memberships;
   std::vector<Place>& places = places_[rank.value];
   places.resize(call_count(rank));
   for (CallRef call{rank}; call.index < places.size(); ++call.index) {
@@ -61,18 +61,19 @@ void RunRecord::line_up(GlobalRank rank, std::map<StreamKey, std::int32_t>& know
     if (site_of(key(call)) == nullptr) from_engine_ = false;
     if (made.state == EventState::kLocal || made.state == EventState::kRejected) continue;
     if (is_partial() && partial(rank).positions[call.index] == Partial::kNowhere) continue;
-    Seat& seat = seats[{made.group, made.signature.op, made.signature.peer}];
-    if (seat.stream < 0) seat = find_seat(call, known);
-    std::vector<std::uint32_t>& calls = streams_[seat.stream].calls[seat.member];
-    places[call.index] = {seat.stream, static_cast<std::uint32_t>(calls.size())};
+    Membership& own = memberships[{made.group, made.signature.op, made.signature.peer}];
+    if (own.stream < 0) own = find_membership(call, known);
+    std::vector<std::uint32_t>& calls = streams_[own.stream].calls[own.member];
+    places[call.index] = {own.stream, static_cast<std::uint32_t>(calls.size())};
     calls.push_back(call.index);
     if (!is_partial()) continue;
     places[call.index].position = partial(rank).positions[call.index];
-    streams_[seat.stream].positions[seat.member].push_back(places[call.index].position);
+    streams_[own.stream].positions[own.member].push_back(places[call.index].position);
   }
 }
 
-RunRecord::Seat RunRecord::find_seat(CallRef call, std::map<StreamKey, std::int32_t>& known) {
+RunRecord::Membership RunRecord::find_membership(CallRef call,
+                                                 std::map<StreamKey, std::int32_t>& known) {
   const Signature& made = signature(call);
   const Group& used = group(call);
   const bool transfers = is_transfer(made.op);
@@ -157,4 +158,4 @@ bool contains(const Ranks& ranks, GlobalRank rank) {
   return std::binary_search(ranks.begin(), ranks.end(), rank);
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

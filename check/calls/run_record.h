@@ -12,7 +12,7 @@
 #include "core/job/sites.h"
 #include "core/record/history.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 struct CallRef {
   GlobalRank rank;
@@ -96,14 +96,14 @@ class RunRecord {
 
  private:
   using StreamKey = std::tuple<std::uint64_t, int, int>;  // group, sender, receiver
-  struct Seat {
+  struct Membership {
     std::int32_t stream = -1;
     std::size_t member = 0;
   };
 
   void share_strings();
   void line_up(GlobalRank rank, std::map<StreamKey, std::int32_t>& known);
-  Seat find_seat(CallRef call, std::map<StreamKey, std::int32_t>& known);
+  Membership find_membership(CallRef call, std::map<StreamKey, std::int32_t>& known);
   void find_queued(GlobalRank rank);
   void find_queued_on_device(GlobalRank rank);
 
@@ -141,4 +141,4 @@ std::vector<std::vector<T>> classes_by(const std::vector<T>& items, KeyOf key_of
   return classes;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -4,12 +4,12 @@
 
 #include "check/calls/wait_graph.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 // A queued receive may be for a send that finished long ago, into a buffer.
-bool shows_a_wait(const RunRecord& run, const Dispute& dispute) {
-  return !dispute.stream->transfers || !run.is_queued(dispute.present.front());
+bool shows_a_wait(const RunRecord& run, const Match& match) {
+  return !match.stream->transfers || !run.is_queued(match.present.front());
 }
 
 // The rank's unfinished calls before `end`, if they are all transfers.
@@ -46,7 +46,7 @@ bool is_alone_in(const RunRecord& run, CallRef call, const Calls& overtaken, con
 
 }  // namespace
 
-Ranks stalled_ranks(const RunRecord& run, const std::vector<Dispute>& open, const Calls& overtaken,
+Ranks stalled_ranks(const RunRecord& run, const std::vector<Match>& open, const Calls& overtaken,
                     const Ranks& idle) {
   const std::vector<Calls> by_rank = classes_by(overtaken, [](CallRef call) { return call.rank; });
   Ranks stalled;
@@ -62,18 +62,18 @@ Ranks stalled_ranks(const RunRecord& run, const std::vector<Dispute>& open, cons
     }
   }
   Ranks awaited;
-  for (const Dispute& dispute : open) {
-    append(awaited, dispute.absent);
-    if (dispute.present.size() > 1) append(awaited, ranks_of(dispute.present));
+  for (const Match& match : open) {
+    append(awaited, match.absent);
+    if (match.present.size() > 1) append(awaited, ranks_of(match.present));
   }
   stalled = sorted_set(std::move(stalled));
   return without(stalled, without(stalled, sorted_set(std::move(awaited))));
 }
 
-Ranks idle_ranks(const RunRecord& run, const std::vector<Dispute>& open) {
+Ranks idle_ranks(const RunRecord& run, const std::vector<Match>& open) {
   Ranks awaited;
-  for (const Dispute& dispute : open) {
-    if (shows_a_wait(run, dispute)) append(awaited, dispute.absent);
+  for (const Match& match : open) {
+    if (shows_a_wait(run, match)) append(awaited, match.absent);
   }
   const Ranks outpaced = outpaced_ranks(run, open);
   Ranks idle = sorted_set(std::move(awaited));
@@ -83,15 +83,15 @@ Ranks idle_ranks(const RunRecord& run, const std::vector<Dispute>& open) {
   return idle;
 }
 
-Ranks outpaced_ranks(const RunRecord& run, const std::vector<Dispute>& open) {
+Ranks outpaced_ranks(const RunRecord& run, const std::vector<Match>& open) {
   Ranks outpaced;
-  for (const Dispute& dispute : open) {
-    if (dispute.stream->transfers || dispute.absent.empty()) continue;
+  for (const Match& match : open) {
+    if (match.stream->transfers || match.absent.empty()) continue;
     std::set<std::vector<Signature>> passed;
-    for (const CallRef call : dispute.present) {
+    for (const CallRef call : match.present) {
       if (auto transfers = open_transfers(run, call)) passed.insert(std::move(*transfers));
     }
-    for (const GlobalRank rank : dispute.absent) {
+    for (const GlobalRank rank : match.absent) {
       const auto own = open_transfers(run, {rank, run.call_count(rank)});
       if (!own || own->empty()) continue;
       const auto went_on = passed.lower_bound(*own);
@@ -104,14 +104,14 @@ Ranks outpaced_ranks(const RunRecord& run, const std::vector<Dispute>& open) {
   return sorted_set(std::move(outpaced));
 }
 
-Ranks unstarted_ranks(const RunRecord& run, const Dispute& dispute) {
-  Calls unstarted = dispute.present;
+Ranks unstarted_ranks(const RunRecord& run, const Match& match) {
+  Calls unstarted = match.present;
   std::erase_if(unstarted, [&](CallRef call) {
     return run.event(call).started || run.event(call).state != EventState::kPending;
   });
   const auto has_started = [&](CallRef call) { return run.event(call).started; };
-  const bool timed = std::any_of(dispute.present.begin(), dispute.present.end(), has_started);
+  const bool timed = std::any_of(match.present.begin(), match.present.end(), has_started);
   return timed ? ranks_of(unstarted) : Ranks{};
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

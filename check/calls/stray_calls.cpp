@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 bool has_word(std::string_view text, std::string_view word) {
@@ -38,20 +38,20 @@ Blame accuse(Reason reason, const Calls& calls) { return {reason, calls.front(),
 
 }  // namespace
 
-std::optional<Blame> StrayCalls::blame(const Dispute& dispute, const Calls& side) {
-  if (side.size() == dispute.stream->members.size()) return std::nullopt;
-  if (auto found = repeated(dispute, side)) return found;
-  if (auto found = made_elsewhere(dispute, side)) return found;
+std::optional<Blame> StrayCalls::blame(const Match& match, const Calls& side) {
+  if (side.size() == match.stream->members.size()) return std::nullopt;
+  if (auto found = repeated(match, side)) return found;
+  if (auto found = made_elsewhere(match, side)) return found;
   if (on_foreign_group(side.front())) return accuse(Reason::kRegrouped, side);
   if (misaddressed(side.front())) return accuse(Reason::kMisaddressed, side);
   if (misplaced(side.front())) return accuse(Reason::kMisplaced, side);
   return std::nullopt;
 }
 
-// Up to the dispute all members made the same calls, so one member's past stands for all.
-std::optional<Blame> StrayCalls::repeated(const Dispute& dispute, const Calls& side) const {
-  for (std::size_t position = 0; position < dispute.position; ++position) {
-    const auto earlier = dispute.stream->call(0, position);
+// Up to this position all members made the same calls, so one member's past stands for all.
+std::optional<Blame> StrayCalls::repeated(const Match& match, const Calls& side) const {
+  for (std::size_t position = 0; position < match.position; ++position) {
+    const auto earlier = match.stream->call(0, position);
     if (earlier && run_.key(*earlier) == run_.key(side.front())) {
       return accuse(Reason::kRepeated, side);
     }
@@ -60,8 +60,8 @@ std::optional<Blame> StrayCalls::repeated(const Dispute& dispute, const Calls& s
 }
 
 // Looks for members that made the side's call on a group that the side did not use for it.
-std::optional<Blame> StrayCalls::made_elsewhere(const Dispute& dispute, const Calls& side) {
-  const Stream& stream = *dispute.stream;
+std::optional<Blame> StrayCalls::made_elsewhere(const Match& match, const Calls& side) {
+  const Stream& stream = *match.stream;
   const auto calls_like = [&](GlobalRank rank, const Intent& intent) {
     Calls found;
     for (CallRef call{rank}; call.index < run_.call_count(rank); ++call.index) {
@@ -174,4 +174,4 @@ int StrayCalls::stages_up(CallRef transfer) const {
   return made.op == Op::kSend ? gap : -gap;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

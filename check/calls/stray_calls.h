@@ -8,18 +8,18 @@
 #include "check/calls/call_order.h"
 #include "check/calls/diagnosis.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 class StrayCalls {
  public:
   explicit StrayCalls(const RunRecord& run) : run_(run) {}
 
-  // `side` is the calls of `dispute` that have one label.
-  std::optional<Blame> blame(const Dispute& dispute, const Calls& side);
+  // `side` is the calls of `match` that have one label.
+  std::optional<Blame> blame(const Match& match, const Calls& side);
 
  private:
-  std::optional<Blame> repeated(const Dispute& dispute, const Calls& side) const;
-  std::optional<Blame> made_elsewhere(const Dispute& dispute, const Calls& side);
+  std::optional<Blame> repeated(const Match& match, const Calls& side) const;
+  std::optional<Blame> made_elsewhere(const Match& match, const Calls& side);
   std::optional<Blame> choose_group(const Calls& here, const Calls& there);
   bool on_foreign_group(CallRef call);
   bool misaddressed(CallRef call);
@@ -43,4 +43,4 @@ class StrayCalls {
   std::map<std::uint32_t, SiteUse> uses_;
 };
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -11,8 +11,8 @@
 namespace shardcheck {
 namespace {
 
-using hang::CallRef;
-using hang::RunRecord;
+using calls::CallRef;
+using calls::RunRecord;
 
 constexpr std::size_t kCallsShown = 40;
 constexpr std::size_t kCallsThatTellRanksApart = 8;
@@ -47,7 +47,7 @@ class Clock {
   };
 
   Meeting* meeting_of(CallRef call) {
-    const hang::Place place = run_.place(call);
+    const calls::Place place = run_.place(call);
     if (place.stream < 0 || run_.event(call).state != EventState::kCompleted) return nullptr;
     return &meetings_[std::uint64_t{static_cast<std::uint32_t>(place.stream)} << 32U |
                       place.position];
@@ -91,8 +91,8 @@ class Clock {
 };
 
 // The last `most` calls that involved other ranks, oldest first.
-hang::Calls last_calls(const RunRecord& run, GlobalRank rank, std::size_t most) {
-  hang::Calls calls;
+calls::Calls last_calls(const RunRecord& run, GlobalRank rank, std::size_t most) {
+  calls::Calls calls;
   for (CallRef call{rank, run.call_count(rank)}; call.index-- > 0 && calls.size() < most;) {
     if (run.event(call).state != EventState::kLocal) calls.push_back(call);
   }
@@ -134,9 +134,9 @@ std::vector<LaneWait> find_waits(const RunRecord& run, const std::vector<Timelin
   for (int lane = 0; lane < std::ssize(lanes); ++lane) {
     std::set<int> awaited;
     for (const CallRef call : last_calls(run, lanes[lane].ranks.front(), SIZE_MAX)) {
-      const hang::Place place = run.place(call);
+      const calls::Place place = run.place(call);
       if (run.event(call).state != EventState::kPending || place.stream < 0) continue;
-      const hang::Stream& stream = run.streams()[place.stream];
+      const calls::Stream& stream = run.streams()[place.stream];
       for (std::size_t member = 0; member < stream.members.size(); ++member) {
         const auto other = stream.call(member, place.position);
         if (other && shared_part(run.signature(*other)) == shared_part(run.signature(call)))
@@ -154,8 +154,8 @@ std::vector<LaneWait> find_waits(const RunRecord& run, const std::vector<Timelin
 }
 
 Timeline fold_like_ranks(const RunRecord& run, const Clock& clock, const Ranks& culprits) {
-  const auto classes = hang::classes_by(run.ranks(), [&](GlobalRank rank) {
-    std::string likeness = fmt::format("{} {}", hang::contains(culprits, rank),
+  const auto classes = calls::classes_by(run.ranks(), [&](GlobalRank rank) {
+    std::string likeness = fmt::format("{} {}", calls::contains(culprits, rank),
                                        static_cast<int>(run.history(rank).ending));
     for (const CallRef call : last_calls(run, rank, kCallsThatTellRanksApart)) {
       const StoredLabel key = run.key(call);

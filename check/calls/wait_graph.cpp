@@ -4,7 +4,7 @@
 
 #include "check/calls/components.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 // Whether the rank waits for this call, or for one that may be queued behind it.
@@ -54,35 +54,35 @@ std::optional<CallRef> blocking_call(const RunRecord& run, GlobalRank rank) {
   return std::nullopt;
 }
 
-// The nodes are the ranks and then the disputes, which keeps the edges linear in number.
-std::vector<Knot> find_knots(const RunRecord& run, const std::vector<Dispute>& open) {
+// The nodes are the ranks and then the matches, which keeps the edges linear in number.
+std::vector<Cycle> find_cycles(const RunRecord& run, const std::vector<Match>& open) {
   const int ranks = static_cast<int>(run.ranks().size());
   Graph graph(ranks + open.size());
   for (int node = ranks; node < std::ssize(graph); ++node) {
-    const Dispute& dispute = open[node - ranks];
-    for (const CallRef call : dispute.present) {
+    const Match& match = open[node - ranks];
+    for (const CallRef call : match.present) {
       if (holds_up_its_rank(run, call)) graph[call.rank.value].push_back(node);
       if (run.is_queued(call)) graph[node].push_back(call.rank.value);
     }
-    for (const GlobalRank rank : dispute.absent) {
+    for (const GlobalRank rank : match.absent) {
       graph[node].push_back(rank.value);
-      // This edge ties all the calls that wait for one exited rank into one knot.
+      // This edge ties all the calls that wait for one exited rank into one cycle.
       if (run.history(rank).ending == Ending::kReturned) graph[rank.value].push_back(node);
     }
   }
 
-  std::vector<Knot> knots;
-  for (const std::vector<int>& cycle : closed_cycles(graph)) {
-    Knot& knot = knots.emplace_back();
-    for (const int node : cycle) {
+  std::vector<Cycle> cycles;
+  for (const std::vector<int>& nodes : closed_cycles(graph)) {
+    Cycle& cycle = cycles.emplace_back();
+    for (const int node : nodes) {
       if (node < ranks) {
-        knot.awaited.push_back({node});
+        cycle.awaited.push_back({node});
       } else {
-        knot.disputes.push_back(open[node - ranks]);
+        cycle.matches.push_back(open[node - ranks]);
       }
     }
   }
-  return knots;
+  return cycles;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -2,13 +2,13 @@
 
 #include <vector>
 
-#include "check/calls/dispute.h"
+#include "check/calls/match.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 // Calls that wait for nothing outside themselves: a cycle, or calls whose partners have exited.
-struct Knot {
-  std::vector<Dispute> disputes;
+struct Cycle {
+  std::vector<Match> matches;
   Ranks awaited;  // the ranks that those calls wait for
 };
 
@@ -16,6 +16,6 @@ struct Knot {
 std::optional<CallRef> blocking_call(const RunRecord& run, GlobalRank rank);
 
 // Follows who waits for whom, from each stream's first open position, to the ends.
-std::vector<Knot> find_knots(const RunRecord& run, const std::vector<Dispute>& open);
+std::vector<Cycle> find_cycles(const RunRecord& run, const std::vector<Match>& open);
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

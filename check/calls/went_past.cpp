@@ -4,23 +4,23 @@
 
 #include "check/calls/minority.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
-Ranks uncharged_holders(const Blame& charge, const Dispute& dispute) {
-  return without(ranks_of(dispute.present), charge.culprits);
+Ranks uncharged_holders(const Blame& charge, const Match& match) {
+  return without(ranks_of(match.present), charge.culprits);
 }
 
-Blame doubt(const Blame& charge, const Dispute& dispute) {
-  return {Reason::kSkippedOrExtra, charge.call, {}, sorted_set(dispute.stream->members)};
+Blame doubt(const Blame& charge, const Match& match) {
+  return {Reason::kSkippedOrExtra, charge.call, {}, sorted_set(match.stream->members)};
 }
 
 }  // namespace
 
-std::optional<Blame> WentPast::blame(const Dispute& dispute, const std::vector<Calls>& sides) {
+std::optional<Blame> WentPast::blame(const Match& match, const std::vector<Calls>& sides) {
   std::vector<Blame> charges;
   for (const Calls& side : sides) {
-    Blame charge{Reason::kWentPast, side.front(), ranks_past(dispute, side)};
+    Blame charge{Reason::kWentPast, side.front(), ranks_past(match, side)};
     if (!charge.culprits.empty()) charges.push_back(std::move(charge));
   }
   // Believe only a side that is not itself charged.
@@ -29,36 +29,35 @@ std::optional<Blame> WentPast::blame(const Dispute& dispute, const std::vector<C
       return contains(other.culprits, charge.call.rank);
     };
     if (std::any_of(charges.begin(), charges.end(), charges_it)) continue;
-    return run_.from_engine() ? weigh_in_engine(charge, dispute)
-                              : weigh_in_program(charge, dispute);
+    return run_.from_engine() ? weigh_in_engine(charge, match) : weigh_in_program(charge, match);
   }
   return std::nullopt;
 }
 
-Ranks WentPast::ranks_past(const Dispute& dispute, const Calls& side) {
+Ranks WentPast::ranks_past(const Match& match, const Calls& side) {
   const Ranks holders = ranks_of(side);
-  const Ranks& members = dispute.stream->members;
+  const Ranks& members = match.stream->members;
   Ranks past;
   for (std::size_t member = 0; member < members.size(); ++member) {
     if (contains(holders, members[member])) continue;
-    if (order_.went_past(dispute, member, side.front())) past.push_back(members[member]);
+    if (order_.went_past(match, member, side.front())) past.push_back(members[member]);
   }
   return past;
 }
 
-Blame WentPast::weigh_in_engine(const Blame& charge, const Dispute& dispute) {
-  if (const std::optional<bool> made = siblings_made(charge.call, dispute)) {
-    return *made ? charge : doubt(charge, dispute);
+Blame WentPast::weigh_in_engine(const Blame& charge, const Match& match) {
+  if (const std::optional<bool> made = siblings_made(charge.call, match)) {
+    return *made ? charge : doubt(charge, match);
   }
   if (!is_made_by_choice(charge.call)) return charge;
-  const bool by_most = uncharged_holders(charge, dispute).size() > charge.culprits.size();
-  const bool by_habit = habits_.of(charge.call.rank, run_.step(charge.call)) == Habit::kKept;
-  return by_most || by_habit ? charge : doubt(charge, dispute);
+  const bool by_most = uncharged_holders(charge, match).size() > charge.culprits.size();
+  const bool by_pattern = patterns_.of(charge.call.rank, run_.step(charge.call)) == Pattern::kKept;
+  return by_most || by_pattern ? charge : doubt(charge, match);
 }
 
 // Whether the like groups of the same stage made the call. Empty if none has got so far.
-std::optional<bool> WentPast::siblings_made(CallRef call, const Dispute& dispute) {
-  const Stream& own = *dispute.stream;
+std::optional<bool> WentPast::siblings_made(CallRef call, const Match& match) {
+  const Stream& own = *match.stream;
   if (run_.mesh() == nullptr || own.transfers) return std::nullopt;
   const auto stage = [&](const Stream& stream) {
     return run_.mesh()->coordinates(stream.members.front()).pp;
@@ -78,7 +77,7 @@ std::optional<bool> WentPast::siblings_made(CallRef call, const Dispute& dispute
     for (; other.call(0, position); ++position) {
       if (is_the_call(run_.key(*other.call(0, position)))) return true;
     }
-    if (order_.went_past({&other, std::min(position, dispute.position)}, 0, call)) made = false;
+    if (order_.went_past({&other, std::min(position, match.position)}, 0, call)) made = false;
   }
   return made;
 }
@@ -90,29 +89,29 @@ bool WentPast::is_made_by_choice(CallRef call) const {
 }
 
 // No table says which calls a program must make, so other evidence may speak against the labels.
-Blame WentPast::weigh_in_program(const Blame& charge, const Dispute& dispute) {
-  const Ranks holders = uncharged_holders(charge, dispute);
-  const auto all_have = [&](const Ranks& ranks, Habit habit) {
+Blame WentPast::weigh_in_program(const Blame& charge, const Match& match) {
+  const Ranks holders = uncharged_holders(charge, match);
+  const auto all_have = [&](const Ranks& ranks, Pattern pattern) {
     return std::all_of(ranks.begin(), ranks.end(), [&](GlobalRank rank) {
-      return habits_.of(rank, run_.step(charge.call)) == habit;
+      return patterns_.of(rank, run_.step(charge.call)) == pattern;
     });
   };
   const bool fewer = holders.size() < charge.culprits.size();
-  const bool charged_kept = all_have(charge.culprits, Habit::kKept);
+  const bool charged_kept = all_have(charge.culprits, Pattern::kKept);
   if (charged_kept &&
-      (all_have(holders, Habit::kBroke) || (fewer && all_have(holders, Habit::kTurned)))) {
-    return {Reason::kBrokeHabit, charge.call, holders};
+      (all_have(holders, Pattern::kBroke) || (fewer && all_have(holders, Pattern::kTurned)))) {
+    return {Reason::kBrokePattern, charge.call, holders};
   }
-  if (all_have(holders, Habit::kKept) && !charged_kept) return charge;
+  if (all_have(holders, Pattern::kKept) && !charged_kept) return charge;
 
   const auto has_label = [&](CallRef call) { return run_.key(call) == run_.key(charge.call); };
-  const auto votes = 2 * std::count_if(dispute.present.begin(), dispute.present.end(), has_label);
-  const auto members = std::ssize(dispute.stream->members);
+  const auto votes = 2 * std::count_if(match.present.begin(), match.present.end(), has_label);
+  const auto members = std::ssize(match.stream->members);
   if (votes > members) return charge;
   const int uses = uses_of_label(charge.call, {charge.call.rank, charge.call.index + 1});
-  const std::optional<bool> made = outsiders_made(charge.call, uses, dispute);
+  const std::optional<bool> made = outsiders_made(charge.call, uses, match);
   const bool was_due = made.value_or(votes == members && uses == 1 && !charged_kept);
-  return was_due ? charge : doubt(charge, dispute);
+  return was_due ? charge : doubt(charge, match);
 }
 
 // The calls before `end`, of its rank, that have the label and op of `like`.
@@ -126,16 +125,16 @@ int WentPast::uses_of_label(CallRef like, CallRef end) const {
   return uses;
 }
 
-// Whether a rank that has no part in the dispute used the call's label as often. Empty if none did,
+// Whether a rank that has no part in the match used the call's label as often. Empty if none did,
 // but none has used a group of that size either.
-std::optional<bool> WentPast::outsiders_made(CallRef call, int uses, const Dispute& dispute) const {
+std::optional<bool> WentPast::outsiders_made(CallRef call, int uses, const Match& match) const {
   std::optional<bool> made;
   if (run_.key(call).site == 0) return made;
-  for (const GlobalRank rank : without(run_.ranks(), sorted_set(dispute.stream->members))) {
+  for (const GlobalRank rank : without(run_.ranks(), sorted_set(match.stream->members))) {
     if (uses_of_label(call, {rank, run_.call_count(rank)}) >= uses) return true;
-    if (!dispute.stream->transfers && used_like_group(run_, rank, run_.group(call))) made = false;
+    if (!match.stream->transfers && used_like_group(run_, rank, run_.group(call))) made = false;
   }
   return made;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

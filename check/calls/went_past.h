@@ -4,29 +4,30 @@
 
 #include "check/calls/call_order.h"
 #include "check/calls/diagnosis.h"
-#include "check/calls/habits.h"
+#include "check/calls/step_patterns.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 class WentPast {
  public:
-  WentPast(const RunRecord& run, Habits& habits) : run_(run), order_(run), habits_(habits) {}
+  WentPast(const RunRecord& run, StepPatterns& patterns)
+      : run_(run), order_(run), patterns_(patterns) {}
 
-  // `sides` is the calls of `dispute`, by label. Empty if no member is known to have gone past.
-  std::optional<Blame> blame(const Dispute& dispute, const std::vector<Calls>& sides);
+  // `sides` is the calls of `match`, by label. Empty if no member is known to have gone past.
+  std::optional<Blame> blame(const Match& match, const std::vector<Calls>& sides);
 
  private:
-  Ranks ranks_past(const Dispute& dispute, const Calls& side);
-  Blame weigh_in_engine(const Blame& charge, const Dispute& dispute);
-  Blame weigh_in_program(const Blame& charge, const Dispute& dispute);
-  std::optional<bool> siblings_made(CallRef call, const Dispute& dispute);
+  Ranks ranks_past(const Match& match, const Calls& side);
+  Blame weigh_in_engine(const Blame& charge, const Match& match);
+  Blame weigh_in_program(const Blame& charge, const Match& match);
+  std::optional<bool> siblings_made(CallRef call, const Match& match);
   bool is_made_by_choice(CallRef call) const;
   int uses_of_label(CallRef like, CallRef end) const;
-  std::optional<bool> outsiders_made(CallRef call, int uses, const Dispute& dispute) const;
+  std::optional<bool> outsiders_made(CallRef call, int uses, const Match& match) const;
 
   const RunRecord& run_;
   CallOrder order_;
-  Habits& habits_;
+  StepPatterns& patterns_;
 };
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -8,7 +8,7 @@
 #include "check/text/partial_wording.h"
 #include "check/text/phrases.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 constexpr std::int64_t kNcclBufferBytes = 4 << 20;  // NCCL_BUFFSIZE's default
@@ -17,9 +17,9 @@ class Wording {
  public:
   Wording(const RunRecord& run, const Diagnosis& diagnosis)
       : run_(run), diagnosis_(diagnosis), blame_(diagnosis.blame) {
-    for (const Dispute& dispute : diagnosis.disputes) {
-      append(present_, dispute.present);
-      append(absent_, dispute.absent);
+    for (const Match& match : diagnosis.matches) {
+      append(present_, match.present);
+      append(absent_, match.absent);
     }
     std::sort(present_.begin(), present_.end());
     absent_ = without(sorted_set(absent_), ranks_of(present_));
@@ -133,7 +133,7 @@ class Wording {
 
   // Of the first rank of each side.
   void add_last_calls() {
-    const Dispute& dispute = diagnosis_.disputes.front();
+    const Match& match = diagnosis_.matches.front();
     std::map<GlobalRank, std::uint32_t> ends;
     std::vector<Calls> sides = sides_of(present_);
     const auto is_accused = [&](const Calls& side) {
@@ -144,16 +144,16 @@ class Wording {
     for (const Calls& side : std::span(sides).first(std::min<std::size_t>(sides.size(), 2))) {
       ends[side.front().rank] = side.front().index + 1;
     }
-    const Ranks& missing = absent_.empty() ? dispute.absent : absent_;
+    const Ranks& missing = absent_.empty() ? match.absent : absent_;
     if (!missing.empty()) ends.try_emplace(missing.front(), run_.call_count(missing.front()));
     for (const auto& [rank, end] : ends) finding_.details.push_back(last_calls(run_, rank, end));
   }
 
   void add_piece_row() {
-    const Calls& calls = diagnosis_.disputes.front().present;
+    const Calls& calls = diagnosis_.matches.front().present;
     const auto is_exchange = [&](CallRef call) { return run_.signature(call).op == Op::kAllToAll; };
     if (!std::all_of(calls.begin(), calls.end(), is_exchange)) return;
-    const auto pairs = disputed_pairs(run_, calls);
+    const auto pairs = mismatched_pairs(run_, calls);
     if (pairs.empty()) return;
     const auto& [sender, receiver] = pairs.front();
     const auto member = [&](CallRef call) { return run_.group(call).rank_of(call.rank)->value; };
@@ -168,10 +168,10 @@ class Wording {
 
   // One side's root, read as a group rank, may be the other side's.
   void add_root_row() {
-    for (const Dispute& dispute : diagnosis_.disputes) {
-      const Group& group = *dispute.stream->group;
+    for (const Match& match : diagnosis_.matches) {
+      const Group& group = *match.stream->group;
       std::map<GlobalRank, GlobalRank> caller_of_root;
-      for (const CallRef call : dispute.present) {
+      for (const CallRef call : match.present) {
         const Signature& made = run_.signature(call);
         if (has_root(made.op)) caller_of_root.try_emplace(made.peer, call.rank);
       }
@@ -190,7 +190,7 @@ class Wording {
 
   // Calls that look alike in every other way may be about different tensors.
   void add_subject_row() {
-    const Calls& calls = diagnosis_.disputes.front().present;
+    const Calls& calls = diagnosis_.matches.front().present;
     const auto sides = classes_by(calls, [&](CallRef call) { return run_.key(call).subject; });
     if (!run_.from_engine() || sides.size() < 2 || alike_calls(run_, calls).size() > 1) return;
     const auto passes = [&](const Calls& side) {
@@ -258,7 +258,7 @@ class Wording {
         return fmt::format("ran {} twice", call);
       case Reason::kWentPast:
         return "left out " + call;
-      case Reason::kBrokeHabit:
+      case Reason::kBrokePattern:
         return "departed from the pattern of earlier steps, which the others kept";
       default:
         return "departed from what most of the others did";
@@ -281,7 +281,7 @@ class Wording {
     std::string text;
     const bool mismatch = finding_.kind == FindingKind::kMismatch;
     const std::vector<Calls> sides =
-        sides_of(mismatch ? diagnosis_.disputes.front().present : present_);
+        sides_of(mismatch ? diagnosis_.matches.front().present : present_);
     for (const Calls& side : std::span(sides).first(std::min<std::size_t>(sides.size(), 2))) {
       const Ranks ranks = ranks_of(side);
       text += fmt::format(
@@ -313,4 +313,4 @@ Finding word(const RunRecord& run, const Diagnosis& diagnosis) {
   return Wording(run, diagnosis).finding();
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

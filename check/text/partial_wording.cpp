@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "check/calls/patterns.h"
+#include "check/calls/partial_patterns.h"
 #include "check/calls/wait_graph.h"
 #include "check/text/phrases.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 std::string numbered(const RunRecord& run, CallRef call) {
@@ -91,7 +91,7 @@ Finding word_stall(const RunRecord& run, const Diagnosis& diagnosis, const Calls
   find_waiting(run, finding);
   add_culprit_rows(run, overtaken, finding);
 
-  Calls waiting = calls_in(diagnosis.disputes);
+  Calls waiting = calls_in(diagnosis.matches);
   std::erase_if(waiting, [&](CallRef call) { return contains(blame.culprits, call.rank); });
   const auto is_queued = [&](CallRef call) { return run.is_queued(call); };
   if (!std::all_of(waiting.begin(), waiting.end(), is_queued)) std::erase_if(waiting, is_queued);
@@ -131,21 +131,21 @@ std::vector<Detail> record_rows(const RunRecord& run, const Diagnosis& diagnosis
     return rows;
   }
   std::optional<CallRef> last;
-  for (const Dispute& dispute : diagnosis.disputes) {
-    for (const CallRef call : dispute.present) {
+  for (const Match& match : diagnosis.matches) {
+    for (const CallRef call : match.present) {
       if (call.rank == blame.culprits.front() && last < call) last = call;
     }
   }
   if (!last) return rows;
   if (*last != blame.call) add_stack_row(run, *last, rows);
   rows.push_back(last_calls(run, last->rank, last->index + 1));
-  if (blame.reason != Reason::kBrokeHabit) return rows;
-  const Conduct conduct = Patterns(run).up_to(*last);
-  if (conduct.habit != Habit::kBroke && conduct.habit != Habit::kTurned) return rows;
+  if (blame.reason != Reason::kBrokePattern) return rows;
+  const Conduct conduct = PartialPatterns(run).up_to(*last);
+  if (conduct.pattern != Pattern::kBroke && conduct.pattern != Pattern::kTurned) return rows;
   rows.push_back({"pattern", fmt::format("rank {} called {}, where earlier rounds have {}",
                                          last->rank.value, describe_calls(run, {conduct.made}),
                                          describe_calls(run, {conduct.due}))});
   return rows;
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -3,7 +3,7 @@
 
 #include "check/calls/diagnosis.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 // The finding where no rank's program is shown to be wrong. `overtaken` is from `reconcile`.
 Finding word_stall(const RunRecord& run, const Diagnosis& diagnosis, const Calls& overtaken);
@@ -11,4 +11,4 @@ Finding word_stall(const RunRecord& run, const Diagnosis& diagnosis, const Calls
 // Rows for a deadlock or mismatch: its place in the dumps, the broken pattern and the stacks.
 std::vector<Detail> record_rows(const RunRecord& run, const Diagnosis& diagnosis);
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

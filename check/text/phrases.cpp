@@ -6,7 +6,7 @@
 
 #include "check/calls/wait_graph.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 std::string name_peers(const RunRecord& run, const Calls& calls) {
@@ -165,4 +165,4 @@ void add_stuck_row(const RunRecord& run, const Ranks& described, Finding& findin
       {name_side(run, rest), fmt::format("{} only stuck as a result", agree(rest, "is", "are"))});
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

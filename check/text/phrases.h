@@ -7,7 +7,7 @@
 #include "check/calls/run_record.h"
 #include "core/record/finding.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 // "ranks 0-1,4-5 (pp=0)"
 std::string name_side(const RunRecord& run, const Ranks& ranks);
@@ -54,4 +54,4 @@ void find_waiting(const RunRecord& run, Finding& finding);
 // Adds a row for the waiting ranks that are not among `described`.
 void add_stuck_row(const RunRecord& run, const Ranks& described, Finding& finding);
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

@@ -4,21 +4,21 @@
 
 namespace shardcheck {
 
-std::vector<PiecePair> disputed_pieces(std::span<const Pieces> members) {
+std::vector<PiecePair> mismatched_pieces(std::span<const Pieces> members) {
   const auto like_the_first = [&](const Pieces& member) {
     return member.even() && member.even_piece == members.front().even_piece;
   };
   if (std::all_of(members.begin(), members.end(), like_the_first)) return {};
 
-  std::vector<PiecePair> disputed;
+  std::vector<PiecePair> mismatched;
   const int size = static_cast<int>(members.size());
   for (int sender = 0; sender < size; ++sender) {
     for (int receiver = 0; receiver < size; ++receiver) {
       if (members[sender].to(receiver) == members[receiver].from(sender)) continue;
-      disputed.push_back({{sender}, {receiver}});
+      mismatched.push_back({{sender}, {receiver}});
     }
   }
-  return disputed;
+  return mismatched;
 }
 
 void add_lanes(const Signature& signature, const Group& group, bool batched,

@@ -55,7 +55,7 @@ struct PiecePair {
 };
 
 // Pairs of members that disagree on the size of a piece. Linear in an even all_to_all that agrees.
-std::vector<PiecePair> disputed_pieces(std::span<const Pieces> members);
+std::vector<PiecePair> mismatched_pieces(std::span<const Pieces> members);
 
 // A queue of one rank's calls, which run one after another.
 struct Lane {

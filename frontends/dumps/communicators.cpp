@@ -124,8 +124,8 @@ class JobBuilder {
       job_.participants[participant].damaged_in = log.file;
       return;
     }
-    const auto [seat, was_free] = communicator.participants.try_emplace(init.rank, participant);
-    if (!was_free && seat->second == participant) {
+    const auto [member, was_free] = communicator.participants.try_emplace(init.rank, participant);
+    if (!was_free && member->second == participant) {
       process.copy = &log;
     } else if (!was_free) {
       // Old versions print no id, so two communicators of one size can be taken for one.

@@ -1,10 +1,10 @@
-#include "check/calls/patterns.h"
+#include "check/calls/partial_patterns.h"
 
 #include <algorithm>
 
 #include "check/calls/wait_graph.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
 // The search is quadratic, so it sees only this many of the latest calls.
@@ -31,17 +31,17 @@ std::vector<int> tokens_of(const RunRecord& run, CallRef first, CallRef last, bo
 
 // A round must repeat, and lately; half of one will do if the record has lost what came before. It
 // must also span most of the calls before its end, or it is an inner loop such as that over layers.
-bool is_telling(const Patterns::Repeat& repeat, std::size_t size, bool lost_calls) {
+bool is_telling(const PartialPatterns::Repeat& repeat, std::size_t size, bool lost_calls) {
   const bool cut_off = lost_calls && repeat.matches + repeat.period == repeat.end;
   return repeat.matches >= kFewestMatches && (cut_off ? 2 : 1) * repeat.matches >= repeat.period &&
          repeat.end + kMostRoundsSince * repeat.period >= size &&
          2 * (repeat.matches + repeat.period) > repeat.end;
 }
 
-Patterns::Repeat longest_repeat(const std::vector<int>& tokens, bool lost_calls) {
-  Patterns::Repeat best;
+PartialPatterns::Repeat longest_repeat(const std::vector<int>& tokens, bool lost_calls) {
+  PartialPatterns::Repeat best;
   for (std::size_t period = 1; period + best.matches < tokens.size(); ++period) {
-    Patterns::Repeat repeat{period, 0, period};
+    PartialPatterns::Repeat repeat{period, 0, period};
     for (; repeat.end <= tokens.size(); ++repeat.end) {
       if (repeat.end < tokens.size() && tokens[repeat.end] == tokens[repeat.end - period]) {
         ++repeat.matches;
@@ -66,20 +66,21 @@ bool lost_calls(const RunRecord& run, GlobalRank rank) {
   return lost > 0 || run.partial(rank).record != Record::kCurrent;
 }
 
-const Patterns::Repeat& Patterns::best_repeat(const std::vector<int>& tokens, bool lost_calls) {
+const PartialPatterns::Repeat& PartialPatterns::best_repeat(const std::vector<int>& tokens,
+                                                            bool lost_calls) {
   const auto [entry, added] = known_.try_emplace({tokens, lost_calls});
   if (added) entry->second = longest_repeat(tokens, lost_calls);
   return entry->second;
 }
 
-Conduct Patterns::up_to(CallRef last) {
+Conduct PartialPatterns::up_to(CallRef last) {
   const CallRef first{last.rank, last.index - std::min(last.index, kLatestCalls - 1)};
   // Where sizes follow the data, only the kinds of call repeat.
   for (const bool with_counts : {true, false}) {
     const std::vector<int> tokens = tokens_of(run_, first, last, with_counts);
     const Repeat& repeat = best_repeat(tokens, lost_calls(run_, last.rank));
     if (repeat.matches == 0) continue;
-    if (repeat.end == tokens.size()) return {Habit::kKept};
+    if (repeat.end == tokens.size()) return {Pattern::kKept};
     const CallRef made{last.rank, static_cast<std::uint32_t>(first.index + repeat.end)};
     const CallRef due{last.rank, static_cast<std::uint32_t>(made.index - repeat.period)};
     const auto round = std::span(tokens).subspan(repeat.end - repeat.period, repeat.period);
@@ -87,39 +88,39 @@ Conduct Patterns::up_to(CallRef last) {
     const bool only_arguments = run_.group(made) == run_.group(due) &&
                                 run_.signature(made).op == run_.signature(due).op &&
                                 run_.site(made) == run_.site(due) && repeat.period > 1;
-    return {familiar || only_arguments ? Habit::kBroke : Habit::kTurned, made, due};
+    return {familiar || only_arguments ? Pattern::kBroke : Pattern::kTurned, made, due};
   }
   return {};
 }
 
-std::size_t Patterns::keepers_in_world() {
+std::size_t PartialPatterns::keepers_in_world() {
   return std::count_if(run_.ranks().begin(), run_.ranks().end(), [&](GlobalRank rank) {
     const std::optional<CallRef> stuck = blocking_call(run_, rank);
-    return stuck && up_to(*stuck).habit == Habit::kKept;
+    return stuck && up_to(*stuck).pattern == Pattern::kKept;
   });
 }
 
-Ranks Patterns::breakers(const Calls& calls, const std::set<std::uint64_t>& groups) {
+Ranks PartialPatterns::breakers(const Calls& calls, const std::set<std::uint64_t>& groups) {
   std::map<GlobalRank, CallRef> latest;
   for (const CallRef call : calls) latest[call.rank] = std::max(latest[call.rank], call);
   const auto concerns = [&](CallRef call) {
     return groups.empty() || groups.contains(run_.group(call).id());
   };
-  std::map<Habit, Ranks> by_habit;
+  std::map<Pattern, Ranks> by_pattern;
   for (const auto& [rank, call] : latest) {
     const Conduct conduct = up_to(call);
-    const bool left = conduct.habit == Habit::kBroke || conduct.habit == Habit::kTurned;
+    const bool left = conduct.pattern == Pattern::kBroke || conduct.pattern == Pattern::kTurned;
     if (!left || concerns(conduct.made) || concerns(conduct.due)) {
-      by_habit[conduct.habit].push_back(rank);
+      by_pattern[conduct.pattern].push_back(rank);
     }
   }
-  const std::size_t kept = by_habit[Habit::kKept].size();
+  const std::size_t kept = by_pattern[Pattern::kKept].size();
   if (kept == 0) return {};
-  if (!by_habit[Habit::kBroke].empty()) return by_habit[Habit::kBroke];
+  if (!by_pattern[Pattern::kBroke].empty()) return by_pattern[Pattern::kBroke];
   // Any rank turns to new calls when its loop ends, so those that did must be the few.
-  const Ranks& turned = by_habit[Habit::kTurned];
+  const Ranks& turned = by_pattern[Pattern::kTurned];
   return turned.empty() || turned.size() < kept || turned.size() < keepers_in_world() ? turned
                                                                                       : Ranks{};
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

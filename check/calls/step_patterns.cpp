@@ -1,12 +1,12 @@
-#include "check/calls/habits.h"
+#include "check/calls/step_patterns.h"
 
 #include <algorithm>
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 namespace {
 
-using Token = Habits::Token;
-using Tokens = Habits::Tokens;
+using Token = StepPatterns::Token;
+using Tokens = StepPatterns::Tokens;
 
 // The search for a period is quadratic, so it sees only this many of the latest calls.
 constexpr std::size_t kWindow = 4096;
@@ -20,10 +20,11 @@ bool is_new(const Token& token, std::span<const Token> earlier) {
                       [&](const Token& other) { return same_kind(token, other); });
 }
 
-Habit against_last_step(const Tokens& last, const Tokens& now, bool step_is_over) {
+Pattern against_last_step(const Tokens& last, const Tokens& now, bool step_is_over) {
   const auto [due, made] = std::mismatch(last.begin(), last.end(), now.begin(), now.end());
-  if (made == now.end()) return due != last.end() && step_is_over ? Habit::kBroke : Habit::kKept;
-  return is_new(*made, last) ? Habit::kTurned : Habit::kBroke;
+  if (made == now.end())
+    return due != last.end() && step_is_over ? Pattern::kBroke : Pattern::kKept;
+  return is_new(*made, last) ? Pattern::kTurned : Pattern::kBroke;
 }
 
 struct Loop {
@@ -48,22 +49,22 @@ Loop longest_loop(const Tokens& calls) {
   return best;
 }
 
-Habit against_loop(const Tokens& calls, bool ended) {
+Pattern against_loop(const Tokens& calls, bool ended) {
   const Loop loop = longest_loop(calls);
   const bool recent = loop.end + 2 * loop.period >= calls.size();
-  if (loop.length() == 0 || !recent) return Habit::kUnknown;
+  if (loop.length() == 0 || !recent) return Pattern::kUnknown;
   const bool whole_rounds = loop.length() % loop.period == 0;
   if (loop.end == calls.size()) {
-    if (!ended) return Habit::kKept;
-    return whole_rounds ? Habit::kUnknown : Habit::kBroke;
+    if (!ended) return Pattern::kKept;
+    return whole_rounds ? Pattern::kUnknown : Pattern::kBroke;
   }
   const auto round = std::span(calls).subspan(loop.begin, loop.period);
-  return whole_rounds && is_new(calls[loop.end], round) ? Habit::kTurned : Habit::kBroke;
+  return whole_rounds && is_new(calls[loop.end], round) ? Pattern::kTurned : Pattern::kBroke;
 }
 
 }  // namespace
 
-Tokens Habits::tokens(GlobalRank rank, std::optional<int> step) const {
+Tokens StepPatterns::tokens(GlobalRank rank, std::optional<int> step) const {
   Tokens list;
   for (const Event& event : run_.history(rank).events) {
     Signature signature = event.signature;
@@ -76,16 +77,16 @@ Tokens Habits::tokens(GlobalRank rank, std::optional<int> step) const {
   return list;
 }
 
-Habit Habits::of(GlobalRank rank, int step) {
+Pattern StepPatterns::of(GlobalRank rank, int step) {
   const History& history = run_.history(rank);
   const bool ended = history.finished();
   if (step > 0) {
     const Tokens last = tokens(rank, step - 1);
-    if (step == 1 || last.empty()) return Habit::kUnknown;
+    if (step == 1 || last.empty()) return Pattern::kUnknown;
     const bool step_is_over = ended || history.events.back().label.step > step;
     return against_last_step(last, tokens(rank, step), step_is_over);
   }
-  if (run_.from_engine()) return Habit::kUnknown;  // set-up happens once
+  if (run_.from_engine()) return Pattern::kUnknown;  // set-up happens once
   Tokens calls = tokens(rank, std::nullopt);
   if (calls.size() > kWindow) calls.erase(calls.begin(), calls.end() - kWindow);
   const auto [entry, added] = known_.try_emplace({std::move(calls), ended});
@@ -93,15 +94,15 @@ Habit Habits::of(GlobalRank rank, int step) {
   return entry->second;
 }
 
-Ranks Habits::breakers(const Ranks& ranks, int step) {
-  std::map<Habit, Ranks> by_habit;
-  for (const GlobalRank rank : ranks) by_habit[of(rank, step)].push_back(rank);
-  const std::size_t kept = by_habit[Habit::kKept].size();
+Ranks StepPatterns::breakers(const Ranks& ranks, int step) {
+  std::map<Pattern, Ranks> by_pattern;
+  for (const GlobalRank rank : ranks) by_pattern[of(rank, step)].push_back(rank);
+  const std::size_t kept = by_pattern[Pattern::kKept].size();
   if (kept == 0) return {};
-  if (!by_habit[Habit::kBroke].empty()) return by_habit[Habit::kBroke];
+  if (!by_pattern[Pattern::kBroke].empty()) return by_pattern[Pattern::kBroke];
   // Without steps, of two equal sides the one that left its loop may have counted right.
-  const Ranks& turned = by_habit[Habit::kTurned];
+  const Ranks& turned = by_pattern[Pattern::kTurned];
   return turned.size() < kept || (step > 0 && turned.size() == kept) ? turned : Ranks{};
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

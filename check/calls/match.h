@@ -1,4 +1,4 @@
-// The places where the members of a stream stop agreeing.
+// The calls that match by position in a stream, and where they first fail to agree.
 #pragma once
 
 #include <optional>
@@ -6,9 +6,10 @@
 
 #include "check/calls/run_record.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
-struct Dispute {
+// One position of a stream.
+struct Match {
   const Stream* stream = nullptr;
   std::size_t position = 0;
   Calls present;         // never empty
@@ -25,16 +26,16 @@ bool arguments_differ(const RunRecord& run, const Calls& calls);
 bool can_meet(const RunRecord& run, CallRef call, CallRef other);
 
 // `position` must hold a call.
-Dispute dispute_at(const RunRecord& run, const Stream& stream, std::size_t position);
+Match match_at(const RunRecord& run, const Stream& stream, std::size_t position);
 // The first position that never ran.
-std::optional<Dispute> first_open(const RunRecord& run, const Stream& stream);
+std::optional<Match> first_open(const RunRecord& run, const Stream& stream);
 // The first position whose calls have different labels, whether or not it ran.
-std::optional<Dispute> first_slip(const RunRecord& run, const Stream& stream);
+std::optional<Match> first_slip(const RunRecord& run, const Stream& stream);
 
 // The pairs of `calls`, all all_to_alls of one group, that disagree on a piece: sender, receiver.
-std::vector<std::pair<CallRef, CallRef>> disputed_pairs(const RunRecord& run, const Calls& calls);
+std::vector<std::pair<CallRef, CallRef>> mismatched_pairs(const RunRecord& run, const Calls& calls);
 
-Calls calls_in(const std::vector<Dispute>& disputes);
+Calls calls_in(const std::vector<Match>& matches);
 
 // The call after which a finding is named: one of the innocent, and if possible on a group of the
 // first culprit on which that rank does not itself wait.
@@ -44,14 +45,14 @@ std::optional<CallRef> awaited_call(const RunRecord& run, const Calls& calls,
 // Which calls may be mere consequences of calls that paired up wrongly, since data flowed to them.
 class Fallout {
  public:
-  Fallout(const RunRecord& run, const std::vector<Dispute>& disputes);
+  Fallout(const RunRecord& run, const std::vector<Match>& matches);
 
   bool reaches(GlobalRank rank) const { return first_tainted_[rank.value] != kNever; }
-  bool reaches(const Dispute& dispute) const;
+  bool reaches(const Match& match) const;
 
  private:
   static constexpr std::uint32_t kNever = UINT32_MAX;
   std::vector<std::uint32_t> first_tainted_;  // event index, by rank
 };
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

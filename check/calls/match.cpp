@@ -1,14 +1,14 @@
-#include "check/calls/dispute.h"
+#include "check/calls/match.h"
 
 #include <algorithm>
 #include <set>
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 bool arguments_differ(const RunRecord& run, const Calls& calls) {
   const auto differs = [&](CallRef call) { return !can_meet(run, call, calls.front()); };
   if (std::any_of(calls.begin(), calls.end(), differs)) return true;
-  return run.signature(calls.front()).op == Op::kAllToAll && !disputed_pairs(run, calls).empty();
+  return run.signature(calls.front()).op == Op::kAllToAll && !mismatched_pairs(run, calls).empty();
 }
 
 bool can_meet(const RunRecord& run, CallRef call, CallRef other) {
@@ -22,29 +22,29 @@ bool can_meet(const RunRecord& run, CallRef call, CallRef other) {
   return told(call) == told(other);
 }
 
-Dispute dispute_at(const RunRecord& run, const Stream& stream, std::size_t position) {
-  Dispute dispute{&stream, position, stream.calls_at(position)};
-  const Calls& present = dispute.present;
+Match match_at(const RunRecord& run, const Stream& stream, std::size_t position) {
+  Match match{&stream, position, stream.calls_at(position)};
+  const Calls& present = match.present;
   for (std::size_t member = 0; member < stream.members.size(); ++member) {
     if (stream.call(member, position)) continue;
     const GlobalRank rank = stream.members[member];
     const bool known = !run.is_partial() || run.partial(rank).record == Record::kCurrent;
-    (known ? dispute.absent : dispute.unknown).push_back(rank);
+    (known ? match.absent : match.unknown).push_back(rank);
   }
-  dispute.arguments_differ = arguments_differ(run, present);
+  match.arguments_differ = arguments_differ(run, present);
   bool any_queued = false;
   for (const CallRef call : present) {
-    dispute.labels_differ |= run.key(call) != run.key(present.front());
-    dispute.settled |= run.event(call).state == EventState::kCompleted;
+    match.labels_differ |= run.key(call) != run.key(present.front());
+    match.settled |= run.event(call).state == EventState::kCompleted;
     any_queued |= run.is_queued(call);
   }
   // A transfer may have run although both its batches still wait for others.
-  dispute.settled |=
-      stream.transfers && dispute.absent.empty() && !dispute.arguments_differ && !any_queued;
-  return dispute;
+  match.settled |=
+      stream.transfers && match.absent.empty() && !match.arguments_differ && !any_queued;
+  return match;
 }
 
-std::optional<Dispute> first_open(const RunRecord& run, const Stream& stream) {
+std::optional<Match> first_open(const RunRecord& run, const Stream& stream) {
   std::size_t position = 0;
   std::size_t end = 0;
   for (std::size_t member = 0; member < stream.members.size(); ++member) {
@@ -56,13 +56,13 @@ std::optional<Dispute> first_open(const RunRecord& run, const Stream& stream) {
     position = std::max(position, done);
   }
   for (; position < end; ++position) {
-    Dispute dispute = dispute_at(run, stream, position);
-    if (!dispute.settled) return dispute;
+    Match match = match_at(run, stream, position);
+    if (!match.settled) return match;
   }
   return std::nullopt;
 }
 
-std::optional<Dispute> first_slip(const RunRecord& run, const Stream& stream) {
+std::optional<Match> first_slip(const RunRecord& run, const Stream& stream) {
   const auto longest = std::max_element(stream.calls.begin(), stream.calls.end(),
                                         [](auto& a, auto& b) { return a.size() < b.size(); });
   const GlobalRank reference = stream.members[longest - stream.calls.begin()];
@@ -80,10 +80,11 @@ std::optional<Dispute> first_slip(const RunRecord& run, const Stream& stream) {
     }
   }
   if (first == longest->size()) return std::nullopt;
-  return dispute_at(run, stream, first);
+  return match_at(run, stream, first);
 }
 
-std::vector<std::pair<CallRef, CallRef>> disputed_pairs(const RunRecord& run, const Calls& calls) {
+std::vector<std::pair<CallRef, CallRef>> mismatched_pairs(const RunRecord& run,
+                                                          const Calls& calls) {
   const Group& group = run.group(calls.front());
   std::vector<std::optional<CallRef>> by_member(group.size());
   std::vector<Pieces> pieces(group.size(), run.pieces(calls.front()));  // fills in for the absent
@@ -93,7 +94,7 @@ std::vector<std::pair<CallRef, CallRef>> disputed_pairs(const RunRecord& run, co
     pieces[member] = run.pieces(call);
   }
   std::vector<std::pair<CallRef, CallRef>> pairs;
-  for (const PiecePair pair : disputed_pieces(pieces)) {
+  for (const PiecePair pair : mismatched_pieces(pieces)) {
     const auto& sender = by_member[pair.sender.value];
     const auto& receiver = by_member[pair.receiver.value];
     if (sender && receiver) pairs.emplace_back(*sender, *receiver);
@@ -101,9 +102,9 @@ std::vector<std::pair<CallRef, CallRef>> disputed_pairs(const RunRecord& run, co
   return pairs;
 }
 
-Calls calls_in(const std::vector<Dispute>& disputes) {
+Calls calls_in(const std::vector<Match>& matches) {
   Calls calls;
-  for (const Dispute& dispute : disputes) append(calls, dispute.present);
+  for (const Match& match : matches) append(calls, match.present);
   return calls;
 }
 
@@ -123,11 +124,11 @@ std::optional<CallRef> awaited_call(const RunRecord& run, const Calls& calls,
   return first_innocent;
 }
 
-Fallout::Fallout(const RunRecord& run, const std::vector<Dispute>& disputes)
+Fallout::Fallout(const RunRecord& run, const std::vector<Match>& matches)
     : first_tainted_(run.ranks().size(), kNever) {
   Calls carriers;  // everything that a rank does after such a call is tainted
-  for (const Dispute& dispute : disputes) {
-    if (dispute.settled) append(carriers, dispute.present);
+  for (const Match& match : matches) {
+    if (match.settled) append(carriers, match.present);
   }
   // Taint on one call of a stream reaches its later calls through their ranks.
   std::vector<std::uint32_t> spread_from(run.streams().size(), kNever);
@@ -147,11 +148,11 @@ Fallout::Fallout(const RunRecord& run, const std::vector<Dispute>& disputes)
   }
 }
 
-bool Fallout::reaches(const Dispute& dispute) const {
+bool Fallout::reaches(const Match& match) const {
   const auto tainted = [&](CallRef call) { return call.index >= first_tainted_[call.rank.value]; };
-  return std::any_of(dispute.present.begin(), dispute.present.end(), tainted) ||
-         std::any_of(dispute.absent.begin(), dispute.absent.end(),
+  return std::any_of(match.present.begin(), match.present.end(), tainted) ||
+         std::any_of(match.absent.begin(), match.absent.end(),
                      [&](GlobalRank rank) { return reaches(rank); });
 }
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

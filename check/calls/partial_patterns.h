@@ -6,22 +6,22 @@
 #include <set>
 #include <vector>
 
-#include "check/calls/habits.h"
+#include "check/calls/step_patterns.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
 // Whether the rank made collectives that its record does not hold.
 bool lost_calls(const RunRecord& run, GlobalRank rank);
 
 struct Conduct {
-  Habit habit = Habit::kUnknown;
+  Pattern pattern = Pattern::kUnknown;
   CallRef made;  // if it left the pattern: the first call outside it,
   CallRef due;   // and the call that stood there one round before
 };
 
-class Patterns {
+class PartialPatterns {
  public:
-  explicit Patterns(const RunRecord& run) : run_(run) {}
+  explicit PartialPatterns(const RunRecord& run) : run_(run) {}
 
   // Of the rank's calls up to and with `last`.
   Conduct up_to(CallRef last);
@@ -45,4 +45,4 @@ class Patterns {
   std::map<std::pair<std::vector<int>, bool>, Repeat> known_;
 };
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls

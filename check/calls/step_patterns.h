@@ -6,21 +6,21 @@
 
 #include "check/calls/run_record.h"
 
-namespace shardcheck::hang {
+namespace shardcheck::calls {
 
-enum class Habit : std::uint8_t {
+enum class Pattern : std::uint8_t {
   kUnknown,
   kKept,
   kBroke,
   kTurned,  // to a kind of call that it never made before, as any rank may when a loop ends
 };
 
-class Habits {
+class StepPatterns {
  public:
-  explicit Habits(const RunRecord& run) : run_(run) {}
+  explicit StepPatterns(const RunRecord& run) : run_(run) {}
 
   // `step` is the one in question, or 0 if calls are not labelled.
-  Habit of(GlobalRank rank, int step);
+  Pattern of(GlobalRank rank, int step);
   // Those of `ranks` that left their pattern while others kept theirs.
   Ranks breakers(const Ranks& ranks, int step);
 
@@ -36,7 +36,7 @@ class Habits {
   Tokens tokens(GlobalRank rank, std::optional<int> step) const;
 
   const RunRecord& run_;
-  std::map<std::pair<Tokens, bool>, Habit> known_;  // by calls, and whether the rank ended
+  std::map<std::pair<Tokens, bool>, Pattern> known_;  // by calls, and whether the rank ended
 };
 
-}  // namespace shardcheck::hang
+}  // namespace shardcheck::calls
