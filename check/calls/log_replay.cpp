@@ -29,10 +29,8 @@ class LogReplay {
   bool advance(GlobalRank rank) {
     std::uint32_t& next = next_[rank.value];
     std::uint32_t& posted = posted_[rank.value];
-    if (posted == next) {
-      do {
-        post({rank, posted++});
-      } while (posted < run_.call_count(rank) && run_.event({rank, posted}).joins_previous);
+    for (const std::uint32_t end = run_.history(rank).batch_end(next); posted < end; ++posted) {
+      post({rank, posted});
     }
     for (CallRef call{rank, next}; call.index < posted; ++call.index) {
       if (!can_finish(call)) return false;

@@ -7,8 +7,6 @@
 namespace shardcheck::calls {
 namespace {
 
-// The search is quadratic, so it sees only this many of the latest calls.
-constexpr std::uint32_t kLatestCalls = 4096;
 constexpr std::size_t kFewestMatches = 2;
 constexpr std::size_t kMostRoundsSince = 2;
 
@@ -31,28 +29,11 @@ std::vector<int> tokens_of(const RunRecord& run, CallRef first, CallRef last, bo
 
 // A round must repeat, and lately; half of one will do if the record has lost what came before. It
 // must also span most of the calls before its end, or it is an inner loop such as that over layers.
-bool is_telling(const PartialPatterns::Repeat& repeat, std::size_t size, bool lost_calls) {
+bool is_telling(const Repeat& repeat, std::size_t size, bool lost_calls) {
   const bool cut_off = lost_calls && repeat.matches + repeat.period == repeat.end;
   return repeat.matches >= kFewestMatches && (cut_off ? 2 : 1) * repeat.matches >= repeat.period &&
          repeat.end + kMostRoundsSince * repeat.period >= size &&
          2 * (repeat.matches + repeat.period) > repeat.end;
-}
-
-PartialPatterns::Repeat longest_repeat(const std::vector<int>& tokens, bool lost_calls) {
-  PartialPatterns::Repeat best;
-  for (std::size_t period = 1; period + best.matches < tokens.size(); ++period) {
-    PartialPatterns::Repeat repeat{period, 0, period};
-    for (; repeat.end <= tokens.size(); ++repeat.end) {
-      if (repeat.end < tokens.size() && tokens[repeat.end] == tokens[repeat.end - period]) {
-        ++repeat.matches;
-        continue;
-      }
-      if (repeat.matches > best.matches && is_telling(repeat, tokens.size(), lost_calls))
-        best = repeat;
-      repeat.matches = 0;
-    }
-  }
-  return best;
 }
 
 }  // namespace
@@ -66,10 +47,12 @@ bool lost_calls(const RunRecord& run, GlobalRank rank) {
   return lost > 0 || run.partial(rank).record != Record::kCurrent;
 }
 
-const PartialPatterns::Repeat& PartialPatterns::best_repeat(const std::vector<int>& tokens,
-                                                            bool lost_calls) {
+const Repeat& PartialPatterns::best_repeat(const std::vector<int>& tokens, bool lost_calls) {
   const auto [entry, added] = known_.try_emplace({tokens, lost_calls});
-  if (added) entry->second = longest_repeat(tokens, lost_calls);
+  const auto telling = [&](const Repeat& one) {
+    return is_telling(one, tokens.size(), lost_calls);
+  };
+  if (added) entry->second = longest_repeat(tokens, &Repeat::matches, telling);
   return entry->second;
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "check/calls/period.h"
 #include "check/calls/step_patterns.h"
 
 namespace shardcheck::calls {
@@ -29,13 +30,6 @@ class PartialPatterns {
   // The ranks of `calls` that had left their pattern by then, while others kept theirs. Unless
   // `groups` is empty, only a departure that concerns one of them counts.
   Ranks breakers(const Calls& calls, const std::set<std::uint64_t>& groups);
-
-  // A stretch in which each call equals the one `period` before it.
-  struct Repeat {
-    std::size_t period = 0;
-    std::size_t matches = 0;
-    std::size_t end = 0;
-  };
 
  private:
   const Repeat& best_repeat(const std::vector<int>& tokens, bool lost_calls);

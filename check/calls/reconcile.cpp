@@ -158,7 +158,7 @@ class Reconciler {
       CallRef call = blocked.back();
       blocked.pop_back();
       const std::uint32_t end = blocked_from[call.rank.value];
-      for (++call.index; call.index < end && run_.event(call).joins_previous;) ++call.index;
+      call.index = run_.history(call.rank).batch_end(call.index);
       blocked_from[call.rank.value] = std::min(end, call.index);
       for (; call.index < end; ++call.index) block(call, blocked);
     }

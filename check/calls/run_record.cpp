@@ -97,7 +97,7 @@ RunRecord::Membership RunRecord::find_membership(CallRef call,
 void RunRecord::find_queued(GlobalRank rank) {
   std::vector<Lane> held;
   for (std::uint32_t first = 0, end = 0; first < call_count(rank); first = end) {
-    for (end = first + 1; end < call_count(rank) && event({rank, end}).joins_previous;) ++end;
+    end = history(rank).batch_end(first);
     if (event({rank, first}).state != EventState::kPending) continue;
     const auto occupy = [&](std::vector<Lane>& lanes) {
       for (CallRef call{rank, first}; call.index < end; ++call.index) {

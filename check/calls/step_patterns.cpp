@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
+#include "check/calls/period.h"
+
 namespace shardcheck::calls {
 namespace {
 
 using Token = StepPatterns::Token;
 using Tokens = StepPatterns::Tokens;
-
-// The search for a period is quadratic, so it sees only this many of the latest calls.
-constexpr std::size_t kWindow = 4096;
 
 bool same_kind(const Token& a, const Token& b) {
   return a.group == b.group && a.signature.op == b.signature.op;
@@ -27,30 +26,11 @@ Pattern against_last_step(const Tokens& last, const Tokens& now, bool step_is_ov
   return is_new(*made, last) ? Pattern::kTurned : Pattern::kBroke;
 }
 
-struct Loop {
-  std::size_t period = 1;
-  std::size_t begin = 0;
-  std::size_t end = 0;
-  std::size_t length() const { return end - begin; }
-};
-
-// The longest stretch that repeats: twice, or three times if it is a single call.
-Loop longest_loop(const Tokens& calls) {
-  Loop best;
-  for (std::size_t period = 1; 2 * period <= calls.size(); ++period) {
-    Loop loop{period, 0, period};
-    while (loop.end < calls.size()) {
-      if (calls[loop.end] != calls[loop.end - period]) loop.begin = loop.end + 1 - period;
-      ++loop.end;
-      const bool repeats = loop.length() >= std::max<std::size_t>(2 * period, 3);
-      if (repeats && loop.length() > best.length()) best = loop;
-    }
-  }
-  return best;
-}
-
 Pattern against_loop(const Tokens& calls, bool ended) {
-  const Loop loop = longest_loop(calls);
+  // A loop runs twice, or three times if it is a single call.
+  const Repeat loop = longest_repeat(calls, &Repeat::length, [](const Repeat& repeat) {
+    return repeat.matches >= std::max<std::size_t>(repeat.period, 2);
+  });
   const bool recent = loop.end + 2 * loop.period >= calls.size();
   if (loop.length() == 0 || !recent) return Pattern::kUnknown;
   const bool whole_rounds = loop.length() % loop.period == 0;
@@ -58,7 +38,7 @@ Pattern against_loop(const Tokens& calls, bool ended) {
     if (!ended) return Pattern::kKept;
     return whole_rounds ? Pattern::kUnknown : Pattern::kBroke;
   }
-  const auto round = std::span(calls).subspan(loop.begin, loop.period);
+  const auto round = std::span(calls).subspan(loop.begin(), loop.period);
   return whole_rounds && is_new(calls[loop.end], round) ? Pattern::kTurned : Pattern::kBroke;
 }
 
@@ -88,7 +68,7 @@ Pattern StepPatterns::of(GlobalRank rank, int step) {
   }
   if (run_.from_engine()) return Pattern::kUnknown;  // set-up happens once
   Tokens calls = tokens(rank, std::nullopt);
-  if (calls.size() > kWindow) calls.erase(calls.begin(), calls.end() - kWindow);
+  if (calls.size() > kLatestCalls) calls.erase(calls.begin(), calls.end() - kLatestCalls);
   const auto [entry, added] = known_.try_emplace({std::move(calls), ended});
   if (added) entry->second = against_loop(entry->first.first, ended);
   return entry->second;

@@ -58,8 +58,7 @@ class Clock {
     std::vector<Span>& spans = spans_[rank.value];
     const std::uint32_t first = next_[rank.value];
     if (first == spans.size()) return false;
-    std::uint32_t last = first + 1;
-    while (last < spans.size() && run_.event({rank, last}).joins_previous) ++last;
+    const std::uint32_t last = run_.history(rank).batch_end(first);
     const int start = first == 0 ? 0 : spans[first - 1].end;
     int end = start;
     bool ready = true;

@@ -109,6 +109,12 @@ struct History {
 
   std::optional<Partial> partial;  // on all histories of a run, or on none
 
+  // One past the last event of the batch that `index` is in. A lone call is a batch of one.
+  std::uint32_t batch_end(std::uint32_t index) const {
+    for (++index; index < events.size() && events[index].joins_previous;) ++index;
+    return index;
+  }
+
   // The rank function returned and nothing is left unmatched.
   bool finished() const {
     if (ending != Ending::kReturned) return false;

@@ -24,11 +24,9 @@ using Launches = std::vector<Launch>;
 
 Launches launches_of(const History& history) {
   Launches launches;
-  for (std::uint32_t index = 0; index < history.events.size(); ++index) {
-    const Event& event = history.events[index];
-    if (event.signature.op == Op::kCreateGroup) continue;
-    if (!event.joins_previous || launches.empty()) launches.push_back({index});
-    launches.back().end = index + 1;
+  for (std::uint32_t first = 0, end = 0; first < history.events.size(); first = end) {
+    end = history.batch_end(first);
+    if (history.events[first].signature.op != Op::kCreateGroup) launches.push_back({first, end});
   }
   const bool stuck = history.ending == Ending::kUnfinished;
   for (Launch& launch : launches) {
