@@ -24,8 +24,8 @@ std::string upper_case(std::string_view word) {
 Words place_of(const Finding& finding) {
   Words parts;
   if (finding.step > 0) parts.push_back(fmt::format("step {}", *finding.step));
-  if (const SiteInfo* site = find_site(finding.site)) {
-    parts.emplace_back(site->phase);
+  if (!finding.site_title.empty()) {
+    parts.push_back(finding.site_title);
   } else if (!finding.site.empty() || !finding.tensor.empty()) {
     parts.push_back(finding.site.empty() ? finding.tensor : finding.site);
   }

@@ -1,5 +1,7 @@
 #include "check/calls/call_order.h"
 
+#include <algorithm>
+
 namespace shardcheck::calls {
 namespace {
 
@@ -8,10 +10,11 @@ namespace {
 constexpr int kMostWitnesses = 128;
 
 // A rank that left out a creation fails when it first uses the group, without another call.
-bool ended_beyond(const History& history, const Intent& due) {
+bool ended_beyond(const RunRecord& run, GlobalRank rank, const Intent& due) {
+  const History& history = run.history(rank);
   if (history.ending != Ending::kFailed) return history.ending == Ending::kReturned;
-  const std::string& site = history.strings[history.failed_at.site];
-  return due.op == Op::kCreateGroup && !site.empty() && site != "init.create_group";
+  const std::uint32_t site = run.key(rank, history.failed_at).site;
+  return due.op == Op::kCreateGroup && site != 0 && site != due.key.site;
 }
 
 }  // namespace
@@ -37,17 +40,17 @@ bool CallOrder::went_past(const Match& match, std::size_t member, CallRef awaite
   const std::optional<CallRef> instead = stream.call(member, match.position);
   if (instead) {
     const Order known = order(rank, due, intent_of(run_, *instead));
-    if (known != Order::kUnknown || !run_.from_engine()) return known == Order::kBefore;
+    if (known != Order::kUnknown || !run_.is_declared()) return known == Order::kBefore;
   }
 
-  bool beyond = run_.from_engine() && ended_beyond(run_.history(rank), due);
+  bool beyond = run_.is_declared() && ended_beyond(run_, rank, due);
   const std::uint32_t end = run_.call_count(rank);
   // Where sends are buffered, a member may be short of more than the one call.
   const std::size_t made = std::min(match.position, stream.calls[member].size());
   const std::uint32_t begin = made == 0 ? 0 : stream.calls[member][made - 1] + 1;
   for (CallRef call{rank, begin}; call.index < end; ++call.index) {
     if (run_.event(call).state == EventState::kRejected) continue;
-    if (run_.from_engine() && due.is(run_, call)) return false;  // late, but in an unknown order
+    if (run_.is_declared() && due.is(run_, call)) return false;  // late, but in an unknown order
     beyond = beyond || order(rank, due, intent_of(run_, call)) == Order::kBefore;
   }
   return beyond;
@@ -66,8 +69,8 @@ CallOrder::Order CallOrder::by_labels(GlobalRank rank, const Intent& first,
                                       const Intent& second) const {
   const StoredLabel& a = first.key;
   const StoredLabel& b = second.key;
-  // Outside the engine, step 0 means unknown.
-  if (!run_.from_engine()) return a.step > 0 && b.step > 0 ? compare(a.step, b.step) : Order{};
+  // Unless sites are declared, step 0 means unknown.
+  if (!run_.is_declared()) return a.step > 0 && b.step > 0 ? compare(a.step, b.step) : Order{};
   if (a.step != b.step) return compare(a.step, b.step);
   const bool same_way = first.op == second.op && first.peer == second.peer;
   const bool same_call = same_way && a.subject == b.subject && a.instance == b.instance;
@@ -78,28 +81,25 @@ CallOrder::Order CallOrder::by_labels(GlobalRank rank, const Intent& first,
   return by_sites(a, b);
 }
 
-// The table of sites is in the order of a step, but sites within the microbatch loop, and those of
-// the optimizer, take turns.
+// Sites are listed in the order of a step, but those within the microbatch loop take turns, as some
+// others do.
 CallOrder::Order CallOrder::by_sites(const StoredLabel& first, const StoredLabel& second) const {
-  static const SiteInfo* const kLoopStart = find_site("pp.exchange_shape");
-  const SiteInfo* a = run_.site_of(first);
-  const SiteInfo* b = run_.site_of(second);
+  const SiteFacts* a = run_.site_of(first);
+  const SiteFacts* b = run_.site_of(second);
   const auto in_loop = [](const StoredLabel& key) { return key.microbatch >= 0; };
   if (in_loop(first) != in_loop(second)) {
-    return compare(in_loop(first) ? kLoopStart : a, in_loop(second) ? kLoopStart : b);
+    const auto loop = std::ranges::find_if(run_.facts().sites, &SiteFacts::starts_loop);
+    if (loop == run_.facts().sites.end()) return Order::kUnknown;
+    return compare(in_loop(first) ? &*loop : a, in_loop(second) ? &*loop : b);
   }
   if (!in_loop(first)) {
-    const bool take_turns =
-        a->phase == b->phase && a->sequence == Sequence::kNone && b->sequence == Sequence::kNone;
+    const bool take_turns = a->phase == b->phase && a->takes_turns && b->takes_turns;
     return take_turns ? Order::kUnknown : compare(a, b);
   }
   // The loss divides a microbatch's forward pass from its backward pass.
-  const auto is_loss = [](const SiteInfo* site) { return site->name.starts_with("loss."); };
-  const auto is_one_way = [&](const SiteInfo* site) {
-    return is_loss(site) || site->name.starts_with("tp.");
-  };
-  const bool ordered = first.microbatch == second.microbatch && is_one_way(a) && is_one_way(b) &&
-                       (is_loss(a) || is_loss(b));
+  const bool ordered = first.microbatch == second.microbatch && a->role != PassRole::kAnywhere &&
+                       b->role != PassRole::kAnywhere &&
+                       (a->role == PassRole::kLoss || b->role == PassRole::kLoss);
   return ordered ? compare(a, b) : Order::kUnknown;
 }
 
@@ -107,10 +107,9 @@ CallOrder::Order CallOrder::by_sites(const StoredLabel& first, const StoredLabel
 // takes the microbatches in order.
 CallOrder::Order CallOrder::by_pipeline(GlobalRank rank, const Intent& first,
                                         const Intent& second) const {
-  const Mesh* mesh = run_.mesh();
-  if (mesh == nullptr || mesh->parallel().chunks > 1) return Order::kUnknown;
+  if (!run_.has_stages() || run_.facts().interleaved) return Order::kUnknown;
   const auto leg = [&](const Intent& transfer) {
-    const bool above = stage_of(transfer.peer) > stage_of(rank);
+    const bool above = run_.stage_of(transfer.peer) > run_.stage_of(rank);
     return transfer.op == Op::kRecv ? (above ? 2 : 0) : (above ? 1 : 3);
   };
   const Order by_leg = compare(leg(first), leg(second));
@@ -126,21 +125,21 @@ CallOrder::Order CallOrder::by_pipeline(GlobalRank rank, const Intent& first,
 CallOrder::Order CallOrder::by_witnesses(GlobalRank rank, const Intent& first,
                                          const Intent& second) {
   const bool has_transfer = is_transfer(first.op) || is_transfer(second.op);
-  if (has_transfer && run_.mesh() == nullptr) return Order::kUnknown;
+  if (has_transfer && !run_.has_stages()) return Order::kUnknown;
   if (first.key.site == 0 || second.key.site == 0) return Order::kUnknown;
-  // Other programs reuse labels, and a second use has no place in the order.
-  if (!run_.from_engine()) {
+  // Undeclared sites reuse labels, and a second use has no place in the order.
+  if (!run_.is_declared()) {
     for (CallRef call{rank}; call.index < run_.call_count(rank); ++call.index) {
       if (first.is(run_, call)) return Order::kUnknown;
     }
   }
 
   const auto [entry, added] =
-      witnessed_.try_emplace({stage_of(rank), first.key, first.op, second.key, second.op});
+      witnessed_.try_emplace({run_.stage_of(rank), first.key, first.op, second.key, second.op});
   if (!added) return entry->second;
   int asked = 0;
   for (const GlobalRank witness : run_.ranks()) {
-    if (stage_of(witness) != stage_of(rank)) continue;
+    if (run_.stage_of(witness) != run_.stage_of(rank)) continue;
     if (++asked > kMostWitnesses) break;
     const Order seen = seen_by(witness, first, second);
     if (seen == Order::kUnknown) continue;
@@ -166,10 +165,6 @@ CallOrder::Order CallOrder::seen_by(GlobalRank witness, Intent first, Intent sec
     if (first_at && second_at) return compare(*first_at, *second_at);
   }
   return Order::kUnknown;
-}
-
-int CallOrder::stage_of(GlobalRank rank) const {
-  return run_.mesh() == nullptr ? 0 : run_.mesh()->coordinates(rank).pp;
 }
 
 }  // namespace shardcheck::calls

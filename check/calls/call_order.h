@@ -43,7 +43,6 @@ class CallOrder {
   Order by_pipeline(GlobalRank rank, const Intent& first, const Intent& second) const;
   Order by_witnesses(GlobalRank rank, const Intent& first, const Intent& second);
   Order seen_by(GlobalRank witness, Intent first, Intent second) const;
-  int stage_of(GlobalRank rank) const;
 
   const RunRecord& run_;
   std::map<std::tuple<int, StoredLabel, Op, StoredLabel, Op>, Order> witnessed_;

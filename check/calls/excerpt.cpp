@@ -14,7 +14,7 @@ constexpr std::int64_t kLargestKeptCount = 4096;  // a simulated call holds real
 class Excerpter {
  public:
   Excerpter(std::span<const History> histories, const Finding& finding, Excerpt kind)
-      : run_(histories, nullptr), finding_(finding), kind_(kind) {
+      : run_(histories), finding_(finding), kind_(kind) {
     if (finding.kind != FindingKind::kMismatch) return;
     if (const std::optional<Diagnosis> diagnosis = find_partial_cause(run_, {})) {
       for (const Match& match : diagnosis->matches) {

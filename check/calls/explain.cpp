@@ -20,8 +20,8 @@ bool may_have_caused(const Finding& race, const Finding& other) {
 
 }  // namespace
 
-std::vector<Finding> explain_histories(std::span<const History> histories, const Mesh* mesh) {
-  const calls::RunRecord run(histories, mesh);
+std::vector<Finding> explain_histories(std::span<const History> histories, const JobFacts& facts) {
+  const calls::RunRecord run(histories, facts);
   const calls::RootCause cause = calls::find_root_cause(run);
 
   std::vector<Finding> findings = calls::find_breakdowns(run, cause.misled);
@@ -46,7 +46,7 @@ std::vector<Finding> explain_histories(std::span<const History> histories, const
 
 std::vector<Finding> explain_partial_histories(std::span<History> histories) {
   const calls::Calls overtaken = calls::reconcile(histories);
-  const calls::RunRecord run(histories, nullptr);
+  const calls::RunRecord run(histories);
   if (const auto diagnosis = calls::find_partial_cause(run, overtaken)) {
     const bool of_program = !diagnosis->blame.lies_outside_program();
     return {of_program ? calls::word(run, *diagnosis)

@@ -4,15 +4,16 @@
 #include <span>
 #include <vector>
 
-#include "core/job/mesh.h"
 #include "core/record/finding.h"
 #include "core/record/history.h"
+#include "core/record/job_facts.h"
 
 namespace shardcheck {
 
-// `histories` has one entry for each rank, in order. `mesh` may be null. The root cause comes first
+// `histories` has one entry for each rank, in order. The root cause comes first
 // and only once; a healthy run has no findings.
-std::vector<Finding> explain_histories(std::span<const History> histories, const Mesh* mesh);
+std::vector<Finding> explain_histories(std::span<const History> histories,
+                                       const JobFacts& facts = {});
 
 // The same for histories rebuilt from dumps or logs. First it corrects their states and records by
 // what they show of each other. There is at most one finding.

@@ -66,8 +66,8 @@ std::optional<Match> first_slip(const RunRecord& run, const Stream& stream) {
   const auto longest = std::max_element(stream.calls.begin(), stream.calls.end(),
                                         [](auto& a, auto& b) { return a.size() < b.size(); });
   const GlobalRank reference = stream.members[longest - stream.calls.begin()];
-  // In other programs, a send and its receive are on different lines.
-  const bool steps_only = stream.transfers && !run.from_engine();
+  // Unless sites are declared, a send and its receive are on different lines.
+  const bool steps_only = stream.transfers && !run.is_declared();
   const auto label = [&](CallRef call) {
     return steps_only ? StoredLabel{run.step(call)} : run.key(call);
   };

@@ -139,7 +139,7 @@ bool used_like_group(const RunRecord& run, GlobalRank rank, const Group& group) 
 
 Ranks outnumbered_in(const RunRecord& run, const Match& match) {
   const Calls& calls = match.present;
-  if (run.from_engine() && match.labels_differ) {
+  if (run.is_declared() && match.labels_differ) {
     return ranks_of(dissenters(calls, [&](CallRef call) { return run.key(call); }));
   }
   const auto arguments = [&](CallRef call) {
@@ -157,7 +157,7 @@ Ranks outnumbered_in(const RunRecord& run, const Match& match) {
   } else {
     return odd_one_in_all_to_all(run, calls);
   }
-  return odd.empty() && run.from_engine() ? outnumbered_by_other_groups(run, match) : odd;
+  return odd.empty() && run.is_declared() ? outnumbered_by_other_groups(run, match) : odd;
 }
 
 Ranks outnumbered_in(const RunRecord& run, const Cycle& cycle) {

@@ -11,8 +11,7 @@ constexpr std::uint32_t kNowhere = Partial::kNowhere;
 
 class Reconciler {
  public:
-  explicit Reconciler(std::span<History> histories)
-      : histories_(histories), run_(histories, nullptr) {}
+  explicit Reconciler(std::span<History> histories) : histories_(histories), run_(histories) {}
 
   Calls run() && {
     for (const Stream& stream : run_.streams()) {

@@ -28,7 +28,7 @@ void excuse_failures(int from_step, std::vector<History>& histories) {
 bool reopen_unmatched_calls(std::vector<History>& histories) {
   calls::Calls reopened;
   bool any_disagree = false;
-  const calls::RunRecord run(histories, nullptr);
+  const calls::RunRecord run(histories);
   for (const calls::Stream& stream : run.streams()) {
     const std::size_t first = first_unmatched(run, stream);
     const calls::Calls present = stream.calls_at(first);

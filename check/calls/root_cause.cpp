@@ -19,7 +19,7 @@ class Judge {
 
   // Empty if the members that are absent may merely be late.
   std::optional<Diagnosis> judge(const Match& match) {
-    const bool differ = match.arguments_differ || (run_.from_engine() && match.labels_differ);
+    const bool differ = match.arguments_differ || (run_.is_declared() && match.labels_differ);
     std::optional<Blame> blame = by_labels(match);
     if (!blame && !differ) return std::nullopt;
     if (!blame) blame = by_conduct({match}, contenders(match), match);
@@ -36,7 +36,7 @@ class Judge {
  private:
   std::optional<Blame> by_labels(const Match& match) {
     const auto sides = classes_by(match.present, [&](CallRef call) { return run_.key(call); });
-    if (run_.from_engine()) {
+    if (run_.is_declared()) {
       for (const Calls& side : sides) {
         if (auto stray = strays_.blame(match, side)) return stray;
       }
@@ -81,7 +81,7 @@ class Judge {
     const auto earlier = [&](CallRef a, CallRef b) { return run_.step(a) < run_.step(b); };
     Blame blame{Reason::kBrokePattern, *std::min_element(calls.begin(), calls.end(), earlier)};
     blame.culprits = patterns_.breakers(involved, run_.step(blame.call));
-    if (!run_.from_engine() && accuses_a_bystander(blame.culprits, matches)) blame.culprits.clear();
+    if (!run_.is_declared() && accuses_a_bystander(blame.culprits, matches)) blame.culprits.clear();
     if (blame.culprits.empty()) {
       blame.reason = Reason::kMinority;
       blame.culprits = outnumbered_in(run_, trouble);
@@ -99,12 +99,13 @@ class Judge {
   WentPast went_past_;
 };
 
-// Each stream's first trouble. In the engine, different labels are trouble even if the calls ran.
+// Each stream's first trouble. In a declared run, different labels are trouble even if the calls
+// ran.
 std::vector<Match> first_matches(const RunRecord& run) {
   std::vector<Match> matches;
   for (const Stream& stream : run.streams()) {
     std::optional<Match> first = first_open(run, stream);
-    if (run.from_engine()) {
+    if (run.is_declared()) {
       std::optional<Match> slip = first_slip(run, stream);
       if (slip && (!first || slip->position < first->position)) first = std::move(slip);
     }
@@ -113,7 +114,7 @@ std::vector<Match> first_matches(const RunRecord& run) {
   return matches;
 }
 
-// Other programs' labels may rightly differ, so an earlier slip counts only on a stream that got
+// Undeclared labels may rightly differ, so an earlier slip counts only on a stream that got
 // stuck, and only if it shows who went past whom.
 std::optional<Diagnosis> judge_with_hindsight(const RunRecord& run, Judge& judge,
                                               const Match& open) {
@@ -173,7 +174,7 @@ RootCause find_root_cause(const RunRecord& run) {
   Judge judge(run);
   std::vector<Diagnosis> diagnoses;
   for (const Match& match : matches) {
-    auto found = run.from_engine() ? judge.judge(match) : judge_with_hindsight(run, judge, match);
+    auto found = run.is_declared() ? judge.judge(match) : judge_with_hindsight(run, judge, match);
     if (found) diagnoses.push_back(std::move(*found));
   }
   Ranks broken;
@@ -194,7 +195,7 @@ RootCause find_root_cause(const RunRecord& run) {
   const Ranks& culprits = cause.diagnosis->blame.culprits;
   std::copy_if(broken.begin(), broken.end(), std::back_inserter(cause.misled),
                [&](GlobalRank rank) {
-                 return fallout.reaches(rank) || (run.from_engine() && contains(culprits, rank));
+                 return fallout.reaches(rank) || (run.is_declared() && contains(culprits, rank));
                });
   return cause;
 }

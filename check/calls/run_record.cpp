@@ -24,8 +24,8 @@ Calls Stream::calls_at(std::size_t position) const {
   return present;
 }
 
-RunRecord::RunRecord(std::span<const History> histories, const Mesh* mesh)
-    : histories_(histories), mesh_(mesh), places_(histories.size()) {
+RunRecord::RunRecord(std::span<const History> histories, JobFacts facts)
+    : histories_(histories), facts_(std::move(facts)), places_(histories.size()) {
   for (int rank = 0; rank < std::ssize(histories); ++rank) ranks_.push_back({rank});
   share_strings();
   std::map<StreamKey, std::int32_t> known;
@@ -33,19 +33,23 @@ RunRecord::RunRecord(std::span<const History> histories, const Mesh* mesh)
     line_up(rank, known);
     is_partial() ? find_queued_on_device(rank) : find_queued(rank);
   }
-  from_engine_ &= !is_partial();
+  is_declared_ &= !is_partial();
 }
 
 void RunRecord::share_strings() {
   std::unordered_map<std::string_view, std::uint32_t> numbers{{"", 0}};
   sites_.push_back(nullptr);
+  for (const SiteFacts& site : facts_.sites) {
+    if (!numbers.try_emplace(site.name, sites_.size()).second) continue;
+    if (!site.other_half.empty()) numbers.try_emplace(site.other_half, sites_.size());
+    sites_.push_back(&site);
+  }
   for (const History& history : histories_) {
     std::vector<std::uint32_t>& shared = shared_strings_.emplace_back();
     shared.reserve(history.strings.size());
-    for (std::string_view text : history.strings) {
-      if (text == "pp.recv") text = "pp.send";
+    for (const std::string_view text : history.strings) {
       const auto [entry, added] = numbers.try_emplace(text, sites_.size());
-      if (added) sites_.push_back(find_site(text));
+      if (added) sites_.push_back(nullptr);
       shared.push_back(entry->second);
     }
   }
@@ -58,7 +62,7 @@ void RunRecord::line_up(GlobalRank rank, std::map<StreamKey, std::int32_t>& know
   places.resize(call_count(rank));
   for (CallRef call{rank}; call.index < places.size(); ++call.index) {
     const Event& made = event(call);
-    if (site_of(key(call)) == nullptr) from_engine_ = false;
+    if (site_of(key(call)) == nullptr) is_declared_ = false;
     if (made.state == EventState::kLocal || made.state == EventState::kRejected) continue;
     if (is_partial() && partial(rank).positions[call.index] == Partial::kNowhere) continue;
     Membership& own = memberships[{made.group, made.signature.op, made.signature.peer}];

@@ -8,9 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "core/job/mesh.h"
-#include "core/job/sites.h"
 #include "core/record/history.h"
+#include "core/record/job_facts.h"
 
 namespace shardcheck::calls {
 
@@ -41,13 +40,17 @@ struct Place {
 
 class RunRecord {
  public:
-  RunRecord(std::span<const History> histories, const Mesh* mesh);
+  explicit RunRecord(std::span<const History> histories, JobFacts facts = {});
+  RunRecord(const RunRecord&) = delete;  // it points into its own facts
 
-  const Mesh* mesh() const { return mesh_; }
   const Ranks& ranks() const { return ranks_; }
   const std::vector<Stream>& streams() const { return streams_; }
-  // Every call is labelled with one of the engine's sites, so labels are unique and must agree.
-  bool from_engine() const { return from_engine_; }
+
+  const JobFacts& facts() const { return facts_; }
+  // The facts list the site of every call, so labels are unique and must agree.
+  bool is_declared() const { return is_declared_; }
+  bool has_stages() const { return !facts_.stages.empty(); }
+  int stage_of(GlobalRank rank) const { return has_stages() ? facts_.stages[rank.value] : 0; }
 
   // The histories were rebuilt from dumps or logs.
   bool is_partial() const { return !histories_.empty() && histories_.front().partial; }
@@ -69,14 +72,14 @@ class RunRecord {
   bool is_queued(CallRef call) const { return queued_.contains(call); }
 
   // The label with string numbers that all ranks share, and equal for a send and its receive.
-  StoredLabel key(CallRef call) const {
-    StoredLabel label = event(call).label;
-    label.site = shared_strings_[call.rank.value][label.site];
-    label.subject = shared_strings_[call.rank.value][label.subject];
+  StoredLabel key(CallRef call) const { return key(call.rank, event(call).label); }
+  StoredLabel key(GlobalRank rank, StoredLabel label) const {
+    label.site = shared_strings_[rank.value][label.site];
+    label.subject = shared_strings_[rank.value][label.subject];
     return label;
   }
-  // Null unless the engine has such a site.
-  const SiteInfo* site_of(const StoredLabel& key) const { return sites_[key.site]; }
+  // Null unless the facts list the site. Addresses are in the order of that list.
+  const SiteFacts* site_of(const StoredLabel& key) const { return sites_[key.site]; }
   const std::string& site(CallRef call) const {
     return history(call.rank).strings[event(call).label.site];
   }
@@ -108,14 +111,14 @@ class RunRecord {
   void find_queued_on_device(GlobalRank rank);
 
   std::span<const History> histories_;
-  const Mesh* mesh_;
+  JobFacts facts_;
   Ranks ranks_;
   std::vector<std::vector<std::uint32_t>> shared_strings_;
-  std::vector<const SiteInfo*> sites_;  // by shared string
+  std::vector<const SiteFacts*> sites_;  // by shared string
   std::vector<Stream> streams_;
   std::vector<std::vector<Place>> places_;
   std::set<CallRef> queued_;
-  bool from_engine_ = true;
+  bool is_declared_ = true;
 };
 
 Ranks ranks_of(const Calls& calls);

@@ -66,7 +66,7 @@ Pattern StepPatterns::of(GlobalRank rank, int step) {
     const bool step_is_over = ended || history.events.back().label.step > step;
     return against_last_step(last, tokens(rank, step), step_is_over);
   }
-  if (run_.from_engine()) return Pattern::kUnknown;  // set-up happens once
+  if (run_.is_declared()) return Pattern::kUnknown;  // set-up happens once
   Tokens calls = tokens(rank, std::nullopt);
   if (calls.size() > kLatestCalls) calls.erase(calls.begin(), calls.end() - kLatestCalls);
   const auto [entry, added] = known_.try_emplace({std::move(calls), ended});

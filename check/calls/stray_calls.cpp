@@ -1,37 +1,21 @@
 #include "check/calls/stray_calls.h"
 
 #include <algorithm>
-#include <cctype>
 
 namespace shardcheck::calls {
 namespace {
 
-bool has_word(std::string_view text, std::string_view word) {
-  const auto is_letter = [&](std::size_t at) {
-    return at < text.size() && std::isalpha(static_cast<unsigned char>(text[at])) != 0;
-  };
-  for (auto at = text.find(word); at != std::string_view::npos; at = text.find(word, at + 1)) {
-    if (!is_letter(at - 1) && !is_letter(at + word.size())) return true;
-  }
-  return false;
+// The group that `group` stands in for, or else itself.
+const std::string& plain_name(const RunRecord& run, const std::string& group) {
+  const auto found = run.facts().stand_ins.find(group);
+  return found == run.facts().stand_ins.end() ? group : found->second;
 }
 
-// Experts use edp and etp where dense parameters use dp and tp.
-std::string_view dense_name(std::string_view group) {
-  return group == "edp" || group == "etp" ? group.substr(1) : group;
-}
-
-bool mentions(const SiteInfo& site, std::string_view group) {
-  return has_word(site.name, group) || has_word(site.description, group);
-}
-
-bool is_meant_for(const SiteInfo& site, std::string_view group) {
-  return mentions(site, group) || mentions(site, dense_name(group));
-}
-
-bool mentions_a_group(const SiteInfo& site) {
-  const auto names = names_of(GroupKind{});
-  return std::any_of(names.begin(), names.end(), [&](auto name) { return mentions(site, name); });
+bool is_on_meant_group(const RunRecord& run, CallRef call) {
+  const std::string& name = run.group(call).name();
+  return std::ranges::any_of(run.site_of(run.key(call))->groups, [&](const std::string& meant) {
+    return meant == name || meant == plain_name(run, name);
+  });
 }
 
 Blame accuse(Reason reason, const Calls& calls) { return {reason, calls.front(), ranks_of(calls)}; }
@@ -44,7 +28,9 @@ std::optional<Blame> StrayCalls::blame(const Match& match, const Calls& side) {
   if (auto found = made_elsewhere(match, side)) return found;
   if (on_foreign_group(side.front())) return accuse(Reason::kRegrouped, side);
   if (misaddressed(side.front())) return accuse(Reason::kMisaddressed, side);
-  if (misplaced(side.front())) return accuse(Reason::kMisplaced, side);
+  const StoredLabel key = run_.key(side.front());
+  if (key.microbatch >= 0 && run_.site_of(key)->once_a_step)
+    return accuse(Reason::kMisplaced, side);
   return std::nullopt;
 }
 
@@ -88,14 +74,14 @@ std::optional<Blame> StrayCalls::made_elsewhere(const Match& match, const Calls&
   return choose_group(side, elsewhere);
 }
 
-// One of two groups is wrong for the call. Earlier steps decide, then the site's own description,
+// One of two groups is wrong for the call. Earlier steps decide, then what the site is meant for,
 // then the majority.
 std::optional<Blame> StrayCalls::choose_group(const Calls& here, const Calls& there) {
   const auto standing = [&](CallRef call) {
     const std::string& name = run_.group(call).name();
     const GroupUse& use = use_of_site(call).groups.at(name);
-    return std::tuple{use.first_step < run_.step(call),
-                      is_meant_for(*run_.site_of(run_.key(call)), name), use.ranks.size()};
+    return std::tuple{use.first_step < run_.step(call), is_on_meant_group(run_, call),
+                      use.ranks.size()};
   };
   const auto order = standing(here.front()) <=> standing(there.front());
   if (order != 0) return accuse(Reason::kRegrouped, order < 0 ? here : there);
@@ -108,15 +94,14 @@ std::optional<Blame> StrayCalls::choose_group(const Calls& here, const Calls& th
 bool StrayCalls::on_foreign_group(CallRef call) {
   if (run_.signature(call).op == Op::kCreateGroup) return false;
   const std::string& name = run_.group(call).name();
-  const SiteInfo& site = *run_.site_of(run_.key(call));
-  if (is_meant_for(site, name)) return false;
+  if (is_on_meant_group(run_, call)) return false;
   const SiteUse& use = use_of_site(call);
   const GroupUse& own = use.groups.at(name);
   if (own.first_step < run_.step(call)) return false;
-  if (mentions_a_group(site)) return true;
+  if (run_.site_of(run_.key(call))->only_on_groups) return true;
   return std::any_of(use.groups.begin(), use.groups.end(), [&](const auto& entry) {
     const auto& [other_name, other] = entry;
-    if (dense_name(other_name) == dense_name(name)) return false;
+    if (plain_name(run_, other_name) == plain_name(run_, name)) return false;
     const bool outnumbered = !own.completed && other.ranks.size() > own.ranks.size() &&
                              !contains(other.ranks, call.rank);
     return other.first_step < run_.step(call) || outnumbered;
@@ -124,28 +109,14 @@ bool StrayCalls::on_foreign_group(CallRef call) {
 }
 
 bool StrayCalls::misaddressed(CallRef call) {
-  if (!is_transfer(run_.signature(call).op) || run_.mesh() == nullptr) return false;
-  const Parallel& parallel = run_.mesh()->parallel();
+  if (!is_transfer(run_.signature(call).op) || !run_.has_stages()) return false;
+  const JobFacts& facts = run_.facts();
   const int up = stages_up(call);
-  const bool wraps = parallel.chunks > 1 && std::abs(up) == parallel.pp - 1;
-  if (std::abs(up) != 1 && !wraps) return true;
-  if (parallel.chunks > 1) return false;
+  if (std::abs(up) != 1)
+    return !facts.interleaved || std::abs(up) != std::ranges::max(facts.stages);
+  if (facts.interleaved) return false;
   const StoredLabel key = run_.key(call);
   return up * use_of_site(call).upward.at({key.subject, key.instance}) < 0;
-}
-
-// Only sharding and overlap rightly bring a once-a-step site into the microbatch loop.
-bool StrayCalls::misplaced(CallRef call) const {
-  const StoredLabel key = run_.key(call);
-  if (key.microbatch < 0) return false;
-  const std::string_view site = run_.site_of(key)->name;
-  if (site.starts_with("optim.")) return true;  // these move with the update that makes them
-  if (run_.site_of(key)->sequence != Sequence::kStep) return false;
-  const Mesh* mesh = run_.mesh();
-  if (site == "grad.reduce_dp") {
-    return mesh != nullptr && mesh->parallel().zero < 2 && !mesh->parallel().overlap;
-  }
-  return !site.starts_with("param.") || (mesh != nullptr && mesh->parallel().zero < 3);
 }
 
 const StrayCalls::SiteUse& StrayCalls::use_of_site(CallRef call) {
@@ -159,7 +130,7 @@ const StrayCalls::SiteUse& StrayCalls::use_of_site(CallRef call) {
     group.first_step = std::min(group.first_step, key.step);
     group.completed |= run_.event(made).state == EventState::kCompleted;
     if (group.ranks.empty() || group.ranks.back() != made.rank) group.ranks.push_back(made.rank);
-    if (is_transfer(run_.signature(made).op) && run_.mesh() != nullptr) {
+    if (is_transfer(run_.signature(made).op) && run_.has_stages()) {
       use.upward[{key.subject, key.instance}] += std::clamp(stages_up(made), -1, 1);
     }
   }
@@ -169,8 +140,7 @@ const StrayCalls::SiteUse& StrayCalls::use_of_site(CallRef call) {
 // How many stages the data moves towards the end of the pipeline.
 int StrayCalls::stages_up(CallRef transfer) const {
   const Signature& made = run_.signature(transfer);
-  const Mesh& mesh = *run_.mesh();
-  const int gap = mesh.coordinates(made.peer).pp - mesh.coordinates(transfer.rank).pp;
+  const int gap = run_.stage_of(made.peer) - run_.stage_of(transfer.rank);
   return made.op == Op::kSend ? gap : -gap;
 }
 

@@ -1,4 +1,4 @@
-// Calls of an engine run that should not be where they are. The ranks that they wait for seem to
+// Calls of a declared run that should not be where they are. The ranks that they wait for seem to
 // have skipped them, and are innocent.
 #pragma once
 
@@ -23,7 +23,6 @@ class StrayCalls {
   std::optional<Blame> choose_group(const Calls& here, const Calls& there);
   bool on_foreign_group(CallRef call);
   bool misaddressed(CallRef call);
-  bool misplaced(CallRef call) const;
 
   // How one site was used in the whole run, by the name of the group.
   struct GroupUse {

@@ -175,7 +175,7 @@ Timeline fold_like_ranks(const RunRecord& run, const Clock& clock, const Ranks& 
 
 void draw_calls(std::span<const History> histories, const Drawings& wanted, Result& result) {
   if (!wanted.timeline && !wanted.trace) return;
-  const RunRecord run(histories, nullptr);
+  const RunRecord run(histories);
   const Clock clock(run);
   if (wanted.timeline) {
     result.timeline = fold_like_ranks(

@@ -29,7 +29,7 @@ std::optional<Blame> WentPast::blame(const Match& match, const std::vector<Calls
       return contains(other.culprits, charge.call.rank);
     };
     if (std::any_of(charges.begin(), charges.end(), charges_it)) continue;
-    return run_.from_engine() ? weigh_in_engine(charge, match) : weigh_in_program(charge, match);
+    return run_.is_declared() ? weigh_declared(charge, match) : weigh_undeclared(charge, match);
   }
   return std::nullopt;
 }
@@ -45,11 +45,11 @@ Ranks WentPast::ranks_past(const Match& match, const Calls& side) {
   return past;
 }
 
-Blame WentPast::weigh_in_engine(const Blame& charge, const Match& match) {
+Blame WentPast::weigh_declared(const Blame& charge, const Match& match) {
   if (const std::optional<bool> made = siblings_made(charge.call, match)) {
     return *made ? charge : doubt(charge, match);
   }
-  if (!is_made_by_choice(charge.call)) return charge;
+  if (!run_.site_of(run_.key(charge.call))->optional) return charge;
   const bool by_most = uncharged_holders(charge, match).size() > charge.culprits.size();
   const bool by_pattern = patterns_.of(charge.call.rank, run_.step(charge.call)) == Pattern::kKept;
   return by_most || by_pattern ? charge : doubt(charge, match);
@@ -58,12 +58,10 @@ Blame WentPast::weigh_in_engine(const Blame& charge, const Match& match) {
 // Whether the like groups of the same stage made the call. Empty if none has got so far.
 std::optional<bool> WentPast::siblings_made(CallRef call, const Match& match) {
   const Stream& own = *match.stream;
-  if (run_.mesh() == nullptr || own.transfers) return std::nullopt;
-  const auto stage = [&](const Stream& stream) {
-    return run_.mesh()->coordinates(stream.members.front()).pp;
-  };
+  if (!run_.has_stages() || own.transfers) return std::nullopt;
+  const auto stage = [&](const Stream& stream) { return run_.stage_of(stream.members.front()); };
   // Ranks that own different tensors rightly differ in their calls, but not in their sites.
-  const bool owns_alike = run_.mesh()->parallel().layout != LayoutKind::kWholeParam;
+  const bool owns_alike = run_.facts().same_tensors;
   const StoredLabel awaited = run_.key(call);
   const auto is_the_call = [&](const StoredLabel& made) {
     return owns_alike ? made == awaited : made.site == awaited.site && made.step == awaited.step;
@@ -82,14 +80,8 @@ std::optional<bool> WentPast::siblings_made(CallRef call, const Match& match) {
   return made;
 }
 
-// Each rank decides for itself which gradients are partial, unless the sequence split makes all so.
-bool WentPast::is_made_by_choice(CallRef call) const {
-  return run_.site(call) == "grad.reduce_tp" &&
-         (run_.mesh() == nullptr || !run_.mesh()->parallel().sequence_parallel);
-}
-
-// No table says which calls a program must make, so other evidence may speak against the labels.
-Blame WentPast::weigh_in_program(const Blame& charge, const Match& match) {
+// Nothing says which calls the program must make, so other evidence may speak against the labels.
+Blame WentPast::weigh_undeclared(const Blame& charge, const Match& match) {
   const Ranks holders = uncharged_holders(charge, match);
   const auto all_have = [&](const Ranks& ranks, Pattern pattern) {
     return std::all_of(ranks.begin(), ranks.end(), [&](GlobalRank rank) {

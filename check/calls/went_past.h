@@ -18,10 +18,9 @@ class WentPast {
 
  private:
   Ranks ranks_past(const Match& match, const Calls& side);
-  Blame weigh_in_engine(const Blame& charge, const Match& match);
-  Blame weigh_in_program(const Blame& charge, const Match& match);
+  Blame weigh_declared(const Blame& charge, const Match& match);
+  Blame weigh_undeclared(const Blame& charge, const Match& match);
   std::optional<bool> siblings_made(CallRef call, const Match& match);
-  bool is_made_by_choice(CallRef call) const;
   int uses_of_label(CallRef like, CallRef end) const;
   std::optional<bool> outsiders_made(CallRef call, int uses, const Match& match) const;
 

@@ -44,13 +44,15 @@ class Wording {
   }
 
  private:
-  // A transfer that the engine left out is named by the missing half.
+  // A transfer that was left out is named by the missing half.
   void name_the_call() {
     locate(run_, blame_.call.rank, run_.event(blame_.call).label, finding_);
     Op op = run_.signature(blame_.call).op;
-    if (run_.from_engine() && blame_.reason == Reason::kWentPast && is_transfer(op)) {
+    if (run_.is_declared() && blame_.reason == Reason::kWentPast && is_transfer(op)) {
       op = op == Op::kSend ? Op::kRecv : Op::kSend;
-      if (finding_.site != "pp.exchange_shape") finding_.site = fmt::format("pp.{}", name_of(op));
+      const SiteFacts& site = *run_.site_of(run_.key(blame_.call));
+      if (!site.other_half.empty())
+        finding_.site = finding_.site == site.name ? site.other_half : site.name;
     }
     finding_.op = run_.is_partial() ? op_name(run_, blame_.call) : name_of(op);
   }
@@ -58,7 +60,7 @@ class Wording {
   // Outside the engine, a culprit may wait in the same call as others, far from the one that it
   // left.
   std::vector<Calls> sides_of(Calls calls) const {
-    if (run_.from_engine()) return alike_calls(run_, calls);
+    if (run_.is_declared()) return alike_calls(run_, calls);
     std::stable_partition(calls.begin(), calls.end(),
                           [&](CallRef call) { return call == blame_.call; });
     const auto is_culprit = [&](CallRef call) { return contains(blame_.culprits, call.rank); };
@@ -140,7 +142,7 @@ class Wording {
       return contains(blame_.culprits, side.front().rank);
     };
     // The culprits come second, after the call that the finding is named for.
-    if (!run_.from_engine()) std::stable_partition(sides.begin() + 1, sides.end(), is_accused);
+    if (!run_.is_declared()) std::stable_partition(sides.begin() + 1, sides.end(), is_accused);
     for (const Calls& side : std::span(sides).first(std::min<std::size_t>(sides.size(), 2))) {
       ends[side.front().rank] = side.front().index + 1;
     }
@@ -192,7 +194,7 @@ class Wording {
   void add_subject_row() {
     const Calls& calls = diagnosis_.matches.front().present;
     const auto sides = classes_by(calls, [&](CallRef call) { return run_.key(call).subject; });
-    if (!run_.from_engine() || sides.size() < 2 || alike_calls(run_, calls).size() > 1) return;
+    if (!run_.is_declared() || sides.size() < 2 || alike_calls(run_, calls).size() > 1) return;
     const auto passes = [&](const Calls& side) {
       const Ranks ranks = ranks_of(side);
       return fmt::format("{} {} {}", name_ranks(ranks), agree(ranks, "passes", "pass"),
@@ -218,13 +220,11 @@ class Wording {
   // A noun in the singular, as the ranks' notes need.
   std::string one_culprit() const {
     const Ranks& culprits = blame_.culprits;
-    if (const Mesh* mesh = run_.mesh(); mesh != nullptr && mesh->parallel().pp > 1) {
-      const int stage = mesh->coordinates(culprits.front()).pp;
-      const auto in_stage = [&](GlobalRank rank) { return mesh->coordinates(rank).pp == stage; };
-      if (std::ssize(culprits) == mesh->world_size() / mesh->parallel().pp &&
-          std::all_of(culprits.begin(), culprits.end(), in_stage)) {
-        return fmt::format("pipeline stage {}", stage);
-      }
+    const int stage = run_.stage_of(culprits.front());
+    const auto in_stage = [&](GlobalRank rank) { return run_.stage_of(rank) == stage; };
+    if (culprits != run_.ranks() && std::ranges::all_of(culprits, in_stage) &&
+        std::ranges::count_if(run_.ranks(), in_stage) == std::ssize(culprits)) {
+      return fmt::format("pipeline stage {}", stage);
     }
     return (culprits.size() == 1 ? "" : "each of ") + name_ranks(culprits);
   }

@@ -14,8 +14,8 @@ std::string name_peers(const RunRecord& run, const Calls& calls) {
   for (const CallRef call : calls) peers.push_back(run.signature(call).peer);
   peers = sorted_set(std::move(peers));
   const bool in_world = peers.front().value >= 0 && peers.back() <= run.ranks().back();
-  if (run.mesh() != nullptr && in_world && peers.size() > 1) {
-    std::string shared = shared_coordinates(run.mesh()->axes(), peers);
+  if (in_world && peers.size() > 1) {
+    std::string shared = shared_coordinates(run.facts().axes, peers);
     if (!shared.empty()) return shared;
   }
   return name_ranks(peers);
@@ -65,8 +65,7 @@ std::string on_groups(const RunRecord& run, const Calls& calls) {
 }  // namespace
 
 std::string name_side(const RunRecord& run, const Ranks& ranks) {
-  const std::string shared =
-      run.mesh() != nullptr ? shared_coordinates(run.mesh()->axes(), ranks) : "";
+  const std::string shared = shared_coordinates(run.facts().axes, ranks);
   return shared.empty() ? name_ranks(ranks) : fmt::format("{} ({})", name_ranks(ranks), shared);
 }
 
@@ -92,7 +91,9 @@ std::string when(const Finding& finding) {
 
 void locate(const RunRecord& run, GlobalRank rank, const StoredLabel& label, Finding& finding) {
   finding.site = run.history(rank).strings[label.site];
-  if (label.step > 0 || find_site(finding.site) != nullptr) finding.step = label.step;
+  const SiteFacts* site = run.site_of(run.key(rank, label));
+  if (site != nullptr) finding.site_title = site->phase;
+  if (label.step > 0 || site != nullptr) finding.step = label.step;
 }
 
 std::string describe_calls(const RunRecord& run, const Calls& calls) {

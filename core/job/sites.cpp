@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/job/mesh.h"
+
 namespace shardcheck {
 namespace {
 
@@ -20,107 +22,118 @@ constexpr std::string_view kCollective = "skip repeat rescale regroup cast";
 constexpr std::string_view kMovableCollective = "skip repeat move rescale regroup cast";
 
 constexpr auto kSites = std::to_array<SiteInfo>({
-    {"init.create_group", kSetUp, "create the mesh's groups, then each tied pair", "skip repeat"},
-    {"param.placement", kSetUp, "decide how tp cuts the head or the tied copy", "retag",
+    {"init.create_group", kSetUp, "", "create the mesh's groups, then each tied pair",
+     "skip repeat"},
+    {"param.placement", kSetUp, "", "decide how tp cuts the head or the tied copy", "retag",
      Sequence::kNone, "hidden vocab"},
-    {"zero.shard_index", kSetUp, "decide which ZeRO shard the rank owns", "reindex"},
-    {"init.weights", kSetUp, "initialise the weights", "skip move", Sequence::kSetUp},
-    {"init.tied_sync", kSetUp, "broadcast the embedding to its tied copy",
+    {"zero.shard_index", kSetUp, "", "decide which ZeRO shard the rank owns", "reindex"},
+    {"init.weights", kSetUp, "", "initialise the weights", "skip move", Sequence::kSetUp},
+    {"init.tied_sync", kSetUp, "tied", "broadcast the embedding to its tied copy",
      "skip repeat move reindex regroup", Sequence::kSetUp},
-    {"init.master", kSetUp, "take the master copy of the rank's shard", "skip move cast",
+    {"init.master", kSetUp, "", "take the master copy of the rank's shard", "skip move cast",
      Sequence::kSetUp},
-    {"load.weights", kCheckpoint, "read working weights from the checkpoint", "skip cast"},
-    {"load.master", kCheckpoint, "read master weights from the checkpoint", "skip cast"},
-    {"load.state", kCheckpoint, "read optimizer states from the checkpoint", "skip cast"},
+    {"load.weights", kCheckpoint, "", "read working weights from the checkpoint", "skip cast"},
+    {"load.master", kCheckpoint, "", "read master weights from the checkpoint", "skip cast"},
+    {"load.state", kCheckpoint, "", "read optimizer states from the checkpoint", "skip cast"},
 
-    {"grad.zero", kReduction, "clear the last step's gradients", "skip move", Sequence::kStep},
-    {"loss.count_tokens", kLoss, "sum the step's labelled tokens over dp", "skip repeat regroup"},
-    {"pp.exchange_shape", kTransfer, "send a tensor's shape ahead of it", "skip repeat regroup"},
-    {"pp.send", kTransfer, "send an activation or its gradient to the next stage",
-     "skip repeat move reindex rescale regroup cast", Sequence::kTransfer},
-    {"pp.recv", kTransfer, "receive an activation or its gradient",
-     "skip repeat move reindex regroup", Sequence::kTransfer},
-    {"param.wait_gather", kWeights, "wait for overlapped weights before using them", "skip"},
-    {"sp.gather_input", kPasses, "gather the sequence before a tensor-parallel block", kCollective},
-    {"tp.reduce_output", kPasses, "sum a block's partial outputs over tp", kCollective},
-    {"moe.exchange_counts", kPasses, "tell each expert's rank how many tokens come",
+    {"grad.zero", kReduction, "", "clear the last step's gradients", "skip move", Sequence::kStep},
+    {"loss.count_tokens", kLoss, "dp", "sum the step's labelled tokens over dp",
      "skip repeat regroup"},
-    {"moe.dispatch", kPasses, "send tokens, or their gradients, to the experts", kCollective},
-    {"moe.combine", kPasses, "send the experts' results back", kCollective},
-    {"loss.reduce_max", kLoss, "find each token's largest logit over tp", "skip repeat regroup"},
-    {"loss.reduce_sum", kLoss, "sum the softmax's denominator over tp", kCollective},
-    {"loss.reduce_target", kLoss, "sum the label's logit over tp", kCollective},
-    {"loss.divisor", kLoss, "divide the loss by the token count", "skip repeat rescale"},
-    {"loss.scale", kScaling, "multiply the loss by the loss scale", "skip repeat rescale"},
-    {"sp.gather_output_grad", kPasses, "gather the sequence of a block's output gradient",
+    {"pp.exchange_shape", kTransfer, "pp", "send a tensor's shape ahead of it",
+     "skip repeat regroup", Sequence::kNone, "", Timing::kStartsLoop},
+    {"pp.send", kTransfer, "pp", "send an activation or its gradient to the next stage",
+     "skip repeat move reindex rescale regroup cast", Sequence::kTransfer},
+    {"pp.recv", kTransfer, "pp", "receive an activation or its gradient",
+     "skip repeat move reindex regroup", Sequence::kTransfer},
+    {"param.wait_gather", kWeights, "", "wait for overlapped weights before using them", "skip"},
+    {"sp.gather_input", kPasses, "", "gather the sequence before a tensor-parallel block",
      kCollective},
-    {"tp.reduce_input_grad", kPasses, "sum a block's partial input gradients over tp", kCollective},
-    {"grad.accumulate", kReduction, "add a microbatch's gradient to the rank's total",
+    {"tp.reduce_output", kPasses, "tp", "sum a block's partial outputs over tp", kCollective,
+     Sequence::kNone, "", Timing::kOneWay},
+    {"moe.exchange_counts", kPasses, "", "tell each expert's rank how many tokens come",
+     "skip repeat regroup"},
+    {"moe.dispatch", kPasses, "", "send tokens, or their gradients, to the experts", kCollective},
+    {"moe.combine", kPasses, "", "send the experts' results back", kCollective},
+    {"loss.reduce_max", kLoss, "tp", "find each token's largest logit over tp",
+     "skip repeat regroup"},
+    {"loss.reduce_sum", kLoss, "tp", "sum the softmax's denominator over tp", kCollective},
+    {"loss.reduce_target", kLoss, "tp", "sum the label's logit over tp", kCollective},
+    {"loss.divisor", kLoss, "", "divide the loss by the token count", "skip repeat rescale"},
+    {"loss.scale", kScaling, "", "multiply the loss by the loss scale", "skip repeat rescale"},
+    {"sp.gather_output_grad", kPasses, "", "gather the sequence of a block's output gradient",
+     kCollective},
+    {"tp.reduce_input_grad", kPasses, "tp", "sum a block's partial input gradients over tp",
+     kCollective, Sequence::kNone, "", Timing::kOneWay},
+    {"grad.accumulate", kReduction, "", "add a microbatch's gradient to the rank's total",
      "skip repeat rescale cast"},
-    {"loss.reduce_dp", kLoss, "sum the reported loss over dp", kCollective},
+    {"loss.reduce_dp", kLoss, "dp", "sum the reported loss over dp", kCollective},
 
-    {"grad.tied_sync", kReduction, "sum the gradients of the two tied copies", kMovableCollective,
-     Sequence::kStep},
-    {"grad.divisor", kReduction, "divide gradients by dp, those of experts too",
-     "skip repeat move rescale", Sequence::kStep},
-    {"grad.reduce_dp", kReduction, "sum gradients over dp, or over edp for experts",
+    {"grad.tied_sync", kReduction, "tied", "sum the gradients of the two tied copies",
      kMovableCollective, Sequence::kStep},
-    {"grad.zero_fill_unused", kReduction, "pack zeros for a parameter that got no gradient",
+    {"grad.divisor", kReduction, "", "divide gradients by dp, those of experts too",
+     "skip repeat move rescale", Sequence::kStep},
+    {"grad.reduce_dp", kReduction, "dp", "sum gradients over dp, or over edp for experts",
+     kMovableCollective, Sequence::kStep, "", Timing::kWithGradients},
+    {"grad.zero_fill_unused", kReduction, "", "pack zeros for a parameter that got no gradient",
      "skip"},
-    {"bucket.wait_producers", kReduction, "wait for the overlapped copy into a bucket", "skip"},
-    {"bucket.swap_buffer", kReduction, "turn to the other staging buffer when overlapping", "skip"},
-    {"grad.wait", kReduction, "wait for an overlapped reduction", "skip"},
-    {"grad.shard_index", kReduction, "pick the rank's shard of the reduced buffer", "reindex"},
-    {"grad.shard_offset", kReduction, "find the element at which that shard begins", "reindex"},
-    {"grad.placement", kReduction, "decide whether a replica's gradient is partial over tp",
+    {"bucket.wait_producers", kReduction, "", "wait for the overlapped copy into a bucket", "skip"},
+    {"bucket.swap_buffer", kReduction, "", "turn to the other staging buffer when overlapping",
+     "skip"},
+    {"grad.wait", kReduction, "", "wait for an overlapped reduction", "skip"},
+    {"grad.shard_index", kReduction, "", "pick the rank's shard of the reduced buffer", "reindex"},
+    {"grad.shard_offset", kReduction, "", "find the element at which that shard begins", "reindex"},
+    {"grad.placement", kReduction, "", "decide whether a replica's gradient is partial over tp",
      "retag", Sequence::kNone, "whole partial"},
-    {"grad.reduce_tp", kReduction, "sum partial gradients of replicated parameters over tp",
-     kMovableCollective, Sequence::kStep},
-    {"overflow.check", kScaling, "look for infinities in the rank's shard", "skip move",
+    {"grad.reduce_tp", kReduction, "tp", "sum partial gradients of replicated parameters over tp",
+     kMovableCollective, Sequence::kStep, "", Timing::kByChoice},
+    {"overflow.check", kScaling, "", "look for infinities in the rank's shard", "skip move",
      Sequence::kStep},
-    {"overflow.reduce", kScaling, "agree on overflow across the world",
+    {"overflow.reduce", kScaling, "world", "agree on overflow across the world",
      "skip repeat move rescale regroup", Sequence::kStep},
-    {"grad.unscale", kScaling, "divide gradients by the loss scale", "skip repeat move rescale",
+    {"grad.unscale", kScaling, "", "divide gradients by the loss scale", "skip repeat move rescale",
      Sequence::kStep},
-    {"scaler.update", kScaling, "grow or back off the loss scale", "skip repeat move",
+    {"scaler.update", kScaling, "", "grow or back off the loss scale", "skip repeat move",
      Sequence::kStep},
 
-    {"norm.owner", kNorm, "decide who counts a gradient: each holder, or tp rank 0 alone", "retag",
-     Sequence::kNone, "shard replica"},
-    {"norm.reduce_dp", kNorm, "sum the dense squares over dp", kMovableCollective, Sequence::kStep},
-    {"norm.reduce_tp", kNorm, "sum the dense squares over tp", kMovableCollective, Sequence::kStep},
-    {"norm.reduce_edp", kNorm, "sum the experts' squares over edp", kMovableCollective,
+    {"norm.owner", kNorm, "", "decide who counts a gradient: each holder, or tp rank 0 alone",
+     "retag", Sequence::kNone, "shard replica"},
+    {"norm.reduce_dp", kNorm, "dp", "sum the dense squares over dp", kMovableCollective,
      Sequence::kStep},
-    {"norm.reduce_ep", kNorm, "sum the experts' squares over ep", kMovableCollective,
+    {"norm.reduce_tp", kNorm, "tp", "sum the dense squares over tp", kMovableCollective,
      Sequence::kStep},
-    {"norm.reduce_pp", kNorm, "sum all squares over pp", kMovableCollective, Sequence::kStep},
-    {"clip.apply", "clipping", "scale gradients down to the clipping norm",
+    {"norm.reduce_edp", kNorm, "edp", "sum the experts' squares over edp", kMovableCollective,
+     Sequence::kStep},
+    {"norm.reduce_ep", kNorm, "ep", "sum the experts' squares over ep", kMovableCollective,
+     Sequence::kStep},
+    {"norm.reduce_pp", kNorm, "pp", "sum all squares over pp", kMovableCollective, Sequence::kStep},
+    {"clip.apply", "clipping", "", "scale gradients down to the clipping norm",
      "skip repeat move rescale", Sequence::kStep},
 
-    {"optim.decay_group", kUpdate, "decide whether a parameter decays", "retag", Sequence::kNone,
-     "decay no_decay"},
-    {"optim.logical_tensor", kUpdate, "decide what row, column and norm statistics span", "retag",
-     Sequence::kNone, "local_shard"},
-    {"optim.reduce_dp", kUpdate, "sum a statistic over a parameter's ZeRO shards", kCollective},
-    {"optim.reduce_tp", kUpdate, "sum a statistic over a parameter's tp slices", kCollective},
-    {"optim.gather_matrix_dp", kUpdate, "assemble a matrix from its ZeRO shards for Muon",
+    {"optim.decay_group", kUpdate, "", "decide whether a parameter decays", "retag",
+     Sequence::kNone, "decay no_decay"},
+    {"optim.logical_tensor", kUpdate, "", "decide what row, column and norm statistics span",
+     "retag", Sequence::kNone, "local_shard"},
+    {"optim.reduce_dp", kUpdate, "dp", "sum a statistic over a parameter's ZeRO shards",
      kCollective},
-    {"optim.gather_matrix_tp", kUpdate, "assemble a matrix from its tp slices for Muon",
+    {"optim.reduce_tp", kUpdate, "tp", "sum a statistic over a parameter's tp slices", kCollective},
+    {"optim.gather_matrix_dp", kUpdate, "dp", "assemble a matrix from its ZeRO shards for Muon",
      kCollective},
-    {"optim.update", kUpdate, "update states and master weights", "skip repeat move rescale cast",
+    {"optim.gather_matrix_tp", kUpdate, "tp", "assemble a matrix from its tp slices for Muon",
+     kCollective},
+    {"optim.update", kUpdate, "", "update states and master weights",
+     "skip repeat move rescale cast", Sequence::kStep},
+    {"param.refresh", kWeights, "", "copy master weights to working weights", "skip move cast",
      Sequence::kStep},
-    {"param.refresh", kWeights, "copy master weights to working weights", "skip move cast",
-     Sequence::kStep},
-    {"param.gather", kWeights, "all_gather working weights over dp",
+    {"param.gather", kWeights, "dp", "all_gather working weights over dp",
      "skip repeat move rescale regroup cast", Sequence::kStep},
-    {"param.broadcast", kWeights, "broadcast each whole parameter from its owner over dp",
+    {"param.broadcast", kWeights, "dp", "broadcast each whole parameter from its owner over dp",
      "skip repeat move reindex rescale regroup cast", Sequence::kStep},
 
-    {"zero.valid_length", kCheckpoint, "count the elements of a shard that are not padding",
+    {"zero.valid_length", kCheckpoint, "", "count the elements of a shard that are not padding",
      "reindex"},
-    {"save.offset", kCheckpoint, "shift the rank's shard in the saved tensor, rightly by 0",
+    {"save.offset", kCheckpoint, "", "shift the rank's shard in the saved tensor, rightly by 0",
      "reindex"},
-    {"save.gather", kCheckpoint, "assemble whole tensors to save", kCollective},
+    {"save.gather", kCheckpoint, "", "assemble whole tensors to save", kCollective},
 });
 
 std::vector<std::string_view> words(std::string_view text) {
@@ -130,6 +143,36 @@ std::vector<std::string_view> words(std::string_view text) {
     text.remove_prefix(std::min(text.size(), list.back().size() + 1));
   }
   return list;
+}
+
+// Only sharding and overlap rightly bring a step's own sites into the microbatch loop.
+bool is_once_a_step(const SiteInfo& site, const Parallel* parallel) {
+  if (site.phase == kUpdate) return true;  // these move with the update that makes them
+  if (site.sequence != Sequence::kStep) return false;
+  if (site.timing == Timing::kWithGradients) {
+    return parallel != nullptr && parallel->zero < 2 && !parallel->overlap;
+  }
+  return site.phase != kWeights || (parallel != nullptr && parallel->zero < 3);
+}
+
+SiteFacts facts_of(const SiteInfo& site, const Parallel* parallel) {
+  // The sequence split makes every replica's gradient partial, and so leaves no choice.
+  const bool splits_sequence = parallel != nullptr && parallel->sequence_parallel;
+  SiteFacts facts{.name = std::string(site.name),
+                  .phase = std::string(site.phase),
+                  .only_on_groups = parse_name<GroupKind>(site.group).has_value(),
+                  .starts_loop = site.timing == Timing::kStartsLoop,
+                  .takes_turns = site.sequence == Sequence::kNone,
+                  .once_a_step = is_once_a_step(site, parallel),
+                  .optional = site.timing == Timing::kByChoice && !splits_sequence};
+  if (!site.group.empty()) facts.groups.emplace_back(site.group);
+  if (site.timing == Timing::kOneWay) facts.role = PassRole::kOneWay;
+  if (site.phase == kLoss) facts.role = PassRole::kLoss;
+  if (site.sequence != Sequence::kTransfer) return facts;
+  for (const SiteInfo& other : kSites) {
+    if (other.sequence == Sequence::kTransfer && &other != &site) facts.other_half = other.name;
+  }
+  return facts;
 }
 
 }  // namespace
@@ -147,6 +190,21 @@ const SiteInfo* find_site(std::string_view name) {
   const auto* found = std::find_if(kSites.begin(), kSites.end(),
                                    [name](const SiteInfo& site) { return site.name == name; });
   return found == kSites.end() ? nullptr : found;
+}
+
+JobFacts engine_facts(const Mesh* mesh) {
+  const Parallel* parallel = mesh != nullptr ? &mesh->parallel() : nullptr;
+  // Experts use edp and etp where dense parameters use dp and tp.
+  JobFacts facts{.stand_ins = {{"edp", "dp"}, {"etp", "tp"}}};
+  for (const SiteInfo& site : kSites) facts.sites.push_back(facts_of(site, parallel));
+  if (mesh == nullptr) return facts;
+  facts.axes = mesh->axes();
+  for (GlobalRank rank; rank.value < mesh->world_size(); ++rank.value) {
+    facts.stages.push_back(mesh->coordinates(rank).pp);
+  }
+  facts.interleaved = parallel->chunks > 1;
+  facts.same_tensors = parallel->layout != LayoutKind::kWholeParam;
+  return facts;
 }
 
 }  // namespace shardcheck

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/names.h"
+#include "core/record/job_facts.h"
 
 namespace shardcheck {
 
@@ -28,13 +29,24 @@ constexpr auto names_of(FaultOp /*unused*/) {
 // Sites can be moved only among those of the same sequence.
 enum class Sequence : std::uint8_t { kNone, kSetUp, kTransfer, kStep };
 
+// When a site makes its calls, where its phase and its place in the table do not tell.
+enum class Timing : std::uint8_t {
+  kPlain,
+  kStartsLoop,     // first in the microbatch loop
+  kOneWay,         // in only one of a microbatch's two passes
+  kWithGradients,  // as gradients become ready, if they are sharded or overlapped
+  kByChoice,       // if the rank holds its gradient to be partial
+};
+
 struct SiteInfo {
   std::string_view name;
   std::string_view phase;  // for a finding's headline: "gradient norm"
+  std::string_view group;  // that its calls are meant for; empty if it makes none, or that varies
   std::string_view description;
   std::string_view operators;  // separated by spaces
   Sequence sequence = Sequence::kNone;
   std::string_view tags;  // what `retag` may say, separated by spaces; the first is the default
+  Timing timing = Timing::kPlain;
 
   bool takes(FaultOp op) const;
   std::vector<std::string_view> tag_list() const;
@@ -45,5 +57,11 @@ std::span<const SiteInfo> all_sites();
 
 // Null if there is none.
 const SiteInfo* find_site(std::string_view name);
+
+class Mesh;
+
+// What the call checker may know of the engine. `mesh` is null where the calls were saved as a
+// program, which keeps their sites but has no mesh.
+JobFacts engine_facts(const Mesh* mesh);
 
 }  // namespace shardcheck

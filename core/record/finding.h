@@ -40,11 +40,12 @@ struct Finding {
   std::optional<int> step;  // 0 is set-up
   std::string site;         // this and the next three are empty where they do not apply
   std::string op;
-  std::string tensor;  // "loss", "grad_norm", "param.NAME", "grad.NAME", "state.NAME.KEY", ...
-  std::string pass;    // "logic" or "precision"
-  Ranks culprits;      // departed from what the others did
-  Ranks suspects;      // the candidates, where the evidence cannot pick culprits
-  Ranks waiting;       // merely stuck
+  std::string tensor;      // "loss", "grad_norm", "param.NAME", "grad.NAME", "state.NAME.KEY", ...
+  std::string pass;        // "logic" or "precision"
+  Ranks culprits;          // departed from what the others did
+  Ranks suspects;          // the candidates, where the evidence cannot pick culprits
+  Ranks waiting;           // merely stuck
+  std::string site_title;  // "gradient norm", if the site is a declared one
   Evidence evidence;
 
   // Finished words, for a finding without evidence. Read them through `word`.

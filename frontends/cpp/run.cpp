@@ -122,7 +122,7 @@ void compare_with_reference(const Check& check, Ran ran, Result& result) {
   const Ran reference = simulated(1, check.reference);
   if (!reference.histories[0].finished()) {
     return result.add_gap("the reference did not finish: " +
-                          word(explain_histories(reference.histories, nullptr).at(0)).message);
+                          word(explain_histories(reference.histories).at(0)).message);
   }
   if (reference.reports[0].empty())
     return result.add_gap("the reference reported nothing to compare");
@@ -153,7 +153,7 @@ Outcome run(const Check& check, const std::string& backend) {
   }
   Ran ran =
       library ? in_processes(check, *library) : simulated(check.world_size, check.rank_function);
-  Result result{.findings = explain_histories(ran.histories, nullptr)};
+  Result result{.findings = explain_histories(ran.histories)};
   if (result.findings.empty()) compare_with_reference(check, std::move(ran), result);
   return outcome_of(result);
 }

@@ -6,6 +6,8 @@
 
 #include "base/errors.h"
 #include "check/calls/explain.h"
+#include "core/job/mesh.h"
+#include "core/job/sites.h"
 #include "core/job/trace_file.h"
 
 namespace shardcheck {
@@ -30,7 +32,8 @@ Diagnosed diagnose_traces(const std::filesystem::path& folder) {
   Traces traces = read_traces(folder);
   const std::optional<Mesh> mesh(traces.parallel);
   Diagnosed diagnosed{{.backend = "trace"}, std::move(traces.histories)};
-  diagnosed.result.findings = explain_histories(diagnosed.histories, mesh ? &*mesh : nullptr);
+  diagnosed.result.findings =
+      explain_histories(diagnosed.histories, engine_facts(mesh ? &*mesh : nullptr));
   const auto finished = [](const History& history) { return history.finished(); };
   if (!std::all_of(diagnosed.histories.begin(), diagnosed.histories.end(), finished) &&
       diagnosed.result.findings.empty()) {

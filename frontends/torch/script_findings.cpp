@@ -81,7 +81,7 @@ StackRows stacks_for(const Finding& finding, const Router& router,
 }  // namespace
 
 std::vector<Finding> explain_script(const Router& router, const std::vector<Whereabouts>& places) {
-  std::vector<Finding> findings = explain_histories(router.histories(), nullptr);
+  std::vector<Finding> findings = explain_histories(router.histories());
   add_store_waits(places, findings);
   for (Finding& finding : findings) {
     const Ranks& accused = finding.culprits.empty() ? finding.suspects : finding.culprits;

@@ -2,6 +2,8 @@
 
 #include "check/calls/explain.h"
 #include "check/text/wording.h"
+#include "core/job/mesh.h"
+#include "core/job/sites.h"
 #include "sim/simulator.h"
 #include "tests/sim/helpers.h"
 
@@ -11,9 +13,9 @@ namespace {
 using testing::HasSubstr;
 using RankMain = std::function<void(Comm&, int rank)>;
 
-Finding sole_finding(int world_size, const RankMain& body, const Mesh* mesh = nullptr) {
+Finding sole_finding(int world_size, const RankMain& body, const JobFacts& facts = {}) {
   const auto histories = simulate(world_size, [&](Comm& comm) { body(comm, comm.rank().value); });
-  const std::vector<Finding> findings = explain_histories(histories, mesh);
+  const std::vector<Finding> findings = explain_histories(histories, facts);
   EXPECT_EQ(findings.size(), 1U);
   return findings.empty() ? Finding{} : findings.front();
 }
@@ -62,7 +64,7 @@ Finding train(const Mesh& mesh, int steps, const Tamper& tamper) {
       make({.op = Op::kBarrier, .group = group(GroupKind::kDp), .label = {step, "param.gather"}});
     }
   };
-  return sole_finding(mesh.world_size(), rank_main, &mesh);
+  return sole_finding(mesh.world_size(), rank_main, engine_facts(&mesh));
 }
 
 Mesh cube() { return Mesh({.dp = 2, .tp = 2, .pp = 2, .order = "dp,pp,ep,tp"}); }
@@ -136,6 +138,45 @@ TEST(EngineBlame, NamesOneRankOfThousandsInAFewRows) {
       train(Mesh({.dp = 32, .tp = 8, .pp = 8}), 1, on(777, "norm.reduce_dp", skip));
   EXPECT_EQ(gist(finding), "mismatch step 1 norm.reduce_dp culprits 777");
   EXPECT_LT(word(finding).details.size(), 10U);
+}
+
+// A script that is none of the engine's. Each test has two equal sides, so no majority helps.
+JobFacts script_facts() {
+  return {.sites = {{.name = "net.py:1", .phase = "set-up"},
+                    {.name = "net.py:10", .phase = "sync", .groups = {"pair"}},
+                    {.name = "net.py:20", .phase = "logging"}}};
+}
+
+TEST(DeclaredSites, ShowByTheirOrderWhoLeftOutACall) {
+  const auto rank_main = [](Comm& comm, int rank) {
+    if (rank == 0) run(comm, all_reduce(comm.world(), zeros(8), {1, "net.py:10"}));
+    run(comm, all_reduce(comm.world(), zeros(1), {1, "net.py:20"}));
+  };
+  EXPECT_EQ(gist(sole_finding(2, rank_main)), "mismatch step 1 net.py:10 suspects 0-1");
+  JobFacts facts = script_facts();
+  const Finding finding = sole_finding(2, rank_main, facts);
+  EXPECT_EQ(gist(finding), "mismatch step 1 net.py:10 culprits 1");
+  EXPECT_EQ(finding.site_title, "sync");
+
+  facts.stages = {0, 1};
+  EXPECT_EQ(word(sole_finding(2, rank_main, facts)).details.back().text,
+            "pipeline stage 1 left out net.py:10");
+  facts.sites[1].optional = true;
+  EXPECT_EQ(gist(sole_finding(2, rank_main, facts)), "mismatch step 1 net.py:10 suspects 0-1");
+}
+
+TEST(DeclaredSites, ShowWhichOfTwoGroupsIsWrong) {
+  for (const int astray : {0, 1}) {
+    const auto rank_main = [=](Comm& comm, int rank) {
+      const GroupSplit pair("pair", {ranks({0, 1})}, 2);
+      comm.create_groups(pair, {0, "net.py:1"});
+      run(comm,
+          all_reduce(rank == astray ? comm.world() : pair.groups()[0], zeros(8), {1, "net.py:10"}));
+    };
+    EXPECT_EQ(gist(sole_finding(2, rank_main)), "deadlock step 1 net.py:10 suspects 0-1");
+    EXPECT_EQ(gist(sole_finding(2, rank_main, script_facts())),
+              "deadlock step 1 net.py:10 culprits " + std::to_string(astray));
+  }
 }
 
 TEST(Blame, GivesOnlySuspectsBetweenEqualSides) {

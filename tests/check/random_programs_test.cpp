@@ -101,7 +101,7 @@ std::vector<Finding> check(const Program& program, const SimOptions& options) {
     CpuDevice device;
     run_program(program, splits_of(program), comm, device);
   };
-  return explain_histories(simulate(program.world_size, rank_main, options), nullptr);
+  return explain_histories(simulate(program.world_size, rank_main, options));
 }
 
 TEST(RandomPrograms, GetTheVerdictOfAnIndependentModel) {

@@ -86,7 +86,7 @@ std::vector<History> eventful_run(int last_count = 1) {
 
 std::string findings_of(const std::vector<History>& histories) {
   std::string text;
-  for (const Finding& finding : explain_histories(histories, nullptr)) {
+  for (const Finding& finding : explain_histories(histories)) {
     for (const Detail& detail : word(finding).details) text += detail.label + detail.text;
   }
   return text;

@@ -74,8 +74,9 @@ PassOutcome run_pass(const Job& job, const Reference& reference, const PassReque
     const bool reported_all = comparison.end_launch();
     for (const History& history : histories) calls += std::ssize(history.events);
 
-    outcome.findings = root_cause_first(explain_histories(histories, &plan.placement.mesh()),
-                                        comparison.outcome().finding);
+    outcome.findings =
+        root_cause_first(explain_histories(histories, engine_facts(&plan.placement.mesh())),
+                         comparison.outcome().finding);
     if (!reported_all && outcome.findings.empty()) {
       outcome.findings.push_back({.kind = FindingKind::kCoverage,
                                   .message = "the ranks ended without reporting every step"});
@@ -93,7 +94,11 @@ PassOutcome run_pass(const Job& job, const Reference& reference, const PassReque
   outcome.summary = std::move(compared.tally);
   outcome.summary.name = request.name;
   outcome.summary.calls = calls;
-  for (Finding& finding : outcome.findings) finding.pass = request.name;
+  for (Finding& finding : outcome.findings) {
+    finding.pass = request.name;
+    // The cause of wrong values may name a site too.
+    if (const SiteInfo* site = find_site(finding.site)) finding.site_title = site->phase;
+  }
   return outcome;
 }
 

@@ -97,7 +97,7 @@ void run_calls(const Program& program, Backend& backend, const RunOptions& optio
                Result& result) {
   const std::vector<History> histories = backend.launch(program);
   result.world_size = program.world_size;
-  result.findings = explain_histories(histories, nullptr);
+  result.findings = explain_histories(histories, engine_facts(nullptr));
   draw_calls(histories, options.drawings, result);
   PassSummary& summary = result.passes.emplace_back(PassSummary{"logic"});
   for (const History& history : histories) summary.calls += std::ssize(history.events);
