@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/atomic_file.h"
+#include "check/text/wording.h"
 #include "cli/command.h"
 #include "cli/result_files.h"
 #include "cli/result_text.h"
@@ -52,14 +53,14 @@ class TorchCommand final : public Command {
     files_.add_trace(result);
 
     Console& reader = files_.takes_stdout() ? err : out;
-    std::vector<Words> stack_rows;
-    for (const Detail& row : run.stacks) stack_rows.push_back({row.label, row.text});
+    const std::vector<Detail> stacks = stack_rows(run.stacks, run.stacks.size());
+    std::vector<Words> table;
+    for (const Detail& row : stacks) table.push_back({row.label, row.text});
     reader.write(fmt::format("{}: {}\n{}{}", reader.styled(Style::kBold, result.name),
                              count_of(result.world_size, "rank"),
-                             outcome_text(result, command_line(), reader),
-                             format_table(stack_rows)));
+                             outcome_text(result, command_line(), reader), format_table(table)));
     Json json = result_json(result, options_.script, command_line());
-    json["stacks"] = run.stacks;
+    json["stacks"] = stacks;
     files_.write({{"results", Json::array({std::move(json)})}, {"errors", Json::array()}}, out);
     if (!files_.scenario_path().empty()) {
       write_file_atomically(files_.scenario_path(),

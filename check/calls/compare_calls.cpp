@@ -1,9 +1,9 @@
 #include "check/calls/compare_calls.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <tuple>
+
+#include "check/calls/resolve.h"
 
 namespace shardcheck {
 namespace {
@@ -39,24 +39,11 @@ std::optional<std::uint32_t> first_difference(const History& one, const History&
   return shared;
 }
 
-std::string describe_call(const History& history, std::uint32_t index) {
-  if (index >= history.events.size()) return "none: it had returned";
+std::optional<calls::Side> call_at(const History& history, GlobalRank rank, std::uint32_t index) {
+  if (index >= history.events.size()) return std::nullopt;
   const Event& event = history.events[index];
-  const std::string& site = history.strings[event.label.site];
-  return fmt::format("{}({} x {}) on {}{}{}", name_of(event.signature.op), event.signature.count,
-                     name_of(event.signature.dtype), history.groups[event.group].name(),
-                     site.empty() ? "" : " at ", site);
-}
-
-Finding word_difference(int rank, std::uint32_t index, const Detail& expected,
-                        const Detail& actual) {
-  const std::string what = fmt::format("call {} of rank {} differs between {} and {}", index + 1,
-                                       rank, expected.label, actual.label);
-  return {.kind = FindingKind::kMismatch,
-          .pass = "logic",
-          .suspects = {{rank}},
-          .message = fmt::format("{}: {}, against {}", what, expected.text, actual.text),
-          .details = {expected, actual, {"cause", what}}};
+  return calls::Side{
+      {rank}, event.signature, history.groups[event.group], calls::spot_of(history, event.label)};
 }
 
 }  // namespace
@@ -69,9 +56,15 @@ CallComparison compare_calls(const CallRecord& expected, const CallRecord& actua
       const History& one = expected.launches[launch][rank];
       const History& other = actual.launches[launch].at(rank);
       if (const std::optional<std::uint32_t> index = first_difference(one, other)) {
-        comparison.difference =
-            word_difference(rank, *index, {expected.backend, describe_call(one, *index)},
-                            {actual.backend, describe_call(other, *index)});
+        const calls::BackendDifference difference{
+            {rank},
+            *index,
+            {expected.backend, actual.backend},
+            {call_at(one, {rank}, *index), call_at(other, {rank}, *index)}};
+        comparison.difference = {.kind = FindingKind::kMismatch,
+                                 .pass = "logic",
+                                 .suspects = {{rank}},
+                                 .evidence = difference};
         return comparison;
       }
       comparison.same += std::min(std::ssize(one.events), std::ssize(other.events));

@@ -1,4 +1,4 @@
-// What went wrong and who did it, as data. Wording is apart.
+// What went wrong and who did it, pointing into the histories.
 #pragma once
 
 #include <vector>
@@ -7,25 +7,6 @@
 #include "core/record/finding.h"
 
 namespace shardcheck::calls {
-
-// The more specific come first: a call on the wrong group also looks like a skip.
-enum class Reason : std::uint8_t {
-  kRegrouped,     // made the call on another group
-  kMisaddressed,  // sent to or received from the wrong stage
-  kMisplaced,     // made a once-a-step call inside the microbatch loop
-  kRepeated,
-  kWentPast,
-  kBrokePattern,  // departed from its own earlier steps
-  kMinority,
-  // Only in partial histories:
-  kStalled,  // queued calls and never finished them
-  kStopped,  // made no more calls
-  kUnseen,   // undecided, since those awaited left no record of what they do
-  kAllMet,   // undecided, since every member made the call
-  // Undecided, in any history:
-  kSkippedOrExtra,  // some went past a call that may be one too many
-  kUndecided,
-};
 
 struct Blame {
   Reason reason = Reason::kUndecided;
@@ -37,6 +18,17 @@ struct Blame {
     return reason >= Reason::kStalled && reason <= Reason::kAllMet;
   }
 };
+
+// The last two kinds of evidence: the `breakers` of their own pattern, or else the ranks that
+// `outnumbered` gives. If neither has any, all that are `involved` are suspects.
+template <class Outnumbered>
+Blame blame_for_conduct(const RunRecord& run, const Calls& calls, const Ranks& breakers,
+                        Outnumbered outnumbered, const Ranks& involved) {
+  const Ranks culprits = breakers.empty() ? outnumbered() : breakers;
+  if (culprits.empty()) return {Reason::kUndecided, calls.front(), {}, involved};
+  return {breakers.empty() ? Reason::kMinority : Reason::kBrokePattern,
+          awaited_call(run, calls, culprits).value_or(calls.front()), culprits};
+}
 
 struct Diagnosis {
   FindingKind kind = FindingKind::kDeadlock;

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
+#include "check/calls/hang_finding.h"
 #include "check/calls/incidents.h"
 #include "check/calls/order_hazard.h"
 #include "check/calls/partial_cause.h"
 #include "check/calls/reconcile.h"
 #include "check/calls/root_cause.h"
-#include "check/text/hang_wording.h"
-#include "check/text/partial_wording.h"
 
 namespace shardcheck {
 namespace {
@@ -26,7 +25,7 @@ std::vector<Finding> explain_histories(std::span<const History> histories, const
 
   std::vector<Finding> findings = calls::find_breakdowns(run, cause.misled);
   if (cause.diagnosis) {
-    Finding stuck = calls::word(run, *cause.diagnosis);
+    Finding stuck = calls::hang_finding(run, *cause.diagnosis);
     const bool comes_first = !findings.empty() && stuck.step && findings.front().step > stuck.step;
     findings.insert(comes_first ? findings.begin() : findings.end(), std::move(stuck));
   }
@@ -48,9 +47,7 @@ std::vector<Finding> explain_partial_histories(std::span<History> histories) {
   const calls::Calls overtaken = calls::reconcile(histories);
   const calls::RunRecord run(histories);
   if (const auto diagnosis = calls::find_partial_cause(run, overtaken)) {
-    const bool of_program = !diagnosis->blame.lies_outside_program();
-    return {of_program ? calls::word(run, *diagnosis)
-                       : calls::word_stall(run, *diagnosis, overtaken)};
+    return {calls::hang_finding(run, *diagnosis, overtaken)};
   }
   // Where states are known, calls in a dangerous order either ended or show as a cycle.
   const auto shows_no_state = [](const History& history) {

@@ -7,8 +7,7 @@ namespace shardcheck::calls {
 
 bool arguments_differ(const RunRecord& run, const Calls& calls) {
   const auto differs = [&](CallRef call) { return !can_meet(run, call, calls.front()); };
-  if (std::any_of(calls.begin(), calls.end(), differs)) return true;
-  return run.signature(calls.front()).op == Op::kAllToAll && !mismatched_pairs(run, calls).empty();
+  return std::ranges::any_of(calls, differs) || !mismatched_pairs(run, calls).empty();
 }
 
 bool can_meet(const RunRecord& run, CallRef call, CallRef other) {
@@ -28,8 +27,7 @@ Match match_at(const RunRecord& run, const Stream& stream, std::size_t position)
   for (std::size_t member = 0; member < stream.members.size(); ++member) {
     if (stream.call(member, position)) continue;
     const GlobalRank rank = stream.members[member];
-    const bool known = !run.is_partial() || run.partial(rank).record == Record::kCurrent;
-    (known ? match.absent : match.unknown).push_back(rank);
+    (run.is_current(rank) ? match.absent : match.unknown).push_back(rank);
   }
   match.arguments_differ = arguments_differ(run, present);
   bool any_queued = false;
@@ -85,6 +83,8 @@ std::optional<Match> first_slip(const RunRecord& run, const Stream& stream) {
 
 std::vector<std::pair<CallRef, CallRef>> mismatched_pairs(const RunRecord& run,
                                                           const Calls& calls) {
+  const auto is_exchange = [&](CallRef call) { return run.signature(call).op == Op::kAllToAll; };
+  if (!std::ranges::all_of(calls, is_exchange)) return {};
   const Group& group = run.group(calls.front());
   std::vector<std::optional<CallRef>> by_member(group.size());
   std::vector<Pieces> pieces(group.size(), run.pieces(calls.front()));  // fills in for the absent

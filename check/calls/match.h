@@ -32,7 +32,8 @@ std::optional<Match> first_open(const RunRecord& run, const Stream& stream);
 // The first position whose calls have different labels, whether or not it ran.
 std::optional<Match> first_slip(const RunRecord& run, const Stream& stream);
 
-// The pairs of `calls`, all all_to_alls of one group, that disagree on a piece: sender, receiver.
+// If `calls`, of one group, are all all_to_alls: the senders and receivers that disagree on a
+// piece.
 std::vector<std::pair<CallRef, CallRef>> mismatched_pairs(const RunRecord& run, const Calls& calls);
 
 Calls calls_in(const std::vector<Match>& matches);

@@ -1,12 +1,10 @@
 #include "check/calls/order_hazard.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "check/calls/partial_patterns.h"
+#include "check/calls/resolve.h"
 #include "check/calls/step_patterns.h"
-#include "check/text/phrases.h"
 
 namespace shardcheck::calls {
 namespace {
@@ -130,14 +128,12 @@ Ranks blame(const RunRecord& run, const std::vector<Ranks>& sides, const Ranks& 
 }  // namespace
 
 std::optional<Finding> find_order_hazard(const RunRecord& run) {
-  constexpr std::size_t kMostRows = 6;
   const std::vector<Edge> cycle = Replay(run).cycle();
   if (cycle.size() < 2) return std::nullopt;
 
   const CallRef call = cycle.front().first;
-  Finding finding{.kind = FindingKind::kOrderHazard,
-                  .op = std::string(name_of(run.signature(call).op))};
-  locate(run, call.rank, run.event(call).label, finding);
+  Finding finding = finding_at(run, FindingKind::kOrderHazard, call);
+  OrderHazard hazard{.partial = run.is_partial()};
   std::vector<Ranks> sides;
   Ranks all;
   Calls turns;
@@ -145,21 +141,13 @@ std::optional<Finding> find_order_hazard(const RunRecord& run) {
     const auto [firsts, seconds] = followers_of(run, edge);
     append(all, sides.emplace_back(ranks_of(firsts)));
     append(turns, seconds);
-    if (finding.details.size() == kMostRows) continue;
-    finding.details.push_back({name_side(run, sides.back()),
-                               fmt::format("launched {} before {}", describe_calls(run, firsts),
-                                           describe_calls(run, seconds))});
+    hazard.cycle.push_back({side_of(run, firsts), side_of(run, seconds)});
   }
   all = sorted_set(std::move(all));
   finding.culprits = run.is_partial() ? PartialPatterns(run).breakers(turns, {})
                                       : blame(run, sides, all, run.step(call));
   if (finding.culprits.empty()) finding.suspects = all;
-  finding.details.push_back(
-      {"cause", fmt::format("groups that share a GPU need one launch order; NCCL may hang here{}",
-                            run.is_partial() ? "" : " although this run went on")});
-  finding.message = fmt::format("order hazard{}: {} {}, but {} {}", when({.step = finding.step}),
-                                finding.details[0].label, finding.details[0].text,
-                                finding.details[1].label, finding.details[1].text);
+  finding.evidence = std::move(hazard);
   return finding;
 }
 

@@ -68,7 +68,7 @@ class PartialJudge {
   }
 
   // Transfers may be paired wrongly where calls are lost, so their mismatch is weaker evidence.
-  std::optional<Diagnosis> verdict() {
+  std::optional<Diagnosis> diagnose() {
     const auto is_sure = [&](const Match& one) { return !one.stream->transfers || holds_all(); };
     std::optional<Diagnosis> found = by_mismatch(those(mismatches_, is_sure));
     if (!found) found = by_stalls();
@@ -90,11 +90,8 @@ class PartialJudge {
   Blame by_conduct(const Matches& matches, const Calls& calls, Outnumbered outnumbered) {
     std::set<std::uint64_t> groups;
     for (const Match& match : matches) groups.insert(match.stream->group->id());
-    Blame blame{Reason::kBrokePattern, calls.front(), patterns_.breakers(calls, groups)};
-    if (blame.culprits.empty()) blame = {Reason::kMinority, calls.front(), outnumbered()};
-    if (blame.culprits.empty()) return {Reason::kUndecided, calls.front(), {}, ranks_of(calls)};
-    blame.call = awaited_call(run_, calls, blame.culprits).value_or(blame.call);
-    return blame;
+    return blame_for_conduct(run_, calls, patterns_.breakers(calls, groups), outnumbered,
+                             ranks_of(calls));
   }
 
   std::optional<Diagnosis> by_mismatch(const Matches& mismatches) {
@@ -138,12 +135,7 @@ class PartialJudge {
     return Diagnosis{FindingKind::kRankFailed, {reason, call, ranks}, matches};
   }
 
-  Ranks lost_ranks() const {
-    Ranks lost = run_.ranks();
-    std::erase_if(lost,
-                  [&](GlobalRank rank) { return run_.partial(rank).record == Record::kCurrent; });
-    return lost;
-  }
+  Ranks lost_ranks() const { return run_.unrecorded(run_.ranks()); }
 
   std::optional<Diagnosis> by_stalls() {
     const Ranks idle = idle_ranks(run_, open_);
@@ -167,10 +159,7 @@ class PartialJudge {
   // Ranks with nothing to do may have finished, and those that wait made a call too many.
   Diagnosis weigh_idle(Diagnosis stopped) {
     const Ranks idle = stopped.blame.culprits;
-    Calls stuck;
-    for (const GlobalRank rank : without(run_.ranks(), idle)) {
-      if (const auto call = blocking_call(run_, rank)) stuck.push_back(*call);
-    }
+    const Calls stuck = blocking_calls(run_, without(run_.ranks(), idle));
     if (idle.size() < stuck.size()) return stopped;
     const auto all_have = [&](std::initializer_list<Pattern> patterns) {
       return std::all_of(stuck.begin(), stuck.end(), [&](CallRef call) {
@@ -257,7 +246,7 @@ class PartialJudge {
 }  // namespace
 
 std::optional<Diagnosis> find_partial_cause(const RunRecord& run, const Calls& overtaken) {
-  return PartialJudge(run, overtaken).verdict();
+  return PartialJudge(run, overtaken).diagnose();
 }
 
 }  // namespace shardcheck::calls

@@ -44,7 +44,7 @@ bool lost_calls(const RunRecord& run, GlobalRank rank) {
   for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
     if (!is_transfer(run.signature(call).op)) --lost;
   }
-  return lost > 0 || run.partial(rank).record != Record::kCurrent;
+  return lost > 0 || !run.is_current(rank);
 }
 
 const Repeat& PartialPatterns::best_repeat(const std::vector<int>& tokens, bool lost_calls) {
@@ -77,9 +77,8 @@ Conduct PartialPatterns::up_to(CallRef last) {
 }
 
 std::size_t PartialPatterns::keepers_in_world() {
-  return std::count_if(run_.ranks().begin(), run_.ranks().end(), [&](GlobalRank rank) {
-    const std::optional<CallRef> stuck = blocking_call(run_, rank);
-    return stuck && up_to(*stuck).pattern == Pattern::kKept;
+  return std::ranges::count_if(blocking_calls(run_, run_.ranks()), [&](CallRef stuck) {
+    return up_to(stuck).pattern == Pattern::kKept;
   });
 }
 
@@ -92,18 +91,13 @@ Ranks PartialPatterns::breakers(const Calls& calls, const std::set<std::uint64_t
   std::map<Pattern, Ranks> by_pattern;
   for (const auto& [rank, call] : latest) {
     const Conduct conduct = up_to(call);
-    const bool left = conduct.pattern == Pattern::kBroke || conduct.pattern == Pattern::kTurned;
-    if (!left || concerns(conduct.made) || concerns(conduct.due)) {
+    if (!conduct.left_pattern() || concerns(conduct.made) || concerns(conduct.due)) {
       by_pattern[conduct.pattern].push_back(rank);
     }
   }
-  const std::size_t kept = by_pattern[Pattern::kKept].size();
-  if (kept == 0) return {};
-  if (!by_pattern[Pattern::kBroke].empty()) return by_pattern[Pattern::kBroke];
-  // Any rank turns to new calls when its loop ends, so those that did must be the few.
-  const Ranks& turned = by_pattern[Pattern::kTurned];
-  return turned.empty() || turned.size() < kept || turned.size() < keepers_in_world() ? turned
-                                                                                      : Ranks{};
+  return breakers_among(by_pattern, [&](std::size_t turned, std::size_t kept) {
+    return turned < kept || turned < keepers_in_world();
+  });
 }
 
 }  // namespace shardcheck::calls

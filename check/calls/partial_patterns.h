@@ -18,6 +18,8 @@ struct Conduct {
   Pattern pattern = Pattern::kUnknown;
   CallRef made;  // if it left the pattern: the first call outside it,
   CallRef due;   // and the call that stood there one round before
+
+  bool left_pattern() const { return pattern == Pattern::kBroke || pattern == Pattern::kTurned; }
 };
 
 class PartialPatterns {

@@ -28,7 +28,6 @@ class Reconciler {
 
  private:
   Partial& partial(GlobalRank rank) { return *histories_[rank.value].partial; }
-  bool is_current(GlobalRank rank) const { return run_.partial(rank).record == Record::kCurrent; }
   bool is_pending(CallRef call) const { return run_.event(call).state == EventState::kPending; }
   void set(CallRef call, bool finished) {
     histories_[call.rank.value].events[call.index].state =
@@ -64,7 +63,7 @@ class Reconciler {
     const std::uint32_t finished = furthest_finished(stream);
     for (const GlobalRank rank : stream.members) {
       const std::uint32_t next = reached(stream, rank);
-      if (!is_current(rank) || next >= finished) continue;
+      if (!run_.is_current(rank) || next >= finished) continue;
       if (run_.partial(rank).completion == Completion::kEnded && next + 1 == finished) continue;
       const Calls calls = stream.calls_at(next);
       const auto needed_it = [&](CallRef call) {
@@ -79,7 +78,7 @@ class Reconciler {
     const std::uint32_t finished = furthest_finished(stream);
     std::uint32_t made_by_all = kNowhere;
     for (const GlobalRank rank : stream.members) {
-      if (is_current(rank)) made_by_all = std::min(made_by_all, reached(stream, rank));
+      if (run_.is_current(rank)) made_by_all = std::min(made_by_all, reached(stream, rank));
     }
     for (std::size_t member = 0; member < stream.members.size(); ++member) {
       for (const std::uint32_t index : stream.calls[member]) {
@@ -102,7 +101,7 @@ class Reconciler {
         // A root, or a link of a chain, finishes without the members after it.
         if (has_root(run_.signature(call).op)) {
           partial(call.rank).may_wait_unseen = true;
-        } else if (is_current(call.rank)) {
+        } else if (run_.is_current(call.rank)) {
           overtaken_.push_back(call);
         }
         return set(call, true);
@@ -115,7 +114,7 @@ class Reconciler {
         const CallRef call{stream.members[member], index};
         if (run_.partial(call.rank).completion != Completion::kUnknown) continue;
         const bool met = stream.call(1 - member, run_.place(call).position).has_value();
-        set(call, met || !is_current(stream.members[1 - member]));
+        set(call, met || !run_.is_current(stream.members[1 - member]));
       }
     }
   }
@@ -170,7 +169,7 @@ class Reconciler {
     const Group& group = run_.group(last);
     const bool guessed = run_.partial(rank).groups[run_.event(last).group].guessed;
     const Ranks& candidates = guessed ? run_.ranks() : group.members();
-    const auto is_lost = [&](GlobalRank member) { return !is_current(member); };
+    const auto is_lost = [&](GlobalRank member) { return !run_.is_current(member); };
     partial(rank).may_wait_unseen |=
         std::any_of(candidates.begin(), candidates.end(), is_lost) ||
         (guessed && (group.size() == 1 || run_.place(last).position == 0));

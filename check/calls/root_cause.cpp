@@ -46,15 +46,11 @@ class Judge {
 
   // In an all_to_all, only the members of pairs that disagree.
   Ranks contenders(const Match& match) const {
-    const Calls& calls = match.present;
-    const auto is_exchange = [&](CallRef call) { return run_.signature(call).op == Op::kAllToAll; };
     Calls parties;
-    if (std::all_of(calls.begin(), calls.end(), is_exchange)) {
-      for (const auto& [sender, receiver] : mismatched_pairs(run_, calls)) {
-        append(parties, {sender, receiver});
-      }
+    for (const auto& [sender, receiver] : mismatched_pairs(run_, match.present)) {
+      append(parties, {sender, receiver});
     }
-    return ranks_of(parties.empty() ? calls : parties);
+    return ranks_of(parties.empty() ? match.present : parties);
   }
 
   // Whether one of `accused` holds up nobody, and makes the same call as a rank that is not
@@ -77,20 +73,14 @@ class Judge {
   template <class Trouble>
   Blame by_conduct(const std::vector<Match>& matches, const Ranks& involved,
                    const Trouble& trouble) {
-    const Calls calls = calls_in(matches);
-    const auto earlier = [&](CallRef a, CallRef b) { return run_.step(a) < run_.step(b); };
-    Blame blame{Reason::kBrokePattern, *std::min_element(calls.begin(), calls.end(), earlier)};
-    blame.culprits = patterns_.breakers(involved, run_.step(blame.call));
-    if (!run_.is_declared() && accuses_a_bystander(blame.culprits, matches)) blame.culprits.clear();
-    if (blame.culprits.empty()) {
-      blame.reason = Reason::kMinority;
-      blame.culprits = outnumbered_in(run_, trouble);
-    }
-    if (blame.culprits.empty()) return {Reason::kUndecided, blame.call, {}, involved};
-    Calls of_step = calls;
-    std::erase_if(of_step, [&](CallRef call) { return run_.step(call) != run_.step(blame.call); });
-    blame.call = awaited_call(run_, of_step, blame.culprits).value_or(blame.call);
-    return blame;
+    Calls calls = calls_in(matches);
+    const auto step_of = [&](CallRef call) { return run_.step(call); };
+    const int step = step_of(std::ranges::min(calls, {}, step_of));
+    std::erase_if(calls, [&](CallRef call) { return step_of(call) != step; });
+    Ranks breakers = patterns_.breakers(involved, step);
+    if (!run_.is_declared() && accuses_a_bystander(breakers, matches)) breakers.clear();
+    return blame_for_conduct(
+        run_, calls, breakers, [&] { return outnumbered_in(run_, trouble); }, involved);
   }
 
   const RunRecord& run_;

@@ -151,15 +151,4 @@ Ranks ranks_of(const Calls& calls) {
   return sorted_set(std::move(ranks));
 }
 
-Ranks without(const Ranks& ranks, const Ranks& others) {
-  Ranks rest;
-  std::set_difference(ranks.begin(), ranks.end(), others.begin(), others.end(),
-                      std::back_inserter(rest));
-  return rest;
-}
-
-bool contains(const Ranks& ranks, GlobalRank rank) {
-  return std::binary_search(ranks.begin(), ranks.end(), rank);
-}
-
 }  // namespace shardcheck::calls

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/lists.h"
 #include "core/record/history.h"
 #include "core/record/job_facts.h"
 
@@ -55,6 +56,14 @@ class RunRecord {
   // The histories were rebuilt from dumps or logs.
   bool is_partial() const { return !histories_.empty() && histories_.front().partial; }
   const Partial& partial(GlobalRank rank) const { return *history(rank).partial; }
+  // Whether the record holds the rank's latest call, as that of a whole history does.
+  bool is_current(GlobalRank rank) const {
+    return !is_partial() || partial(rank).record == Record::kCurrent;
+  }
+  Ranks unrecorded(Ranks ranks) const {
+    std::erase_if(ranks, [&](GlobalRank rank) { return is_current(rank); });
+    return ranks;
+  }
   // In a partial run, what stands for the op and its arguments; empty if the signature does.
   std::string_view description(CallRef call) const {
     return is_partial() ? history(call.rank).strings[event(call).label.subject]
@@ -122,26 +131,5 @@ class RunRecord {
 };
 
 Ranks ranks_of(const Calls& calls);
-// These two take and give sorted sets.
-Ranks without(const Ranks& ranks, const Ranks& others);
-bool contains(const Ranks& ranks, GlobalRank rank);
-
-template <class T>
-void append(std::vector<T>& list, const std::vector<T>& more) {
-  list.insert(list.end(), more.begin(), more.end());
-}
-
-// Splits `items` into classes of equal `key_of`, in order of first appearance.
-template <class T, class KeyOf>
-std::vector<std::vector<T>> classes_by(const std::vector<T>& items, KeyOf key_of) {
-  std::map<std::invoke_result_t<KeyOf, const T&>, std::size_t> index_of;
-  std::vector<std::vector<T>> classes;
-  for (const T& item : items) {
-    const auto [entry, added] = index_of.try_emplace(key_of(item), classes.size());
-    if (added) classes.emplace_back();
-    classes[entry->second].push_back(item);
-  }
-  return classes;
-}
 
 }  // namespace shardcheck::calls

@@ -37,8 +37,7 @@ bool is_alone_in(const RunRecord& run, CallRef call, const Calls& overtaken, con
     return other != call && run.place(other).stream == place.stream;
   };
   const auto is_doubtful = [&](GlobalRank member) {
-    return member != call.rank &&
-           (contains(accused, member) || run.partial(member).record != Record::kCurrent);
+    return member != call.rank && (contains(accused, member) || !run.is_current(member));
   };
   return std::none_of(overtaken.begin(), overtaken.end(), is_partner) &&
          std::none_of(stream.members.begin(), stream.members.end(), is_doubtful);

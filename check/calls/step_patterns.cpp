@@ -77,12 +77,10 @@ Pattern StepPatterns::of(GlobalRank rank, int step) {
 Ranks StepPatterns::breakers(const Ranks& ranks, int step) {
   std::map<Pattern, Ranks> by_pattern;
   for (const GlobalRank rank : ranks) by_pattern[of(rank, step)].push_back(rank);
-  const std::size_t kept = by_pattern[Pattern::kKept].size();
-  if (kept == 0) return {};
-  if (!by_pattern[Pattern::kBroke].empty()) return by_pattern[Pattern::kBroke];
   // Without steps, of two equal sides the one that left its loop may have counted right.
-  const Ranks& turned = by_pattern[Pattern::kTurned];
-  return turned.size() < kept || (step > 0 && turned.size() == kept) ? turned : Ranks{};
+  return breakers_among(by_pattern, [&](std::size_t turned, std::size_t kept) {
+    return turned < kept || (step > 0 && turned == kept);
+  });
 }
 
 }  // namespace shardcheck::calls

@@ -15,6 +15,16 @@ enum class Pattern : std::uint8_t {
   kTurned,  // to a kind of call that it never made before, as any rank may when a loop ends
 };
 
+// Those that left their pattern while others kept theirs. Any rank turns to new calls when its loop
+// ends, so those that turned count only if they `are_few` beside those that kept it.
+template <class AreFew>
+Ranks breakers_among(std::map<Pattern, Ranks>& ranks, AreFew are_few) {
+  const std::size_t kept = ranks[Pattern::kKept].size();
+  if (kept == 0) return {};
+  if (!ranks[Pattern::kBroke].empty()) return ranks[Pattern::kBroke];
+  return are_few(ranks[Pattern::kTurned].size(), kept) ? ranks[Pattern::kTurned] : Ranks{};
+}
+
 class StepPatterns {
  public:
   explicit StepPatterns(const RunRecord& run) : run_(run) {}

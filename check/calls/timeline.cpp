@@ -153,9 +153,9 @@ std::vector<LaneWait> find_waits(const RunRecord& run, const std::vector<Timelin
 }
 
 Timeline fold_like_ranks(const RunRecord& run, const Clock& clock, const Ranks& culprits) {
-  const auto classes = calls::classes_by(run.ranks(), [&](GlobalRank rank) {
-    std::string likeness = fmt::format("{} {}", calls::contains(culprits, rank),
-                                       static_cast<int>(run.history(rank).ending));
+  const auto classes = classes_by(run.ranks(), [&](GlobalRank rank) {
+    std::string likeness =
+        fmt::format("{} {}", contains(culprits, rank), static_cast<int>(run.history(rank).ending));
     for (const CallRef call : last_calls(run, rank, kCallsThatTellRanksApart)) {
       const StoredLabel key = run.key(call);
       likeness += fmt::format("|{} {} {} {} {} {} {}", name_of(run.signature(call).op), key.step,

@@ -54,6 +54,14 @@ std::optional<CallRef> blocking_call(const RunRecord& run, GlobalRank rank) {
   return std::nullopt;
 }
 
+Calls blocking_calls(const RunRecord& run, const Ranks& ranks) {
+  Calls calls;
+  for (const GlobalRank rank : ranks) {
+    if (const auto call = blocking_call(run, rank)) calls.push_back(*call);
+  }
+  return calls;
+}
+
 // The nodes are the ranks and then the matches, which keeps the edges linear in number.
 std::vector<Cycle> find_cycles(const RunRecord& run, const std::vector<Match>& open) {
   const int ranks = static_cast<int>(run.ranks().size());

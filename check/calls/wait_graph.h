@@ -14,6 +14,8 @@ struct Cycle {
 
 // The call that a rank is stuck in.
 std::optional<CallRef> blocking_call(const RunRecord& run, GlobalRank rank);
+// Of those of `ranks` that are stuck.
+Calls blocking_calls(const RunRecord& run, const Ranks& ranks);
 
 // Follows who waits for whom, from each stream's first open position, to the ends.
 std::vector<Cycle> find_cycles(const RunRecord& run, const std::vector<Match>& open);

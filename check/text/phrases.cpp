@@ -2,168 +2,100 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
-#include "check/calls/wait_graph.h"
-
 namespace shardcheck::calls {
 namespace {
 
-std::string name_peers(const RunRecord& run, const Calls& calls) {
-  Ranks peers;
-  for (const CallRef call : calls) peers.push_back(run.signature(call).peer);
-  peers = sorted_set(std::move(peers));
-  const bool in_world = peers.front().value >= 0 && peers.back() <= run.ranks().back();
-  if (in_world && peers.size() > 1) {
-    std::string shared = shared_coordinates(run.facts().axes, peers);
-    if (!shared.empty()) return shared;
-  }
-  return name_ranks(peers);
+std::string name_peers(const Axes& axes, const Ranks& peers) {
+  const bool in_mesh = !axes.empty() && peers.front().value >= 0 &&
+                       peers.back().value < std::ssize(axes.front().coordinates);
+  const std::string shared = in_mesh && peers.size() > 1 ? shared_coordinates(axes, peers) : "";
+  return shared.empty() ? name_ranks(peers) : shared;
 }
 
-std::string name_split(const RunRecord& run, CallRef call) {
-  for (const GroupSplit& split : run.history(call.rank).splits) {
-    if (static_cast<std::int64_t>(split.id()) != run.signature(call).count) continue;
-    if (split.groups().size() != 1) return split.name();
-    return fmt::format("{}: {}", split.name(), name_ranks(split.groups().front().members()));
-  }
-  return "unknown";
+std::string name_split(const std::optional<GroupSplit>& split) {
+  if (!split) return "unknown";
+  if (split->groups().size() != 1) return split->name();
+  return fmt::format("{}: {}", split->name(), name_ranks(split->groups().front().members()));
 }
 
-std::string arguments(const RunRecord& run, CallRef call) {
-  const Signature& made = run.signature(call);
-  if (made.op == Op::kBarrier) return "";
-  if (made.op == Op::kCreateGroup) return fmt::format("({})", name_split(run, call));
+std::string with_arguments(const Side& side) {
+  const Signature& made = side.signature;
+  if (!side.description.empty()) return side.description;
+  if (made.op == Op::kBarrier) return side.op();
+  if (made.op == Op::kCreateGroup) return fmt::format("{}({})", side.op(), name_split(side.split));
   const bool plain = made.reduce_op == ReduceOp::kSum;
-  return fmt::format("({} x {}{}{})", made.count, name_of(made.dtype), plain ? "" : ", ",
-                     plain ? "" : name_of(made.reduce_op));
+  return fmt::format("{}({} x {}{}{})", side.op(), made.count, name_of(made.dtype),
+                     plain ? "" : ", ", plain ? "" : name_of(made.reduce_op));
 }
 
-std::string with_arguments(const RunRecord& run, CallRef call) {
-  if (!run.description(call).empty()) return std::string(run.description(call));
-  return fmt::format("{}{}", name_of(run.signature(call).op), arguments(run, call));
+std::string direction(const Axes& axes, const Side& side) {
+  if (side.peers.empty()) return "";
+  const bool towards = side.signature.op == Op::kSend || side.signature.op == Op::kReduce;
+  return fmt::format(" {} {}", towards ? "to" : "from", name_peers(axes, side.peers));
 }
 
-std::string direction(const RunRecord& run, const Calls& calls) {
-  const Op op = run.signature(calls.front()).op;
-  if (!has_root(op) && !is_transfer(op)) return "";
-  if (run.is_partial() && run.signature(calls.front()).peer == kUnknownRoot) return "";
-  const bool towards = op == Op::kSend || op == Op::kReduce;
-  return fmt::format(" {} {}", towards ? "to" : "from", name_peers(run, calls));
-}
-
-std::string on_groups(const RunRecord& run, const Calls& calls) {
-  if (run.signature(calls.front()).op == Op::kCreateGroup) return "";
-  const Group& group = run.group(calls.front());
-  if (std::any_of(calls.begin(), calls.end(), [&](CallRef c) { return run.group(c) != group; })) {
-    return fmt::format(" on their {} groups", group.name());
-  }
-  if (group.name() == "world") return " on the world group";
-  return fmt::format(" on group {} [{}]", group.name(), format_ranks(group.members()));
+std::string on_groups(const Side& side) {
+  if (side.signature.op == Op::kCreateGroup) return "";
+  if (!side.one_group) return fmt::format(" on their {} groups", side.group.name());
+  return side.group.name() == "world" ? " on the world group" : " on " + name_group(side.group);
 }
 
 }  // namespace
 
-std::string name_side(const RunRecord& run, const Ranks& ranks) {
-  const std::string shared = shared_coordinates(run.facts().axes, ranks);
+std::string name_side(const Axes& axes, const Ranks& ranks) {
+  const std::string shared = shared_coordinates(axes, ranks);
   return shared.empty() ? name_ranks(ranks) : fmt::format("{} ({})", name_ranks(ranks), shared);
 }
 
-std::string_view agree(const Ranks& ranks, std::string_view one, std::string_view many) {
-  return ranks.size() == 1 ? one : many;
+std::string agree(const Ranks& ranks, std::string_view verb) {
+  return fmt::format("{}{}", verb, ranks.size() != 1 ? "" : verb.ends_with('s') ? "es" : "s");
 }
 
-std::string at_site(const History& history, const StoredLabel& label) {
-  if (label.site == 0) return "";
-  std::string about = history.strings[label.subject];
-  if (label.microbatch >= 0) {
-    about += fmt::format("{}microbatch {}", about.empty() ? "" : ", ", label.microbatch);
+std::string at_site(std::string_view lead, const Spot& spot) {
+  if (spot.site.empty()) return "";
+  std::string about = spot.subject;
+  if (spot.microbatch >= 0) {
+    about += fmt::format("{}microbatch {}", about.empty() ? "" : ", ", spot.microbatch);
   }
-  return "at " + history.strings[label.site] + (about.empty() ? "" : " (" + about + ")");
+  return fmt::format("{}at {}{}", lead, spot.site, about.empty() ? "" : " (" + about + ")");
 }
 
-std::string when(const Finding& finding) {
+std::string in_step(const Finding& finding) {
+  if (!finding.step) return "";
+  return *finding.step == 0 ? " in set-up" : fmt::format(" in step {}", *finding.step);
+}
+
+std::string describe(const Axes& axes, const Side& side) {
+  return with_arguments(side) + direction(axes, side) + on_groups(side) + at_site(", ", side.spot);
+}
+
+std::string name_call(const Axes& axes, const Side& side) {
+  return side.op() + (is_transfer(side.signature.op) ? direction(axes, side) : on_groups(side));
+}
+
+std::string name_group(const Group& group) {
+  return fmt::format("group {} [{}]", group.name(), format_ranks(group.members()));
+}
+
+Detail last_calls_row(const LastCalls& last, bool partial) {
   std::string text;
-  if (finding.step)
-    text = *finding.step == 0 ? " in set-up" : fmt::format(" in step {}", *finding.step);
-  return finding.site.empty() ? text : text + " at " + finding.site;
-}
-
-void locate(const RunRecord& run, GlobalRank rank, const StoredLabel& label, Finding& finding) {
-  finding.site = run.history(rank).strings[label.site];
-  const SiteFacts* site = run.site_of(run.key(rank, label));
-  if (site != nullptr) finding.site_title = site->phase;
-  if (label.step > 0 || site != nullptr) finding.step = label.step;
-}
-
-std::string describe_calls(const RunRecord& run, const Calls& calls) {
-  const CallRef first = calls.front();
-  StoredLabel label = run.event(first).label;
-  for (const CallRef call : calls) {
-    if (run.key(call).subject != run.key(first).subject) label.subject = 0;
-    if (run.key(call).microbatch != run.key(first).microbatch) label.microbatch = -1;
+  for (const Side& call : last.calls) {
+    if (!text.empty()) text += ", ";
+    const std::string& site = call.spot.site;
+    text += site.empty() || partial ? with_arguments(call) + direction({}, call) : site;
   }
-  if (run.is_partial()) label.subject = 0;
-  const std::string site = at_site(run.history(first.rank), label);
-  return fmt::format("{}{}{}{}{}", with_arguments(run, first), direction(run, calls),
-                     on_groups(run, calls), site.empty() ? "" : ", ", site);
+  return {fmt::format("last calls of rank {}", last.rank.value), text.empty() ? "none" : text};
 }
 
-std::string op_name(const RunRecord& run, CallRef call) {
-  const std::string_view told = run.description(call);
-  return std::string(told.empty() ? name_of(run.signature(call).op)
-                                  : told.substr(0, told.find('(')));
+void add_stack_row(const Side& call, Rows& rows) {
+  if (!call.stack.empty()) rows.push_back({"stack of " + name_ranks(call.ranks), call.stack});
 }
 
-std::string name_calls(const RunRecord& run, const Calls& calls) {
-  const Op op = run.signature(calls.front()).op;
-  return op_name(run, calls.front()) +
-         (is_transfer(op) ? direction(run, calls) : on_groups(run, calls));
-}
-
-std::vector<Calls> alike_calls(const RunRecord& run, const Calls& calls) {
-  return classes_by(calls, [&](CallRef call) {
-    Signature signature = run.signature(call);
-    // Roots are alike if they have the same place in their groups.
-    const auto root = run.group(call).rank_of(signature.peer);
-    signature.peer = {has_root(signature.op) && root ? root->value : 0};
-    return std::tuple{
-        signature,          std::string_view(run.group(call).name()), run.step(call),
-        run.key(call).site, EventState{run.event(call).state},        run.description(call)};
-  });
-}
-
-Detail last_calls(const RunRecord& run, GlobalRank rank, std::uint32_t end) {
-  constexpr int kShown = 3;
-  std::string text;
-  int shown = 0;
-  for (CallRef call{rank, end}; call.index > 0 && shown < kShown;) {
-    --call.index;
-    if (run.group(call).size() == 1 && run.event(call).state == EventState::kLocal) continue;
-    const std::string& site = run.site(call);
-    const std::string name = site.empty() || run.is_partial()
-                                 ? with_arguments(run, call) + direction(run, {call})
-                                 : site;
-    text = shown++ == 0 ? name : fmt::format("{}, {}", name, text);
-  }
-  return {fmt::format("last calls of rank {}", rank.value), text.empty() ? "none" : text};
-}
-
-void find_waiting(const RunRecord& run, Finding& finding) {
-  for (const GlobalRank rank : run.ranks()) {
-    const History& history = run.history(rank);
-    const bool accused = contains(finding.culprits, rank) || contains(finding.suspects, rank);
-    const bool stuck = run.is_partial() ? blocking_call(run, rank).has_value()
-                                        : history.ending != Ending::kFailed && !history.finished();
-    if (!accused && stuck) finding.waiting.push_back(rank);
-  }
-}
-
-void add_stuck_row(const RunRecord& run, const Ranks& described, Finding& finding) {
-  const Ranks rest = without(finding.waiting, described);
+void add_stuck_row(const Finding& finding, Ranks described, Rows& rows) {
+  const Ranks rest = without(finding.waiting, sorted_set(std::move(described)));
   if (rest.empty()) return;
-  finding.details.push_back(
-      {name_side(run, rest), fmt::format("{} only stuck as a result", agree(rest, "is", "are"))});
+  rows.push_back({name_side(finding.axes, rest),
+                  fmt::format("{} only stuck as a result", rest.size() == 1 ? "is" : "are")});
 }
 
 }  // namespace shardcheck::calls

@@ -1,57 +1,54 @@
-// The pieces from which findings are worded.
+// The pieces from which findings about calls are worded.
 #pragma once
 
 #include <algorithm>
+#include <span>
 #include <string>
 
-#include "check/calls/run_record.h"
-#include "core/record/finding.h"
+#include "base/lists.h"
+#include "check/text/call_wording.h"
 
 namespace shardcheck::calls {
 
+using Rows = std::vector<Detail>;
+
 // "ranks 0-1,4-5 (pp=0)"
-std::string name_side(const RunRecord& run, const Ranks& ranks);
+std::string name_side(const Axes& axes, const Ranks& ranks);
 
-// `one` or `many`, to suit the number of ranks.
-std::string_view agree(const Ranks& ranks, std::string_view one, std::string_view many);
+// The verb, to suit the number of ranks: "waits" or "wait".
+std::string agree(const Ranks& ranks, std::string_view verb);
 
-// "at tp.reduce_output (layers.0, microbatch 1)"; empty if the label has no site.
-std::string at_site(const History& history, const StoredLabel& label);
+// "at tp.reduce_output (layers.0, microbatch 1)" after `lead`; empty if there is no site.
+std::string at_site(std::string_view lead, const Spot& spot);
 
-// " in step 2 at norm.reduce_pp", with the parts that are known.
-std::string when(const Finding& finding);
+// " in step 2", if the step is known.
+std::string in_step(const Finding& finding);
 
-// Sets the finding's step and site.
-void locate(const RunRecord& run, GlobalRank rank, const StoredLabel& label, Finding& finding);
+// "all_reduce(1 x fp32) on their pp groups, at norm.reduce_pp"
+std::string describe(const Axes& axes, const Side& side);
 
-// "all_reduce(1 x fp32) on their pp groups, at norm.reduce_pp", of calls that are alike.
-std::string describe_calls(const RunRecord& run, const Calls& calls);
+// "recv from pp=0"
+std::string name_call(const Axes& axes, const Side& side);
 
-std::string op_name(const RunRecord& run, CallRef call);
+// "group dp [0-3]"
+std::string name_group(const Group& group);
 
-// "recv from pp=0", of calls with one op.
-std::string name_calls(const RunRecord& run, const Calls& calls);
+// By their sites, unless those are the source lines of a `partial` history.
+Detail last_calls_row(const LastCalls& last, bool partial = false);
 
-// Calls that one phrase can describe.
-std::vector<Calls> alike_calls(const RunRecord& run, const Calls& calls);
+void add_stack_row(const Side& call, Rows& rows);
 
-// The row that lists the calls of a rank up to, and without, the one at `end`.
-Detail last_calls(const RunRecord& run, GlobalRank rank, std::uint32_t end);
-
-// Calls `add_row` for the first few of `sides`, and adds a row that counts the rest.
-template <class Side, class AddRow>
-void add_rows(const std::vector<Side>& sides, Finding& finding, AddRow add_row) {
+// Adds a row for the first few of `sides`, and one that counts the rest.
+template <class Sides, class RowOf>
+void add_rows(const Sides& sides, Rows& rows, RowOf row_of) {
   constexpr std::size_t kMostRows = 4;
-  std::for_each_n(sides.begin(), std::min(sides.size(), kMostRows), add_row);
+  for (std::size_t i = 0; i < std::min(sides.size(), kMostRows); ++i)
+    rows.push_back(row_of(sides[i]));
   if (sides.size() <= kMostRows) return;
-  finding.details.push_back(
-      {"...", "and " + std::to_string(sides.size() - kMostRows) + " more like these"});
+  rows.push_back({"...", "and " + std::to_string(sides.size() - kMostRows) + " more like these"});
 }
 
-// Sets the finding's waiting ranks: all that are stuck and not accused.
-void find_waiting(const RunRecord& run, Finding& finding);
-
 // Adds a row for the waiting ranks that are not among `described`.
-void add_stuck_row(const RunRecord& run, const Ranks& described, Finding& finding);
+void add_stuck_row(const Finding& finding, Ranks described, Rows& rows);
 
 }  // namespace shardcheck::calls

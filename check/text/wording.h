@@ -15,4 +15,7 @@ struct Wording {
 
 Wording word(const Finding& finding);
 
+// One row a frame, of the first `most` stacks.
+std::vector<Detail> stack_rows(const std::vector<SharedStack>& stacks, std::size_t most);
+
 }  // namespace shardcheck

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "base/names.h"
+#include "core/comm/axes.h"
 #include "core/comm/rank.h"
+#include "core/record/call_evidence.h"
 
 namespace shardcheck {
 
@@ -33,7 +36,15 @@ struct Detail {
 };
 
 // What shows a finding to be true. It points into no record, and check/text words it.
-using Evidence = std::variant<std::monostate>;
+using Evidence =
+    std::variant<std::monostate, calls::Hang, calls::Stall, calls::StoreWait, calls::BadRank,
+                 calls::Failure, calls::EarlyAccess, calls::OrderHazard, calls::BackendDifference>;
+
+// Ranks that are at one place in a script.
+struct SharedStack {
+  Ranks ranks;
+  std::vector<std::string> frames;  // outermost first
+};
 
 struct Finding {
   FindingKind kind = FindingKind::kDeadlock;
@@ -46,7 +57,12 @@ struct Finding {
   Ranks suspects;          // the candidates, where the evidence cannot pick culprits
   Ranks waiting;           // merely stuck
   std::string site_title;  // "gradient norm", if the site is a declared one
+  Axes axes;               // by which to name ranks
   Evidence evidence;
+
+  // What only a front end knows.
+  std::vector<SharedStack> stacks;            // those of the accused first
+  std::map<GlobalRank, std::string> origins;  // the file or process that a culprit's record is from
 
   // Finished words, for a finding without evidence. Read them through `word`.
   std::string message;

@@ -54,13 +54,10 @@ Ranks ranks_with(const std::vector<History>& histories, Record record) {
   return ranks;
 }
 
-void add_origin_rows(const std::vector<std::string>& origins, Finding& finding) {
-  constexpr std::size_t kMostOrigins = 4;
-  if (finding.culprits.size() > kMostOrigins || origins.empty()) return;
+void add_origins(const std::vector<std::string>& origins, Finding& finding) {
+  if (origins.empty()) return;
   for (const GlobalRank rank : finding.culprits) {
-    if (origins[rank.value].empty()) continue;
-    finding.details.insert(finding.details.end() - 1,
-                           {fmt::format("record of rank {}", rank.value), origins[rank.value]});
+    if (!origins[rank.value].empty()) finding.origins[rank] = origins[rank.value];
   }
 }
 
@@ -72,7 +69,7 @@ Diagnosed diagnose_records(Gathered gathered) {
   Result& result = diagnosed.result;
   const Ranks doubted = ranks_with(diagnosed.histories, Record::kOutdated);
   result.findings = explain_partial_histories(diagnosed.histories);
-  for (Finding& finding : result.findings) add_origin_rows(evidence.origins, finding);
+  for (Finding& finding : result.findings) add_origins(evidence.origins, finding);
 
   const Ranks missing = ranks_with(diagnosed.histories, Record::kMissing);
   Ranks outdated = ranks_with(diagnosed.histories, Record::kOutdated);

@@ -12,12 +12,12 @@
 namespace shardcheck::torch {
 namespace {
 
-std::vector<Detail> current_stacks(ForkServer& server) {
+std::vector<SharedStack> current_stacks(ForkServer& server) {
   const Message report = server.ask("stacks");
   const std::vector<Fields> threads = report.fields().objects("stacks");
-  StackRows stacks;
+  RanksByStack stacks;
   for (const Fields& thread : threads) stacks.add({thread.index("rank")}, read_stack(thread));
-  return stacks.rows({}, threads.size());
+  return stacks.ordered({});
 }
 
 void add_notes(const std::vector<std::string>& notes, Result& result) {

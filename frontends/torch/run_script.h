@@ -10,7 +10,7 @@ namespace shardcheck::torch {
 struct ScriptRun {
   Result result;
   std::vector<History> histories;
-  std::vector<Detail> stacks;  // of every rank that still ran when time was up
+  std::vector<SharedStack> stacks;  // of every rank that still ran when time was up
 };
 
 // Throws InputError or CannotRun. No process outlives the call.

@@ -21,11 +21,11 @@ struct Stack {
 Stack read_stack(const Fields& fields);
 
 // Ranks by where they are.
-class StackRows {
+class RanksByStack {
  public:
   void add(GlobalRank rank, const Stack& stack);
-  // One row a frame. Stacks of the ranks in `first` come first; at most `most` stacks are shown.
-  std::vector<Detail> rows(const Ranks& first, std::size_t most) const;
+  // Those of the ranks in `first` come first.
+  std::vector<SharedStack> ordered(const Ranks& first) const;
 
  private:
   std::map<Stack, Ranks> ranks_;
