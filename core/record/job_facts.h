@@ -1,5 +1,5 @@
 // What the author of a program knows of it, and its histories do not show. All of it is optional:
-// the call checker has more evidence with it, and blames no innocent rank without it.
+// without it, the call checker more often has only suspects.
 #pragma once
 
 #include <map>
