@@ -40,8 +40,8 @@ void create_groups(RankContext& context) {
   }
 }
 
-void run_all(const std::vector<Phase>& phases) {
-  for (const Phase& phase : phases) phase.run();
+void run_all(const std::vector<Action>& actions) {
+  for (const Action& action : actions) action.run();
 }
 
 class Trainer {
@@ -69,11 +69,11 @@ class Trainer {
 
  private:
   void set_up() {
-    std::vector<Phase> phases{{"init.weights", [this] { weights_.initialise(); }},
-                              {"init.tied_sync", [this] { weights_.sync_tied(); }},
-                              {"init.master", [this] { weights_.take_master(); }}};
-    context_.faults.arrange(phases);
-    run_all(phases);
+    std::vector<Action> actions{{"init.weights", [this] { weights_.initialise(); }},
+                                {"init.tied_sync", [this] { weights_.sync_tied(); }},
+                                {"init.master", [this] { weights_.take_master(); }}};
+    context_.faults.arrange(actions);
+    run_all(actions);
     if (const Checkpoint* saved = context_.plan.checkpoint) {
       weights_.load(saved->weights);
       optimizer_.load(saved->states, static_cast<int>(saved->counters.back()));
@@ -86,15 +86,15 @@ class Trainer {
   void run_step() {
     // A step that overflowed ends once the scaler has heard of it.
     const auto if_finite = [this](std::string_view site, std::function<void()> body) {
-      return Phase{site, [this, body = std::move(body)] {
-                     if (!scaling_.overflowed()) body();
-                   }};
+      return Action{site, [this, body = std::move(body)] {
+                      if (!scaling_.overflowed()) body();
+                    }};
     };
     const auto reduce_norm = [&](std::string_view site, GroupKind kind) {
       return if_finite(site, [this, site, kind] { clipping_.reduce(site, kind); });
     };
-    std::vector<Phase> in_loop;
-    std::vector<Phase> phases{
+    std::vector<Action> in_loop;
+    std::vector<Action> actions{
         {"grad.zero", [this] { gradients_.clear(); }},
         {{}, [&] { run_microbatches(in_loop); }},
         {"grad.tied_sync", [this] { gradients_.sync_tied(); }},
@@ -106,26 +106,26 @@ class Trainer {
         {"grad.unscale", [this] { scaling_.unscale(); }},
         {"scaler.update", [this] { scaling_.update(); }},
         {{}, [this] { scaling_.observe(); }},
-        if_finite({}, [this] { gradients_.observe(Observed::kGradient); }),
+        if_finite({}, [this] { gradients_.observe(Phase::kGradient); }),
         if_finite({}, [this] { clipping_.sum_local_squares(); }),
         reduce_norm("norm.reduce_dp", GroupKind::kDp),
         reduce_norm("norm.reduce_tp", GroupKind::kTp),
         reduce_norm("norm.reduce_edp", GroupKind::kEdp),
         reduce_norm("norm.reduce_ep", GroupKind::kEp),
         reduce_norm("norm.reduce_pp", GroupKind::kPp),
-        if_finite({}, [this] { context_.observe(Observed::kNorm, clipping_.norm()); }),
+        if_finite({}, [this] { context_.observe(Phase::kNorm, clipping_.norm()); }),
         if_finite("clip.apply", [this] { clipping_.clip(); }),
-        if_finite({}, [this] { gradients_.observe(Observed::kClipped); }),
+        if_finite({}, [this] { gradients_.observe(Phase::kClipped); }),
         if_finite("optim.update", [this] { optimizer_.update(); }),
         if_finite("param.refresh", [this] { weights_.refresh(); }),
         if_finite("param.gather", [this] { weights_.share(false); }),
         if_finite("param.broadcast", [this] { weights_.share(true); })};
-    in_loop = context_.faults.arrange(phases);
+    in_loop = context_.faults.arrange(actions);
     scaling_.begin_step();
-    run_all(phases);
+    run_all(actions);
   }
 
-  void run_microbatches(const std::vector<Phase>& in_loop) {
+  void run_microbatches(const std::vector<Action>& in_loop) {
     for (const InjectedInfinity& infinity : context_.job.train.infinities) {
       const bool here = std::count(infinity.ranks.begin(), infinity.ranks.end(), context_.rank) > 0;
       if (here && infinity.step == context_.step()) gradients_.inject_infinity();
@@ -143,7 +143,7 @@ class Trainer {
   void save() {
     optimizer_.save();
     if (context_.rank.value != 0) return;
-    Snapshot counters{Observed::kSavedCounters, context_.step()};
+    Snapshot counters{Phase::kOther, context_.step()};
     counters.values = scaling_.save();
     counters.values.push_back(optimizer_.update_count());
     context_.sink.record(context_.rank, std::move(counters));

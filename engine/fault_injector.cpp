@@ -179,26 +179,26 @@ DType FaultInjector::dtype(const Visit& visit, DType right) {
   return fault != nullptr ? fault->dtype.value_or(working_) : right;
 }
 
-std::vector<Phase> FaultInjector::arrange(std::vector<Phase>& phases) {
-  std::vector<Phase> in_loop;
-  const auto position = [&phases](std::string_view site) {
-    return std::find_if(phases.begin(), phases.end(),
-                        [site](const Phase& phase) { return phase.site == site; });
+std::vector<Action> FaultInjector::arrange(std::vector<Action>& actions) {
+  std::vector<Action> in_loop;
+  const auto position = [&actions](std::string_view site) {
+    return std::find_if(actions.begin(), actions.end(),
+                        [site](const Action& action) { return action.site == site; });
   };
   for (std::size_t index = 0; index < set_.faults().size(); ++index) {
     const Fault& fault = set_.faults()[index];
-    if (fault.op != FaultOp::kMove || position(fault.site) == phases.end()) continue;
+    if (fault.op != FaultOp::kMove || position(fault.site) == actions.end()) continue;
     const bool into_loop = fault.destination == Destination::kMicrobatchLoop;
-    if (!into_loop && position(fault.anchor) == phases.end()) continue;
+    if (!into_loop && position(fault.anchor) == actions.end()) continue;
     if (!selects(fault.where, {fault.site})) continue;
     set_.set_fired(index);
-    const Phase phase = *position(fault.site);
-    phases.erase(position(fault.site));
+    const Action action = *position(fault.site);
+    actions.erase(position(fault.site));
     if (into_loop) {
-      in_loop.push_back(phase);
+      in_loop.push_back(action);
     } else {
       const int shift = fault.destination == Destination::kAfter ? 1 : 0;
-      phases.insert(position(fault.anchor) + shift, phase);
+      actions.insert(position(fault.anchor) + shift, action);
     }
   }
   return in_loop;

@@ -47,7 +47,7 @@ class FaultSet {
 };
 
 // A part of set-up or of a step. One with no site cannot be moved.
-struct Phase {
+struct Action {
   std::string_view site;
   std::function<void()> run;
 };
@@ -77,8 +77,8 @@ class FaultInjector {
   std::string_view tag(const Visit& visit, std::string_view right);
   // cast
   DType dtype(const Visit& visit, DType right);
-  // move: reorders `phases`, and takes out and returns those moved into the microbatch loop.
-  std::vector<Phase> arrange(std::vector<Phase>& phases);
+  // move: reorders `actions`, and takes out and returns those moved into the microbatch loop.
+  std::vector<Action> arrange(std::vector<Action>& actions);
   // move: the fault, if this site is moved.
   const Fault* moved(const Visit& visit) { return fire(FaultOp::kMove, visit); }
 

@@ -44,7 +44,7 @@ struct RankContext {
     for (int left = faults.times(visit); left > 0; --left) body();
   }
 
-  void observe(Observed what, double value) {
+  void observe(Phase what, double value) {
     sink.record(rank, {.what = what, .step = step(), .values = {value}});
   }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/json.h"
+#include "check/text/wording.h"
 #include "core/record/result.h"
 
 namespace shardcheck {

@@ -6,16 +6,13 @@
 
 #include "base/lists.h"
 #include "check/text/call_wording.h"
+#include "check/text/value_wording.h"
 
 namespace shardcheck {
 namespace {
 
 constexpr std::size_t kMostOrigins = 4;
 constexpr std::size_t kMostStacks = 4;
-
-Wording word(const Finding& finding, std::monostate /*unused*/) {
-  return {finding.message, finding.details};
-}
 
 }  // namespace
 

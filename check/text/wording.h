@@ -8,6 +8,12 @@
 
 namespace shardcheck {
 
+// One row of a finding's explanation.
+struct Detail {
+  std::string label;  // "ranks 0-1 (pp=0)", "cause"
+  std::string text;
+};
+
 struct Wording {
   std::string message;  // one line that stands alone
   std::vector<Detail> details;

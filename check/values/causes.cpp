@@ -1,129 +1,135 @@
 #include "check/values/causes.h"
 
-#include <fmt/core.h>
-
+#include <algorithm>
 #include <cmath>
-#include <functional>
-#include <numeric>
+
+#include "check/values/patterns.h"
 
 namespace shardcheck {
 namespace {
 
-std::string how_counted(double factor) {
-  if (std::abs(factor) < 1e-6) return "is missing";
-  return fmt::format("is counted {} times", format_factor(factor));
-}
+using Cause = std::optional<ErrorCause>;
 
-Ranks ranks_of_replica(const Mesh& mesh, int dp) {
-  Ranks ranks;
-  for (GlobalRank rank; rank.value < mesh.world_size(); ++rank.value) {
-    if (mesh.coordinates(rank).dp == dp) ranks.push_back(rank);
+// Fewer elements than this fit almost any contribution.
+constexpr std::size_t kTellingSize = 4;
+
+// Terms that do not add up to the gradient would explain nothing.
+bool scale_to_gradient(const Expected& expected, Contributions& terms) {
+  Values total(expected.values.size());
+  for (const Values& term : terms.of_replica) {
+    std::ranges::transform(term, total, total.begin(), std::plus<>());
   }
-  return ranks;
-}
-
-double squares_of(const Values& values) {
-  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
-}
-
-// Whether the squares of the norms across each group of an axis add up to the oracle's square.
-bool adds_up_over(GroupKind kind, const Departure& departure, const Mesh& mesh) {
-  const double norm = departure.expected[0];
-  for (const Group& group : mesh.split(kind).groups()) {
-    double squares = 0;
-    for (const GlobalRank rank : group.members()) {
-      squares += squares_of(departure.tensor.pieces[rank.value].values);
+  const std::optional<double> factor = fit_multiple(expected.values, total, expected.tolerance);
+  if (!factor) return false;
+  for (auto* list : {&terms.of_replica, &terms.of_microbatch}) {
+    for (Values& term : *list) {
+      for (double& value : term) value *= *factor;
     }
-    if (!(std::abs(std::sqrt(squares) - norm) <= departure.tolerance * group.size())) return false;
   }
   return true;
 }
 
-}  // namespace
+Cause find_unreduced(const Departure& departure, const Contributions& terms) {
+  const auto holds_own_term = [&](const WrongShard& shard) {
+    const WrongElements held(departure, {&shard, 1});
+    const Values& own = terms.of_replica[terms.replica_of_rank[shard.shard->rank.value]];
+    return fit_multiple(held.actual(), held.of(own), departure.expected.tolerance).has_value();
+  };
+  const WrongShard& worst = departure.agreement.worst();
+  const bool telling = WrongElements(departure, {&worst, 1}).actual().size() >= kTellingSize;
+  if (terms.of_replica.size() < 2 || !telling || !holds_own_term(worst)) return {};
+  const std::vector<WrongShard>& wrong = departure.agreement.wrong;
+  const bool on_each =
+      wrong.size() == departure.tensor.shards.size() && std::ranges::all_of(wrong, holds_own_term);
+  return ErrorCause{on_each ? ErrorCause::kUnreducedOnEach : ErrorCause::kUnreducedOnOne};
+}
 
-Cause explain_gradient(const Departure& departure, int parameter, const GradientSource& source,
-                       const Placement& placement) {
-  constexpr std::size_t kTellingSize = 4;
-  const Launch& launch = placement.launch();
+// Fits the error to the contribution of one replica, or of one microbatch of every replica.
+Cause explain_gradient(const Departure& departure, Ranks& suspects) {
+  const Expected& expected = departure.expected;
   const WrongElements wrong(departure);
-  if (wrong.actual().size() < kTellingSize || launch.global_microbatches() == 1) return {};
-  const Values zeros(wrong.actual().size());
-  std::vector<Values> of_replica(launch.parallel.dp, zeros);
-  std::vector<Values> of_microbatch(launch.microbatches, zeros);
-  GradientQuery query = source.query;
-  for (int index = 0; index < launch.global_microbatches(); ++index) {
-    query.microbatches = {index, index + 1};
-    const Values part =
-        wrong.of(source.reference.gradients(source.weights, query).values[parameter]);
-    for (Values* sum :
-         {&of_replica[index / launch.microbatches], &of_microbatch[index % launch.microbatches]}) {
-      std::transform(part.begin(), part.end(), sum->begin(), sum->begin(), std::plus<>());
-    }
-  }
+  if (wrong.actual().size() < kTellingSize) return {};
+  Contributions terms = expected.contributions();
+  if (!scale_to_gradient(expected, terms)) return {};
 
-  const Values error = difference(wrong.actual(), wrong.of(departure.expected));
-  for (int dp = 0; dp < launch.parallel.dp && launch.parallel.dp > 1; ++dp) {
-    if (const auto excess = fit_multiple(error, of_replica[dp], departure.tolerance)) {
-      return {fmt::format("the contribution of replica dp={} {}", dp, how_counted(1 + *excess)),
-              {},
-              ranks_of_replica(placement.mesh(), dp)};
+  const Values error = difference(wrong.actual(), wrong.of(expected.values));
+  const int replicas = static_cast<int>(terms.of_replica.size());
+  for (int replica = 0; replica < replicas && replicas > 1; ++replica) {
+    const auto excess =
+        fit_multiple(error, wrong.of(terms.of_replica[replica]), expected.tolerance);
+    if (!excess) continue;
+    for (int rank = 0; rank < std::ssize(terms.replica_of_rank); ++rank) {
+      if (terms.replica_of_rank[rank] == replica) suspects.push_back({rank});
+    }
+    return ErrorCause{ErrorCause::kReplicaMiscounted, 1 + *excess, replica};
+  }
+  for (int microbatch = 0; microbatch < std::ssize(terms.of_microbatch); ++microbatch) {
+    const Values term = wrong.of(terms.of_microbatch[microbatch]);
+    if (const auto excess = fit_multiple(error, term, expected.tolerance)) {
+      return ErrorCause{ErrorCause::kMicrobatchMiscounted, 1 + *excess, microbatch};
+    }
+    if (fit_multiple(wrong.actual(), term, expected.tolerance)) {
+      return ErrorCause{.kind = ErrorCause::kMicrobatchAlone, .index = microbatch};
     }
   }
-  for (int microbatch = 0; microbatch < launch.microbatches; ++microbatch) {
-    const Values& part = of_microbatch[microbatch];
-    if (const auto excess = fit_multiple(error, part, departure.tolerance)) {
-      return {fmt::format("the contribution of microbatch {} {}", microbatch,
-                          how_counted(1 + *excess))};
+  return find_unreduced(departure, terms);
+}
+
+// Whether the squares of the norms across each group add up to the oracle's square.
+bool adds_up_over(const GroupSplit& split, const Departure& departure) {
+  return std::ranges::all_of(split.groups(), [&](const Group& group) {
+    double squares = 0;
+    for (const GlobalRank rank : group.members()) {
+      squares += sum_of_squares(departure.tensor.shards[rank.value].values);
     }
-    if (fit_multiple(wrong.actual(), part, departure.tolerance)) {
-      return {fmt::format("it is the contribution of microbatch {} alone", microbatch)};
+    return std::abs(std::sqrt(squares) - departure.expected.values[0]) <=
+           departure.expected.tolerance * group.size();
+  });
+}
+
+Cause explain_norm(const Departure& departure, const Topology& topology) {
+  const Group world = Group::world(topology.world_size);
+  std::vector<GroupSplit> splits = topology.norm_splits;
+  if (splits.empty())
+    splits.emplace_back(world.name(), std::vector<Ranks>{world.members()}, world.size());
+  const bool one_on_each_rank =
+      std::ranges::equal(departure.tensor.shards, world.members(), {}, &Shard::rank);
+  for (const GroupSplit& split : splits) {
+    if (one_on_each_rank && adds_up_over(split, departure)) {
+      return ErrorCause{.kind = ErrorCause::kNormUnsummed, .subject = split.name()};
     }
   }
-  const Piece& piece = *departure.agreement.worst().piece;
-  const int own = placement.mesh().coordinates(piece.rank).dp;
-  const Agreement one_piece{{departure.agreement.worst()}};
-  const WrongElements held({departure.tensor, departure.expected, departure.tolerance, one_piece});
-  query.microbatches = {own * launch.microbatches, (own + 1) * launch.microbatches};
-  const Values local = held.of(source.reference.gradients(source.weights, query).values[parameter]);
-  if (held.actual().size() >= kTellingSize &&
-      fit_multiple(held.actual(), local, departure.tolerance)) {
-    return {fmt::format("rank {} holds its own replica's gradient alone", piece.rank.value),
-            "grad.reduce_dp"};
+  if (!departure.expected.norm_parts) return {};
+  const double actual = departure.agreement.worst().value;
+  const double square = sum_of_squares(departure.expected.values);
+  for (const auto& [name, squares] : departure.expected.norm_parts()) {
+    if (squares == 0) continue;
+    const double extra = std::round((actual * actual - square) / squares);
+    if (std::abs(std::sqrt(square + extra * squares) - actual) <= departure.expected.tolerance) {
+      return ErrorCause{.kind = ErrorCause::kNormMiscounted, .factor = 1 + extra, .subject = name};
+    }
   }
   return {};
 }
 
-Cause explain_norm(const Departure& departure, const TensorSet& gradients,
-                   const Placement& placement) {
-  const Mesh& mesh = placement.mesh();
-  for (const GroupKind kind : {GroupKind::kTp, GroupKind::kPp, GroupKind::kDp}) {
-    if (!adds_up_over(kind, departure, mesh)) continue;
-    return {fmt::format("the squares across each {0} group add up to the oracle's square: the sum "
-                        "over {0} is missing",
-                        name_of(kind)),
-            fmt::format("norm.reduce_{}", name_of(kind))};
-  }
+}  // namespace
 
-  const double actual = departure.agreement.worst().value;
-  const double expected = departure.expected[0];
-  const std::array<std::pair<const char*, bool (*)(const Parameter&)>, 3> kinds{{
-      {"parameters replicated over tp", [](const Parameter& p) { return !p.split_dim; }},
-      {"the tied embedding", [](const Parameter& p) { return p.tied; }},
-      {"the experts", [](const Parameter& p) { return p.expert.has_value(); }},
-  }};
-  for (const auto& [name, includes] : kinds) {
-    double squares = 0;
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-      if (includes(placement.parameters()[i])) squares += squares_of(gradients[i]);
-    }
-    if (squares == 0) continue;
-    const double extra = std::round((actual * actual - expected * expected) / squares);
-    if (std::abs(std::sqrt(expected * expected + extra * squares) - actual) > departure.tolerance) {
-      continue;
-    }
-    return {fmt::format("the square of {} {}", name, how_counted(1 + extra)), "norm.owner"};
+Cause find_cause(const Departure& departure, const Topology& topology, Ranks& suspects) {
+  const Expected& expected = departure.expected;
+  const Phase phase = departure.tensor.key.phase;
+  if (phase == Phase::kNorm && expected.values.size() == 1)
+    return explain_norm(departure, topology);
+  if (phase == Phase::kOverflow) {
+    return ErrorCause{expected.values[0] != 0 ? ErrorCause::kOverflowMissed
+                                              : ErrorCause::kNeedlessSkip};
   }
-  return {};
+  if (phase == Phase::kClipped && expected.previous != nullptr) {
+    const WrongElements wrong(departure);
+    if (largest_gap(wrong.actual(), wrong.of(*expected.previous)) <= expected.tolerance) {
+      return ErrorCause{ErrorCause::kNotClipped};
+    }
+  }
+  return expected.contributions ? explain_gradient(departure, suspects) : Cause{};
 }
 
 }  // namespace shardcheck

@@ -1,36 +1,18 @@
-// Whether each element is held by exactly the ranks that the layout names.
+// Whether each element is held, and by the ranks that a layout names.
 #pragma once
 
-#include "check/values/step_record.h"
+#include "check/values/expected.h"
 #include "core/record/finding.h"
+#include "core/record/shard.h"
 
 namespace shardcheck {
 
-// What one rank should hold of one tensor.
-struct Share {
-  GlobalRank rank;
-  Block block;
-  std::int64_t begin = 0;
-  std::int64_t size = 0;
+// `shape` is the oracle's. Unless there is no gap, the shards may lie outside it.
+std::optional<CoverageGap> find_gap(const ShardedTensor& tensor, const Shape& shape);
 
-  bool operator==(const Share&) const = default;
-};
+std::optional<Finding> find_wrong_share(const ShardedTensor& tensor, const Ownership& ownership);
 
-class Coverage {
- public:
-  Coverage(const Catalogue& catalogue, const Placement& placement);
-
-  const Placement& placement() const { return placement_; }
-  std::optional<Finding> check(const TensorId& id, const HeldTensor& tensor) const;
-  // The member of `rank`'s replica group whose ZeRO shard has this element of the whole parameter.
-  std::optional<GlobalRank> owner(int parameter, GlobalRank rank, std::int64_t index) const;
-
- private:
-  std::vector<Share> shares_due(const TensorId& id) const;
-
-  const Catalogue& catalogue_;
-  const Placement& placement_;
-  std::vector<std::vector<Share>> owned_;  // by parameter: each holder's segment, if only empty
-};
+// `shares` are in order of rank. Null if `rank` has none.
+const Share* share_of(std::span<const Share> shares, GlobalRank rank);
 
 }  // namespace shardcheck

@@ -1,25 +1,18 @@
 // Says in what way a tensor is wrong, since the shape of an error usually names its cause.
 #pragma once
 
-#include "check/values/pieces.h"
+#include "check/values/agreement.h"
 
 namespace shardcheck {
 
-struct Departure {
-  const HeldTensor& tensor;
-  const Values& expected;
-  double tolerance = 0;
-  const Agreement& agreement;
-  const Values* previous = nullptr;  // the tensor one step earlier, if it carries over
-};
+std::optional<ErrorPattern> find_pattern(const Departure& departure);
 
-// Such as "0.5 times the oracle". Empty if no pattern fits.
-std::string find_pattern(const Departure& departure);
-
-// The wrong pieces' elements, side by side with those of any whole tensor.
+// The wrong elements of some shards, side by side with those of any whole tensor.
 class WrongElements {
  public:
-  explicit WrongElements(const Departure& departure);
+  WrongElements(const Departure& departure, std::span<const WrongShard> shards);
+  explicit WrongElements(const Departure& departure)
+      : WrongElements(departure, departure.agreement.wrong) {}
 
   const Values& actual() const { return actual_; }
   Values of(const Values& whole) const;
@@ -33,8 +26,5 @@ Values difference(Values a, const Values& b);
 
 // The c for which `values` is c times `basis` to within `tolerance`, if there is one.
 std::optional<double> fit_multiple(const Values& values, const Values& basis, double tolerance);
-
-// With as many digits as tell it from 1.
-std::string format_factor(double factor);
 
 }  // namespace shardcheck

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <functional>
-#include <numeric>
 
 #include "base/glob.h"
 
@@ -75,10 +74,6 @@ class NetworkLister {
 };
 
 }  // namespace
-
-std::int64_t element_count(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies<>());
-}
 
 std::vector<Parameter> list_parameters(const Job& job) {
   std::vector<Parameter> parameters;

@@ -15,14 +15,10 @@
 #include <string>
 #include <vector>
 
+#include "base/shape.h"
 #include "core/job/job.h"
 
 namespace shardcheck {
-
-using Shape = std::vector<std::int64_t>;
-using Values = std::vector<double>;  // row-major
-
-std::int64_t element_count(const Shape& shape);
 
 enum class ModelPart : std::uint8_t { kEmbedding, kLayer, kOutput };
 

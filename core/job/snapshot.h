@@ -3,29 +3,15 @@
 
 #include "core/job/placement.h"
 #include "core/job/reference.h"
+#include "core/record/shard.h"
 
 namespace shardcheck {
 
-// In the order in which a step makes them.
-enum class Observed : std::uint8_t {
-  kRouting,  // `parameter` is the layer and `state` the global microbatch
-  kLoss,
-  kOverflow,   // 1 if the step is skipped
-  kLossScale,  // for the next step
-  kGradient,   // reduced and unscaled
-  kNorm,
-  kClipped,
-  kState,
-  kMaster,
-  kWorking,
-  kSavedMaster,
-  kSavedState,
-  kSavedCounters,  // the engine's own business: only passed on to the next launch
-};
-
-// Consecutive elements of `block`, from its element `begin`. Scalars have no block.
+// A shard as the engine makes it, with numbers in place of its name. Scalars have no block. Of
+// kRouting, `parameter` is the layer and `state` the global microbatch; kOther holds the counters
+// that a launch passes on to the next.
 struct Snapshot {
-  Observed what = Observed::kLoss;
+  Phase what = Phase::kLoss;
   int step = 0;  // a launch's starting values carry the step before its first
   int parameter = -1;
   int state = -1;

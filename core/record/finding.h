@@ -10,6 +10,7 @@
 #include "core/comm/axes.h"
 #include "core/comm/rank.h"
 #include "core/record/call_evidence.h"
+#include "core/record/value_evidence.h"
 
 namespace shardcheck {
 
@@ -29,15 +30,9 @@ constexpr auto names_of(FindingKind /*unused*/) {
                     "rank_failed", "divergence", "replica_drift", "coverage"};
 }
 
-// One row of a finding's explanation.
-struct Detail {
-  std::string label;  // "ranks 0-1 (pp=0)", "cause"
-  std::string text;
-};
-
 // What shows a finding to be true. It points into no record, and check/text words it.
 using Evidence =
-    std::variant<std::monostate, calls::Hang, calls::Stall, calls::StoreWait, calls::BadRank,
+    std::variant<ValueEvidence, calls::Hang, calls::Stall, calls::StoreWait, calls::BadRank,
                  calls::Failure, calls::EarlyAccess, calls::OrderHazard, calls::BackendDifference>;
 
 // Ranks that are at one place in a script.
@@ -45,7 +40,6 @@ struct SharedStack {
   Ranks ranks;
   std::vector<std::string> frames;  // outermost first
 };
-
 struct Finding {
   FindingKind kind = FindingKind::kDeadlock;
   std::optional<int> step;  // 0 is set-up
@@ -63,10 +57,6 @@ struct Finding {
   // What only a front end knows.
   std::vector<SharedStack> stacks;            // those of the accused first
   std::map<GlobalRank, std::string> origins;  // the file or process that a culprit's record is from
-
-  // Finished words, for a finding without evidence. Read them through `word`.
-  std::string message;
-  std::vector<Detail> details;
 };
 
 }  // namespace shardcheck

@@ -32,7 +32,7 @@ std::vector<Rows> choose(const LayerContext& layer, const Tensor& probabilities,
       RowFormula::kRanking, model.experts, probabilities, {}, layer.wide()));
   std::vector<int> candidates = allowed_experts(layer.rank.job, id, layer_index);
   std::vector<Rows> chosen(model.experts);
-  Snapshot routing{Observed::kRouting, id.step, layer_index, id.index};
+  Snapshot routing{Phase::kRouting, id.step, layer_index, id.index};
   routing.begin = own_tokens(layer).first * model.top_k;
   for (std::int64_t token = 0; token < std::ssize(places) / model.experts; ++token) {
     const double* place = &places[token * model.experts];

@@ -30,7 +30,7 @@ class Stage {
   void report_loss() {
     if (!context_.is_last_stage()) return;
     context_.network.all_reduce({"loss.reduce_dp"}, context_.group(GroupKind::kDp), loss_.total);
-    context_.observe(Observed::kLoss, context_.maths.to_host(loss_.total));
+    context_.observe(Phase::kLoss, context_.maths.to_host(loss_.total));
   }
 
  private:

@@ -61,8 +61,8 @@ void LossScaling::update() {
 
 void LossScaling::observe() const {
   if (!rules_) return;
-  context_.observe(Observed::kOverflow, overflowed_ ? 1 : 0);
-  context_.observe(Observed::kLossScale, scale_);
+  context_.observe(Phase::kOverflow, overflowed_ ? 1 : 0);
+  context_.observe(Phase::kLossScale, scale_);
 }
 
 Values LossScaling::save() const {

@@ -54,7 +54,7 @@ void ShardedOptimizer::observe(int step) const {
   for (const Entry& entry : entries_) {
     const LocalParameter& parameter = *entry.parameter;
     for (int state = 0; state < std::ssize(entry.states); ++state) {
-      Snapshot snapshot{Observed::kState, step, parameter.index, state};
+      Snapshot snapshot{Phase::kState, step, parameter.index, state};
       if (entry.forms[state] == StateForm::kPerElement) {
         observe_owned(context_, std::move(snapshot), parameter, entry.states[state]);
         continue;
@@ -101,10 +101,10 @@ void ShardedOptimizer::save() const {
   for (const Entry& entry : entries_) {
     const LocalParameter& parameter = *entry.parameter;
     WholeTensor whole(context_, parameter, false);
-    save({Observed::kSavedMaster, step, parameter.index}, parameter, whole,
-         weights_.master(parameter), StateForm::kPerElement);
+    save({Phase::kSavedMaster, step, parameter.index}, parameter, whole, weights_.master(parameter),
+         StateForm::kPerElement);
     for (int state = 0; state < std::ssize(entry.states); ++state) {
-      save({Observed::kSavedState, step, parameter.index, state}, parameter, whole,
+      save({Phase::kSavedState, step, parameter.index, state}, parameter, whole,
            entry.states[state], entry.forms[state]);
     }
   }

@@ -245,7 +245,7 @@ void GradientStore::reduce_over_tp() {
   }
 }
 
-void GradientStore::observe(Observed what) const {
+void GradientStore::observe(Phase what) const {
   for (const LocalParameter* parameter : shards_.trainable()) {
     observe_owned(context_, {what, context_.step()}, *parameter, shard(*parameter));
   }

@@ -33,7 +33,7 @@ class GradientStore {
   Tensor shard(const LocalParameter& parameter) const {
     return parameter.within_shard(buffers_[parameter.bucket->index].shard);
   }
-  void observe(Observed what) const;
+  void observe(Phase what) const;
 
  private:
   struct Buffers {

@@ -163,18 +163,18 @@ void Weights::wait_for_all() {
 
 void Weights::observe_masters(int step) const {
   for (const LocalParameter* parameter : shards_.trainable()) {
-    observe_owned(context_, {Observed::kMaster, step}, *parameter, master(*parameter));
+    observe_owned(context_, {Phase::kMaster, step}, *parameter, master(*parameter));
   }
 }
 
 void Weights::observe_working(int step) const {
   for (const LocalParameter& parameter : shards_.parameters()) {
     if (parameter.bucket != nullptr && keeps_only_shards()) {
-      observe_owned(context_, {Observed::kWorking, step}, parameter,
+      observe_owned(context_, {Phase::kWorking, step}, parameter,
                     parameter.within_shard(buffers_[parameter.bucket->index].shard));
     } else {
       context_.sink.record(context_.rank,
-                           {Observed::kWorking, step, parameter.index, -1, parameter.block, 0,
+                           {Phase::kWorking, step, parameter.index, -1, parameter.block, 0,
                             context_.maths.device().download(working(parameter))});
     }
   }

@@ -10,8 +10,9 @@
 #include "base/wire.h"
 #include "check/calls/explain.h"
 #include "check/calls/reopen.h"
-#include "check/text/departure_text.h"
 #include "check/text/wording.h"
+#include "check/values/latest_values.h"
+#include "check/values/value_checker.h"
 #include "core/record/result.h"
 #include "frontends/cpp/rank_state.h"
 #include "kernels/cpu_device.h"
@@ -68,54 +69,35 @@ Ran in_processes(const Check& check, real::Library library) {
   return ran;
 }
 
-Finding gap_in(const HeldTensor& tensor, std::string_view problem) {
-  return {.kind = FindingKind::kCoverage, .message = fmt::format("{} {}", tensor.name, problem)};
-}
-
-std::optional<Finding> check_tensor(HeldTensor tensor, const Values& expected, double share) {
-  tensor.shape = {std::ssize(expected)};
-  std::vector<char> held(expected.size());
-  for (Piece& piece : tensor.pieces) {
-    if (piece.begin < 0 || piece.begin + std::ssize(piece.values) > tensor.size()) {
-      return gap_in(tensor, fmt::format("has {} elements, but rank {} reports some past its end",
-                                        tensor.size(), piece.rank.value));
-    }
-    std::fill_n(held.begin() + piece.begin, piece.values.size(), 1);
-  }
-  if (const auto hole = std::ranges::find(held, 0); hole != held.end()) {
-    return gap_in(tensor,
-                  fmt::format("has elements that no rank reports, from {}", hole - held.begin()));
-  }
-  if (!std::isfinite(largest_magnitude(expected)))
-    return gap_in(tensor, "is not finite in the reference");
-  const double tolerance = share * largest_magnitude(expected);
-  const Agreement agreement = compare(tensor, expected, tolerance);
-  if (agreement.wrong.empty()) return std::nullopt;
-  return describe_departure({tensor, expected, tolerance, agreement},
-                            name_ranks(agreement.wrong_ranks()), nullptr);
-}
+TensorKey key_of(const Report& report) { return {report.step, phase_of(report.name), report.name}; }
 
 std::optional<Finding> first_departure(const std::vector<Report>& reference, Ran ran,
                                        double share) {
-  std::map<std::pair<int, std::string>, HeldTensor> held;
+  std::map<TensorKey, std::vector<Shard>> shards;
   for (GlobalRank rank; rank.value < std::ssize(ran.reports); ++rank.value) {
     for (Report& report : ran.reports[rank.value]) {
-      held[{report.step, report.name}].pieces.push_back(
-          {rank, {}, report.offset, std::move(report.values)});
+      shards[key_of(report)].push_back({rank, {}, report.offset, std::move(report.values)});
     }
   }
+  ValueChecker checker({static_cast<int>(ran.reports.size())});
+  LatestValues latest;
   for (const Report& whole : reference) {
-    auto entry = held.extract({whole.step, whole.name});
-    HeldTensor tensor = entry ? std::move(entry.mapped()) : HeldTensor{};
-    tensor.name = whole.name;
-    std::optional<Finding> finding = check_tensor(std::move(tensor), whole.values, share);
-    if (!finding) continue;
-    finding->message = fmt::format("step {}: {}", whole.step, finding->message);
-    return finding;
+    const ShardedTensor tensor{
+        key_of(whole), {std::ssize(whole.values)}, std::move(shards[key_of(whole)])};
+    shards.erase(tensor.key);
+    const double size = largest_magnitude(whole.values);
+    if (!std::isfinite(size)) {
+      checker.report(tensor, {}, CoverageGap{CoverageGap::kReferenceNotFinite});
+    } else if (auto run = checker.check(tensor, {.values = whole.values,
+                                                 .tolerance = share * size,
+                                                 .previous = latest.before(tensor)})) {
+      latest.keep(tensor.key, std::move(run->values));
+    }
+    if (checker.finding()) return checker.finding();
   }
-  if (held.empty()) return std::nullopt;
-  const auto& [step, name] = held.begin()->first;
-  return gap_in({name}, fmt::format("of step {} is not reported by the reference", step));
+  if (!shards.empty())
+    checker.report({shards.begin()->first}, {}, CoverageGap{CoverageGap::kNotInReference});
+  return checker.finding();
 }
 
 void compare_with_reference(const Check& check, Ran ran, Result& result) {
@@ -137,6 +119,8 @@ Outcome outcome_of(const Result& result) {
   const Finding& finding = result.findings.front();
   const Wording wording = word(finding);
   Outcome outcome{.kind = std::string(name_of(finding.kind)), .text = wording.message};
+  if (!finding.tensor.empty())
+    outcome.text.insert(0, fmt::format("step {}: ", finding.step.value_or(0)));
   for (const GlobalRank rank : finding.culprits) outcome.culprits.push_back(rank.value);
   for (const Detail& row : wording.details)
     outcome.text += fmt::format("\n  {}: {}", row.label, row.text);

@@ -47,7 +47,7 @@ ScriptRun run_script(const ScriptOptions& options) {
     throw InputError(options.script + ": there is no such script");
   }
   ForkServer server(options);
-  ScriptOracle oracle;
+  ScriptOracle oracle(options.world_size);
   SessionOutcome ranks = Session(server, Role::kRanks, oracle, options.timeout_seconds).run();
   const std::filesystem::path script(options.script);
   ScriptRun run{{.name = options.is_module ? options.script : script.stem().string(),

@@ -1,14 +1,17 @@
-// Keeps the ranks' shards, and holds them against the tensors of the single process that runs next.
+// Keeps the ranks' shards, and hands them to the value checker as the single process that runs next
+// comes to each tensor.
 #pragma once
 
-#include "check/values/pieces.h"
-#include "core/record/result.h"
+#include "check/values/latest_values.h"
+#include "check/values/value_checker.h"
 #include "frontends/torch/router.h"
 
 namespace shardcheck::torch {
 
 class ScriptOracle {
  public:
+  explicit ScriptOracle(int world_size) : checker_({world_size}) {}
+
   // Takes any message of python/shardcheck/_oracle, and returns the answer if one is due.
   std::optional<Message> handle(const Origin& origin, const Message& message);
 
@@ -18,23 +21,23 @@ class ScriptOracle {
 
  private:
   struct Held {
-    HeldTensor tensor;
-    bool required = false;  // the verdict cannot be clean unless it was compared
+    ShardedTensor tensor;
     bool same_shape = true;
   };
 
   void keep_shard(GlobalRank rank, const Message& message);
-  Message check(const Origin& origin, const Message& message);
-  std::optional<Finding> check_values(const HeldTensor& tensor, const Message& message);
-  Message memos() const;
+  Message compare(const Origin& origin, const Message& message);
+  std::optional<Assembled> check(const Held& held, const Message& message, std::string_view site);
+  void summarise(const ShardedTensor& tensor, const Values& expected);
+  Message records() const;
 
-  std::map<std::pair<int, std::string>, Held> held_;  // by step and key
-  std::map<GlobalRank, std::string> memos_;           // what the single process needs, unread
-  std::optional<Finding> finding_;
-  std::vector<std::string> also_wrong_;
-  std::string doubt_;  // why the two runs cannot be compared
+  std::map<TensorKey, Held> held_;
+  std::map<GlobalRank, std::string> records_;  // what the single process needs, unread
+  ValueChecker checker_;
+  LatestValues latest_;
+  bool replicas_agree_ = true;  // bit for bit, in every tensor so far
+  std::string doubt_;           // why the two runs cannot be compared
   std::map<int, StepSummary> steps_;
-  PassSummary tally_{.name = "oracle"};
 };
 
 }  // namespace shardcheck::torch

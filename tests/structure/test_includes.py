@@ -9,21 +9,37 @@ ROOT = Path(__file__).resolve().parents[2]
 SUFFIXES = {".h", ".cpp", ".cu", ".cuh"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 
-LIBRARIES = {"core", "config", "engine", "kernels", "sim", "real", "oracle", "check", "traces"}
-MAY_USE = {folder: {"core"} for folder in LIBRARIES} | {
-    "real": {"core", "kernels"},
-    "runner": LIBRARIES,
-    "examples": set(),
-    "tools": LIBRARIES | {"runner"},
-    "tests": LIBRARIES | {"runner", "tools"},
+# The table of docs/architecture.md. A file belongs to the longest of these folders that holds it.
+RECORDS = {"base", "core/comm", "core/record"}
+CORE = RECORDS | {"core/job"}
+CHECKS = {"check/calls", "check/values", "check/text"}
+LIBRARIES = CORE | CHECKS | {"include", "engine", "kernels", "sim", "real", "oracle"}
+FRONT_ENDS = {f"frontends/{name}" for name in ("scenario", "torch", "dumps", "cpp")}
+MAY_USE = {
+    "include": set(),
+    "base": set(),
+    "core/comm": {"base"},
+    "core/record": RECORDS,
+    **dict.fromkeys(("core/job", "engine", "kernels", "sim", "oracle"), CORE),
+    "real": CORE | {"kernels"},
+    **dict.fromkeys(CHECKS, RECORDS),
+    **dict.fromkeys(FRONT_ENDS, LIBRARIES),
+    "reports": RECORDS | {"check/text"},
+    "cli": CORE | CHECKS | FRONT_ENDS | {"reports", "real"},
+    "examples": {"include"},
+    "tests": LIBRARIES | FRONT_ENDS | {"reports"},
 }
 
 FAULTS = {"core/job/fault.h", "core/job/scenario.h"}
 PARTITIONING = {"core/job/layout.h", "core/job/placement.h", "core/job/mesh.h"}
 
 
+def is_in(name, folder):
+    return name.startswith(folder + "/")
+
+
 def folder_of(name):
-    return name.split("/")[0]
+    return max((folder for folder in MAY_USE if is_in(name, folder)), key=len, default=None)
 
 
 def include_graph(root):
@@ -52,7 +68,7 @@ def forbidden_includes(graph):
 
 def routes(graph, folder, targets):
     """A chain of files from `folder` to each target that it reaches, by include or by linking."""
-    chains = {file: [file] for file in graph if folder_of(file) == folder}
+    chains = {file: [file] for file in graph if is_in(file, folder)}
     pending = sorted(chains)
     while pending:
         file = pending.pop(0)
@@ -69,7 +85,7 @@ def graph():
 
 
 def test_every_folder_with_cpp_is_in_the_table(graph):
-    assert {folder_of(file) for file in graph} <= MAY_USE.keys()
+    assert [file for file in graph if folder_of(file) is None] == []
 
 
 def test_folders_use_only_what_the_table_allows(graph):
@@ -77,16 +93,28 @@ def test_folders_use_only_what_the_table_allows(graph):
 
 
 @pytest.mark.parametrize(
-    ("folder", "hidden"), [("check", FAULTS), ("oracle", FAULTS | PARTITIONING)]
+    ("folder", "hidden"),
+    [
+        ("check", FAULTS | PARTITIONING | {"core/job/job.h", "core/job/sites.h"}),
+        ("frontends/scenario/compare", FAULTS),
+        ("oracle", FAULTS | PARTITIONING),
+    ],
 )
 def test_the_checker_is_blind(graph, folder, hidden):
     assert hidden <= graph.keys(), "a guarded header was renamed"
-    assert folder in map(folder_of, graph)
+    assert any(is_in(file, folder) for file in graph)
     assert routes(graph, folder, hidden) == []
 
 
+def test_the_checker_names_no_site_of_the_engine(graph):
+    sites = set(re.findall(r'{"(\w+\.\w+)",', (ROOT / "core/job/sites.cpp").read_text()))
+    assert "grad.reduce_dp" in sites
+    texts = {file: (ROOT / file).read_text() for file in graph if is_in(file, "check")}
+    assert [(file, s) for file, text in texts.items() for s in sites if f'"{s}"' in text] == []
+
+
 def test_the_oracle_does_its_own_rounding(graph):
-    engine_rounding = re.compile(r"core/half\.h|\b(round_to|with_element_type|B?Float16)\b")
+    engine_rounding = re.compile(r"base/half\.h|\b(round_to|with_element_type|B?Float16)\b")
     files = [file for file in graph if folder_of(file) == "oracle"]
     assert [file for file in files if engine_rounding.search((ROOT / file).read_text())] == []
 
@@ -95,18 +123,22 @@ def test_violations_are_found(tmp_path):
     tree = {
         "core/job/fault.h": "#include <vector>",
         "core/job/job.h": "",
-        "core/job.cpp": '#include "core/job/fault.h"',
+        "core/job/job.cpp": '#include "core/job/fault.h"',
         "engine/rank.h": '#include "../core/job/job.h"',
-        "check/compare.cpp": '#include "core/job/job.h"\n# include <engine/rank.h>',
+        "check/values/compare.cpp": '#include "core/job/job.h"\n# include <engine/rank.h>',
+        "frontends/torch/run.h": "",
+        "frontends/dumps/run.h": '#include "frontends/torch/run.h"\n#include "engine/rank.h"',
     }
     for name, text in tree.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     planted = include_graph(tmp_path)
     assert forbidden_includes(planted) == [
-        ("check/compare.cpp", "engine/rank.h"),
+        ("check/values/compare.cpp", "core/job/job.h"),
+        ("check/values/compare.cpp", "engine/rank.h"),
         ("engine/rank.h", "../core/job/job.h"),
+        ("frontends/dumps/run.h", "frontends/torch/run.h"),
     ]
     assert routes(planted, "check", FAULTS) == [
-        ["check/compare.cpp", "core/job/job.h", "core/job.cpp", "core/job/fault.h"]
+        ["check/values/compare.cpp", "core/job/job.h", "core/job/job.cpp", "core/job/fault.h"]
     ]

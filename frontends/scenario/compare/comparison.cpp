@@ -11,7 +11,8 @@ Comparison::Comparison(const Job& job, const Reference& reference, const Precisi
       on_step_(std::move(on_step)) {}
 
 void Comparison::begin_launch(const Placement& placement) {
-  coverage_ = std::make_unique<Coverage>(catalogue_, placement);
+  shares_ = std::make_unique<LayoutShares>(catalogue_, placement);
+  checker_.begin_launch(*shares_);
   unsent_.assign(placement.mesh().world_size(), {});
   open_steps_.clear();
   next_step_ = placement.launch().first_step - 1;
@@ -24,8 +25,8 @@ void Comparison::record(GlobalRank rank, Snapshot snapshot) {
 Comparison::OpenStep& Comparison::hand_in(GlobalRank rank, int step) {
   OpenStep& open = open_steps_[step];
   open.reports.resize(unsent_.size());
-  std::vector<ReportedPiece> later;
-  for (ReportedPiece& report : unsent_[rank.value]) {
+  std::vector<ReportedShard> later;
+  for (ReportedShard& report : unsent_[rank.value]) {
     (report.step == step ? open.reports[rank.value] : later).push_back(std::move(report));
   }
   unsent_[rank.value] = std::move(later);
@@ -39,7 +40,7 @@ void Comparison::end_step(GlobalRank rank, int step) {
   replicas_.forget_up_to(step);
   try {
     StepRecord record(catalogue_, step, std::move(open.reports));
-    checker_.check(record, *coverage_);
+    checker_.check(record, *shares_);
     if (on_step_) on_step_(record);
   } catch (const std::exception&) {
     if (!failure_) failure_ = std::current_exception();
@@ -50,7 +51,7 @@ void Comparison::end_step(GlobalRank rank, int step) {
 
 bool Comparison::end_launch() {
   if (failure_) std::rethrow_exception(failure_);
-  const Launch& launch = coverage_->placement().launch();
+  const Launch& launch = shares_->placement().launch();
   if (next_step_ > launch.last_step) return true;
   for (GlobalRank rank; rank.value < std::ssize(unsent_); ++rank.value) hand_in(rank, next_step_);
   StepRecord record(catalogue_, next_step_, std::move(open_steps_[next_step_].reports));

@@ -5,7 +5,7 @@
 #include <memory>
 #include <mutex>
 
-#include "check/values/replicas.h"
+#include "frontends/scenario/compare/replicas.h"
 #include "frontends/scenario/compare/step_checker.h"
 
 namespace shardcheck {
@@ -29,7 +29,7 @@ class Comparison final : public SnapshotSink {
 
  private:
   struct OpenStep {
-    std::vector<std::vector<ReportedPiece>> reports;  // by rank
+    std::vector<std::vector<ReportedShard>> reports;  // by rank
     int ranks_done = 0;
   };
 
@@ -38,8 +38,8 @@ class Comparison final : public SnapshotSink {
   Catalogue catalogue_;
   StepChecker checker_;
   std::function<void(const StepRecord&)> on_step_;
-  std::unique_ptr<Coverage> coverage_;
-  std::vector<std::vector<ReportedPiece>> unsent_;  // each rank alone touches its own
+  std::unique_ptr<LayoutShares> shares_;
+  std::vector<std::vector<ReportedShard>> unsent_;  // each rank alone touches its own
   Replicas replicas_;
   std::mutex mutex_;
   std::map<int, OpenStep> open_steps_;

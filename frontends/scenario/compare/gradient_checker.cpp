@@ -47,9 +47,9 @@ void GradientChecker::consult_oracle() {
   if (precision_ != kWidePrecision && job_.model.experts > 0) query_.routing = &record.routing();
   exact_ = reference_.gradients(weights_, query_);
   step_.summary = {.step = record.step(),
-                   .loss = {exact_.loss, record.scalar(Observed::kLoss)},
-                   .grad_norm = {reference_.norm(exact_.values), record.scalar(Observed::kNorm)},
-                   .skipped = record.scalar(Observed::kOverflow).value_or(0) != 0};
+                   .loss = {exact_.loss, record.scalar(Phase::kLoss)},
+                   .grad_norm = {reference_.norm(exact_.values), record.scalar(Phase::kNorm)},
+                   .skipped = record.scalar(Phase::kOverflow).value_or(0) != 0};
   if (!all_finite(exact_.values)) step_.inconclusive = blows_up(record.step());
   if (!job_.train.scaler) return;
   step_.summary.loss_scale = reference_.loss_scale(overflows_);
@@ -89,19 +89,16 @@ void GradientChecker::check_loss() {
   };
   const auto tolerance = [&] { return step_.tolerances.loss(exact_, draws_); };
   draw_until([&](double share) {
-    return !misrouted() && agrees(step_.record[{Observed::kLoss}], loss, share * tolerance());
+    return !misrouted() && agrees(step_.record[{Phase::kLoss}], loss, share * tolerance());
   });
   if (step_.settled()) return;
   if (misrouted()) {
-    const std::string message = fmt::format(
-        "a token passed over an expert that is likelier than the one it chose, by {:.2g}",
-        exact_.routing_regret);
-    return step_.judge.report({.kind = FindingKind::kDivergence,
-                               .tensor = "routing",
-                               .message = message,
-                               .details = {{"routing", message}}});
+    return step_.checker.report(
+        step_.record[{Phase::kRouting}], {},
+        Finding{.kind = FindingKind::kDivergence,
+                .evidence = ValueEvidence{Misrouted{exact_.routing_regret}}});
   }
-  step_.judge.check({{Observed::kLoss}, loss, tolerance()});
+  step_.check({Phase::kLoss}, {loss, tolerance()});
 }
 
 void GradientChecker::check_overflow() {
@@ -113,19 +110,11 @@ void GradientChecker::check_overflow() {
   const bool injected =
       std::ranges::count(job_.train.infinities, query_.step, &InjectedInfinity::step) > 0;
   const bool overflows = injected || (may_overflow && step_.summary.skipped);
-  const auto explain = [overflows](const Departure& /*unused*/) {
-    return Cause{overflows ? "the step went ahead although a gradient overflowed"
-                           : "the step was skipped although no gradient can have overflowed"};
-  };
-  step_.judge.check({.id = {Observed::kOverflow},
-                     .values = {overflows ? 1.0 : 0.0},
-                     .site = "overflow.reduce",
-                     .explain = explain});
-  if (step_.judge.has_finding()) return;
+  step_.check({Phase::kOverflow}, {{overflows ? 1.0 : 0.0}, 0, "overflow.reduce"});
+  if (step_.checker.finding()) return;
   overflows_.push_back(overflows);
   const double scale = reference_.loss_scale(overflows_);
-  step_.judge.check(
-      {{Observed::kLossScale}, {scale}, 1e-12 * scale, "scaler.update", Blame::kHolder});
+  step_.check({Phase::kLossScale}, {{scale}, 1e-12 * scale, "scaler.update", Blame::kHolder});
 }
 
 void GradientChecker::check_gradients() {
@@ -134,8 +123,7 @@ void GradientChecker::check_gradients() {
   };
   draw_until([&](double share) {
     return std::ranges::all_of(catalogue_.trainable(), [&, tolerances = bounds()](int p) {
-      return agrees(step_.record[{Observed::kGradient, p}], exact_.values[p],
-                    share * tolerances[p]);
+      return agrees(step_.record[{Phase::kGradient, p}], exact_.values[p], share * tolerances[p]);
     });
   });
   if (step_.settled()) return;
@@ -145,32 +133,60 @@ void GradientChecker::check_gradients() {
   // Errors travel backwards, so the last tensor that is wrong is nearest to their source.
   for (auto next = catalogue_.trainable().rbegin(); next != catalogue_.trainable().rend(); ++next) {
     const int p = *next;
-    const auto explain = [&](const Departure& departure) {
-      return explain_gradient(departure, p, {reference_, weights_, query_}, step_.placement);
-    };
-    Assembled run = step_.judge.check({.id = {Observed::kGradient, p},
-                                       .values = exact_.values[p],
-                                       .tolerance = tolerances[p],
-                                       .explain = explain});
+    Assembled run =
+        step_.check({Phase::kGradient, p}, {.values = exact_.values[p],
+                                            .tolerance = tolerances[p],
+                                            .contributions = [&] { return contributions(p); }});
     gradients_[p] = std::move(run.values);
     spreads_[p] = run.spread;
   }
   for (const int p : catalogue_.trainable()) {
     if (spreads_[p] > 0) {
-      step_.judge.check_identical_replicas({Observed::kGradient, p}, "grad.reduce_dp");
+      step_.check_replicas({Phase::kGradient, p}, "grad.reduce_dp");
     }
   }
 }
 
+Contributions GradientChecker::contributions(int parameter) const {
+  const Launch& launch = step_.launch();
+  if (launch.global_microbatches() == 1) return {};
+  const Values zeros(exact_.values[parameter].size());
+  Contributions terms{std::vector(launch.parallel.dp, zeros),
+                      std::vector(launch.microbatches, zeros)};
+  GradientQuery query = query_;
+  for (int index = 0; index < launch.global_microbatches(); ++index) {
+    query.microbatches = {index, index + 1};
+    const Values term = reference_.gradients(weights_, query).values[parameter];
+    for (Values* sum : {&terms.of_replica[index / launch.microbatches],
+                        &terms.of_microbatch[index % launch.microbatches]}) {
+      std::ranges::transform(term, *sum, sum->begin(), std::plus<>());
+    }
+  }
+  const Mesh& mesh = step_.shares.placement().mesh();
+  for (GlobalRank rank; rank.value < mesh.world_size(); ++rank.value) {
+    terms.replica_of_rank.push_back(mesh.coordinates(rank).dp);
+  }
+  return terms;
+}
+
+std::vector<NormPart> GradientChecker::norm_parts() const {
+  std::vector<NormPart> parts{
+      {"parameters replicated over tp"}, {"the tied embedding"}, {"the experts"}};
+  for (const int p : catalogue_.trainable()) {
+    const Parameter& parameter = catalogue_.parameters()[p];
+    const std::array belongs{!parameter.split_dim, parameter.tied, parameter.expert.has_value()};
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (belongs[i]) parts[i].squares += sum_of_squares(gradients_[p]);
+    }
+  }
+  return parts;
+}
+
 void GradientChecker::check_norm() {
   const double norm = reference_.norm(gradients_);
-  const auto explain = [&](const Departure& departure) {
-    return explain_norm(departure, gradients_, step_.placement);
-  };
-  step_.judge.check({.id = {Observed::kNorm},
-                     .values = {norm},
-                     .tolerance = step_.tolerances.norm() * norm + 1e-18,
-                     .explain = explain});
+  step_.check({Phase::kNorm}, {.values = {norm},
+                               .tolerance = step_.tolerances.norm() * norm + 1e-18,
+                               .norm_parts = [this] { return norm_parts(); }});
 }
 
 void GradientChecker::check_clipping() {
@@ -178,18 +194,8 @@ void GradientChecker::check_clipping() {
   for (const int p : catalogue_.trainable()) {
     const double tolerance = 2 * step_.tolerances.norm() * largest_magnitude(clipped[p]) +
                              spreads_[p] + std::numeric_limits<float>::min();
-    const auto explain = [&](const Departure& departure) {
-      const WrongElements wrong(departure);
-      const bool untouched = largest_gap(wrong.actual(), wrong.of(gradients_[p])) <= tolerance;
-      return Cause{untouched ? "the gradient was not clipped" : ""};
-    };
-    Assembled run = step_.judge.check({{Observed::kClipped, p},
-                                       clipped[p],
-                                       tolerance,
-                                       "clip.apply",
-                                       Blame::kHolder,
-                                       {},
-                                       explain});
+    Assembled run = step_.check({Phase::kClipped, p}, {clipped[p], tolerance, "clip.apply",
+                                                       Blame::kHolder, &gradients_[p]});
     gradients_[p] = std::move(run.values);
   }
 }

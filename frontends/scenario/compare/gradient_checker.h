@@ -28,6 +28,8 @@ class GradientChecker {
   void check_gradients();
   void check_norm();
   void check_clipping();
+  Contributions contributions(int parameter) const;
+  std::vector<NormPart> norm_parts() const;
 
   const Job& job_;
   const Catalogue& catalogue_;

@@ -35,21 +35,19 @@ StateChecker::StateChecker(const Job& job, const Catalogue& catalogue, const Ref
   }
 }
 
-void StateChecker::check_kept(CheckedStep& step, Observed weights, Observed states,
+void StateChecker::check_kept(CheckedStep& step, Phase weights, Phase states,
                               std::string_view weights_site, std::string_view states_site,
                               Blame blame) {
   for (const int p : catalogue_.trainable()) {
     // Either rank of a tied pair can spoil the other's first values.
     const bool shared =
         catalogue_.parameters()[p].tied && step.record.step() == 0 && step.launch().parallel.pp > 1;
-    step.judge.check({{weights, p},
-                      masters_[p].values,
-                      masters_[p].spread,
-                      shared ? "init.tied_sync" : weights_site,
-                      shared ? Blame::kGroup : blame});
+    step.check({weights, p},
+               {masters_[p].values, masters_[p].spread, shared ? "init.tied_sync" : weights_site,
+                shared ? Blame::kGroup : blame});
     for (int s = 0; s < std::ssize(run_states_[p]); ++s) {
       const Held& held = run_states_[p][s];
-      step.judge.check({{states, p, s}, held.values, held.spread, states_site, blame});
+      step.check({states, p, s}, {held.values, held.spread, states_site, blame});
     }
   }
 }
@@ -80,15 +78,11 @@ void StateChecker::check_update(CheckedStep& step, const TensorSet& gradients) {
       held.largest_ever = std::max(held.largest_ever, largest_magnitude(state));
       const double tolerance = step.tolerances.update(
           held.largest_ever, held.largest_ever, largest_gap(state, fp32_states_[p][s]), updates_);
-      static_cast<Assembled&>(held) = step.judge.check({{Observed::kState, p, s},
-                                                        state,
-                                                        tolerance,
-                                                        "optim.update",
-                                                        update_blame(),
-                                                        &held.values});
+      static_cast<Assembled&>(held) = step.check(
+          {Phase::kState, p, s}, {state, tolerance, "optim.update", update_blame(), &held.values});
     }
   }
-  if (!step.judge.has_finding())
+  if (!step.checker.finding())
     check_masters(step, gradients, weights, fp32_weights, earlier_states);
 }
 
@@ -107,7 +101,7 @@ void StateChecker::check_masters(CheckedStep& step, const TensorSet& gradients,
                                                        fp32_errors[p], 0);
   };
   const auto passes = [&](int p) {
-    return agrees(step.record[{Observed::kMaster, p}], expected[p], tolerance(p));
+    return agrees(step.record[{Phase::kMaster, p}], expected[p], tolerance(p));
   };
   note_draw(in_fp32);
   // As for gradients, one draw can be lucky: Muon blows up the rounding of a singular matrix.
@@ -120,12 +114,8 @@ void StateChecker::check_masters(CheckedStep& step, const TensorSet& gradients,
     if (all_finite(weights)) note_draw(weights);
   }
   for (const int p : trainable) {
-    masters_[p] = step.judge.check({{Observed::kMaster, p},
-                                    expected[p],
-                                    tolerance(p),
-                                    "optim.update",
-                                    update_blame(),
-                                    &masters_[p].values});
+    masters_[p] = step.check({Phase::kMaster, p}, {expected[p], tolerance(p), "optim.update",
+                                                   update_blame(), &masters_[p].values});
   }
 }
 
@@ -149,16 +139,12 @@ void StateChecker::check_working_weights(CheckedStep& step, std::string_view sit
     const Blame blame = tied_at_start                      ? Blame::kGroup
                         : at_start || !parameter.trainable ? Blame::kHolder
                                                            : Blame::kOwner;
-    Assembled run =
-        step.judge.check({{Observed::kWorking, p},
-                          expected,
-                          tolerance,
-                          tied_at_start && step.record.step() == 0 ? "init.tied_sync" : site,
-                          blame,
-                          at_start ? nullptr : &working_[p]});
+    Assembled run = step.check(
+        {Phase::kWorking, p},
+        {expected, tolerance, tied_at_start && step.record.step() == 0 ? "init.tied_sync" : site,
+         blame, at_start ? nullptr : &working_[p]});
     const bool gathered = !at_start && step.launch().parallel.zero > 0;
-    if (run.spread > 0 && gathered)
-      step.judge.check_identical_replicas({Observed::kWorking, p}, site);
+    if (run.spread > 0 && gathered) step.check_replicas({Phase::kWorking, p}, site);
     working_[p] = std::move(run.values);
   }
 }

@@ -15,8 +15,8 @@ class StateChecker {
   int updates() const { return updates_; }
 
   // Master weights and states that should be just as they last were.
-  void check_kept(CheckedStep& step, Observed weights, Observed states,
-                  std::string_view weights_site, std::string_view states_site, Blame blame);
+  void check_kept(CheckedStep& step, Phase weights, Phase states, std::string_view weights_site,
+                  std::string_view states_site, Blame blame);
   void check_update(CheckedStep& step, const TensorSet& gradients);
   void check_working_weights(CheckedStep& step, std::string_view site);
 

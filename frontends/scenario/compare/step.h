@@ -1,23 +1,42 @@
 // What the checks of one step share.
 #pragma once
 
-#include "check/values/judge.h"
+#include "check/values/value_checker.h"
+#include "frontends/scenario/compare/layout_shares.h"
 #include "frontends/scenario/compare/tolerances.h"
 
 namespace shardcheck {
 
 struct CheckedStep {
   StepRecord& record;
-  Judge judge;
-  const Placement& placement;
+  ValueChecker& checker;
+  const LayoutShares& shares;
   Tolerances tolerances;
   StepSummary summary;
   std::optional<std::string> inconclusive;  // why
 
-  const Launch& launch() const { return placement.launch(); }
+  const Launch& launch() const { return shares.placement().launch(); }
   bool is_start() const { return record.step() < launch().first_step; }
   // Nothing more is checked then.
-  bool settled() const { return judge.has_finding() || inconclusive; }
+  bool settled() const { return checker.finding() || inconclusive; }
+
+  // The run's own values; nothing if they are wrong.
+  Assembled check(const TensorId& id, Expected expected) {
+    const ShardedTensor& tensor = record[id];
+    const Ownership ownership = shares.ownership(id);
+    if (id.is_saved() && tensor.shards.size() != 1) {
+      checker.report(tensor, {}, CoverageGap{CoverageGap::kNotSavedOnce});
+      return {};
+    }
+    expected.ownership = &ownership;
+    return checker.check(tensor, expected).value_or(Assembled{});
+  }
+
+  void check_replicas(const TensorId& id, std::string_view site) {
+    if (checker.finding()) return;
+    checker.check_replicas(record[id], Sameness::kOneCollective, site,
+                           &shares.replicas(id.parameter));
+  }
 };
 
 }  // namespace shardcheck

@@ -5,6 +5,31 @@
 #include "frontends/scenario/compare/gradient_checker.h"
 
 namespace shardcheck {
+namespace {
+
+// The engine's site for what the checker has found, where that says more than the phase.
+std::string site_of(const Finding& finding) {
+  const auto& fault = std::get<ValueEvidence>(finding.evidence).fault;
+  if (const auto* share = std::get_if<WrongShare>(&fault)) {
+    if (share->on_wrong_axis()) return "param.placement";
+    return finding.tensor.find('.') != std::string::npos ? "zero.shard_index" : "";
+  }
+  const auto* wrong = std::get_if<WrongValues>(&fault);
+  if (wrong == nullptr || !wrong->cause) return finding.site;
+  switch (wrong->cause->kind) {
+    case ErrorCause::kUnreducedOnOne:
+    case ErrorCause::kUnreducedOnEach:
+      return "grad.reduce_dp";
+    case ErrorCause::kNormUnsummed:
+      return "norm.reduce_" + wrong->cause->subject;
+    case ErrorCause::kNormMiscounted:
+      return "norm.owner";
+    default:
+      return finding.site;
+  }
+}
+
+}  // namespace
 
 StepChecker::StepChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
                          const Precision& precision)
@@ -14,18 +39,18 @@ StepChecker::StepChecker(const Job& job, const Catalogue& catalogue, const Refer
       precision_(precision),
       state_(job, catalogue, reference, precision) {}
 
-void StepChecker::check(StepRecord& record, const Coverage& coverage) {
+void StepChecker::check(StepRecord& record, const LayoutShares& shares) {
   if (outcome_.finding || outcome_.inconclusive) return;
-  const Placement& placement = coverage.placement();
-  CheckedStep step{record, Judge(record, coverage, outcome_.tally), placement,
-                   Tolerances(job_, placement.launch(), precision_)};
+  CheckedStep step{record, values_, shares,
+                   Tolerances(job_, shares.placement().launch(), precision_)};
   if (step.is_start()) {
     check_start(step);
   } else {
     check_training_step(step);
     outcome_.steps.push_back(step.summary);
   }
-  outcome_.finding = step.judge.finding();
+  outcome_.finding = values_.finding();
+  if (outcome_.finding) outcome_.finding->site = site_of(*outcome_.finding);
   outcome_.inconclusive = step.inconclusive;
   // Softmaxes are then saturated, and what is left of their gradients is cancellation.
   constexpr double kBlownUp = 100;
@@ -39,8 +64,8 @@ void StepChecker::check(StepRecord& record, const Coverage& coverage) {
 
 void StepChecker::check_start(CheckedStep& step) {
   const bool resumes = step.record.step() > 0;
-  state_.check_kept(step, Observed::kMaster, Observed::kState,
-                    resumes ? "load.master" : "init.weights", "load.state", Blame::kHolder);
+  state_.check_kept(step, Phase::kMaster, Phase::kState, resumes ? "load.master" : "init.weights",
+                    "load.state", Blame::kHolder);
   if (step.settled()) return;
   state_.check_working_weights(step, resumes ? "load.weights" : "init.weights");
 }
@@ -51,7 +76,7 @@ void StepChecker::check_training_step(CheckedStep& step) {
                                   .check();
   if (step.settled()) return;
   if (step.summary.skipped) {
-    state_.check_kept(step, Observed::kMaster, Observed::kState, "optim.update", "optim.update",
+    state_.check_kept(step, Phase::kMaster, Phase::kState, "optim.update", "optim.update",
                       Blame::kHolder);
   } else {
     state_.check_update(step, gradients);
@@ -66,8 +91,8 @@ void StepChecker::check_training_step(CheckedStep& step) {
                                                   : "param.gather");
   const bool saves = step.record.step() == launch.last_step && launch.last_step < job_.steps();
   if (saves && !step.settled()) {
-    state_.check_kept(step, Observed::kSavedMaster, Observed::kSavedState, "save.gather",
-                      "save.gather", Blame::kGroup);
+    state_.check_kept(step, Phase::kSavedMaster, Phase::kSavedState, "save.gather", "save.gather",
+                      Blame::kGroup);
   }
 }
 
@@ -75,17 +100,16 @@ void StepChecker::summarise_unfinished(StepRecord& record, const Launch& launch)
   if (outcome_.finding || outcome_.inconclusive || record.step() < launch.first_step) return;
   const Gradients exact = reference_.gradients(state_.working_weights(), {.step = record.step()});
   // A rank that got past the others' reduction has a norm of its own, not the run's.
-  const bool has_norm =
-      std::ssize(record[{Observed::kNorm}].pieces) == launch.parallel.world_size();
-  outcome_.steps.push_back(
-      {.step = record.step(),
-       .loss = {exact.loss, record.scalar(Observed::kLoss)},
-       .grad_norm = {reference_.norm(exact.values),
-                     has_norm ? record.scalar(Observed::kNorm) : std::nullopt}});
+  const bool has_norm = std::ssize(record[{Phase::kNorm}].shards) == launch.parallel.world_size();
+  outcome_.steps.push_back({.step = record.step(),
+                            .loss = {exact.loss, record.scalar(Phase::kLoss)},
+                            .grad_norm = {reference_.norm(exact.values),
+                                          has_norm ? record.scalar(Phase::kNorm) : std::nullopt}});
 }
 
 ComparisonOutcome StepChecker::outcome() const {
   ComparisonOutcome outcome = outcome_;
+  outcome.tally = values_.tally();
   if (!outcome.finding && !outcome.inconclusive && state_.updates() == 0) {
     outcome.inconclusive =
         "every step was skipped for overflow, so no update was checked; lower train.loss_scale "

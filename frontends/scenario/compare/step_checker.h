@@ -19,8 +19,9 @@ class StepChecker {
   StepChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
               const Precision& precision);
 
+  void begin_launch(const LayoutShares& shares) { values_.set_topology(shares.topology()); }
   // A launch's starting values, or one of its steps. Nothing is checked after a departure.
-  void check(StepRecord& record, const Coverage& coverage);
+  void check(StepRecord& record, const LayoutShares& shares);
   // Notes the loss and norm of a step that the run never finished.
   void summarise_unfinished(StepRecord& record, const Launch& launch);
   ComparisonOutcome outcome() const;
@@ -35,6 +36,7 @@ class StepChecker {
   Precision precision_;
 
   StateChecker state_;
+  ValueChecker values_{{}};
   OverflowHistory overflows_;
   ComparisonOutcome outcome_;
 };

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "check/values/pieces.h"
+#include "check/values/agreement.h"
 
 namespace shardcheck {
 namespace {
@@ -37,6 +37,11 @@ double overall_noise(const Gradients& exact, const Gradients& rounded) {
 }
 
 }  // namespace
+
+bool all_finite(const TensorSet& tensors) {
+  return std::ranges::all_of(
+      tensors, [](const Values& values) { return std::isfinite(largest_magnitude(values)); });
+}
 
 double Tolerances::loss(const Gradients& exact, std::span<const Gradients> draws) const {
   const double loss = exact.loss.value_or(0);

@@ -11,6 +11,8 @@
 
 namespace shardcheck {
 
+bool all_finite(const TensorSet& tensors);
+
 class Tolerances {
  public:
   Tolerances(const Job& job, const Launch& launch, const Precision& precision)

@@ -7,6 +7,7 @@
 #include "base/atomic_file.h"
 #include "base/errors.h"
 #include "base/json.h"
+#include "check/values/agreement.h"
 
 namespace shardcheck {
 namespace {
@@ -19,13 +20,13 @@ void append_bytes(std::string& bytes, T value) {
 }
 
 // Empty for a tensor that is not dumped. A frozen parameter has no master copy.
-std::string key_of(const TensorId& id, const HeldTensor& tensor, const Catalogue& catalogue) {
-  if (id.what == Observed::kWorking && !catalogue.parameters()[id.parameter].trainable) {
-    return catalogue.describe({Observed::kMaster, id.parameter}).name;
+std::string key_of(const TensorId& id, const ShardedTensor& tensor, const Catalogue& catalogue) {
+  if (id.what == Phase::kWorking && !catalogue.parameters()[id.parameter].trainable) {
+    return catalogue.describe({Phase::kMaster, id.parameter}, tensor.key.step).key.name;
   }
   const bool dumped =
-      id.what == Observed::kMaster || id.what == Observed::kGradient || id.what == Observed::kState;
-  return dumped ? tensor.name : "";
+      id.what == Phase::kMaster || id.what == Phase::kGradient || id.what == Phase::kState;
+  return dumped ? tensor.key.name : "";
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "check/values/step_record.h"
+#include "frontends/scenario/compare/step_record.h"
 
 namespace shardcheck {
 

@@ -17,7 +17,7 @@ class CheckpointWriter final : public SnapshotSink {
         checkpoint_{TensorSet(catalogue.parameters().size()), catalogue.zero_states()} {}
 
   void record(GlobalRank rank, Snapshot snapshot) override {
-    if (snapshot.what >= Observed::kSavedMaster) keep(snapshot);
+    if (snapshot.what >= Phase::kSavedMaster) keep(snapshot);
     next_.record(rank, std::move(snapshot));
   }
   void end_step(GlobalRank rank, int step) override { next_.end_step(rank, step); }
@@ -27,8 +27,8 @@ class CheckpointWriter final : public SnapshotSink {
  private:
   void keep(const Snapshot& saved) {
     const std::scoped_lock lock(mutex_);
-    Values& slot = saved.what == Observed::kSavedCounters ? checkpoint_.counters
-                   : saved.what == Observed::kSavedMaster
+    Values& slot = saved.what == Phase::kOther ? checkpoint_.counters
+                   : saved.what == Phase::kSavedMaster
                        ? checkpoint_.weights.at(saved.parameter)
                        : checkpoint_.states.at(saved.parameter).at(saved.state);
     slot = saved.values;
@@ -78,8 +78,9 @@ PassOutcome run_pass(const Job& job, const Reference& reference, const PassReque
         root_cause_first(explain_histories(histories, engine_facts(&plan.placement.mesh())),
                          comparison.outcome().finding);
     if (!reported_all && outcome.findings.empty()) {
-      outcome.findings.push_back({.kind = FindingKind::kCoverage,
-                                  .message = "the ranks ended without reporting every step"});
+      outcome.findings.push_back(
+          {.kind = FindingKind::kCoverage,
+           .evidence = ValueEvidence{CoverageGap{CoverageGap::kStepsUnreported}}});
     }
     outcome.ran_to_end = reported_all && &launch == &job.launches.back();
     outcome.parallel = launch.parallel;

@@ -21,13 +21,13 @@ from torch.optim import Optimizer
 
 from .._comm import stacks
 from .._comm.network import Network
-from .._compat import WRAPPERS, tree_leaves
+from .._compat import WRAPPERS
 from .._patching import wrap
-from .record import RankRecord
-from .shards import local_part
+from .record import NO_MOMENTS, RankRecord, moments_of
 
 _WRAPPERS = re.compile(rf"^(module\.)+|{WRAPPERS}")
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout")
+DECLARED = -1  # the instance of a tensor given to shardcheck.shard
 _DROPOUT_POSITION = 4  # among the arguments of scaled_dot_product_attention
 
 
@@ -46,7 +46,7 @@ class Observer(ABC):
         self.record = RankRecord()
         self.step = 1
         self.clip_count = 0  # in this step
-        self._names: dict[Tensor, str] = {}
+        self.names: dict[Tensor, str] = {}
         self._modules: weakref.WeakSet[Module] = weakref.WeakSet()
         self._models: weakref.WeakKeyDictionary[Module, dict[str, Tensor]] = (
             weakref.WeakKeyDictionary()
@@ -90,7 +90,7 @@ class Observer(ABC):
         parameters = _parameters_of(optimizer)
         if has_closure:
             self.record.obstacle = "the optimizer is stepped with a closure"
-        elif any(p.grad is not None and p not in self._names for p in parameters):
+        elif any(p.grad is not None and p not in self.names for p in parameters):
             self.record.obstacle = "the optimizer steps tensors that are no module's parameters"
         self.record.learning_rates[self.step] = [
             float(group.get("lr") or 0) for group in optimizer.param_groups
@@ -100,13 +100,13 @@ class Observer(ABC):
     def after_step(self, optimizers: list[Optimizer]) -> None:
         """`optimizers` starts with the outermost."""
         tensors = {}
-        stepped = [p for p in _parameters_of(optimizers[0]) if p in self._names]
+        stepped = [p for p in _parameters_of(optimizers[0]) if p in self.names]
         for optimizer in optimizers:
             for parameter in (p for p in stepped if p.grad is not None):
                 for key, value in optimizer.state.get(parameter, {}).items():
                     if isinstance(value, Tensor):
-                        tensors[f"state.{self._names[parameter]}.{key}"] = value
-        tensors |= {f"param.{self._names[p]}": p for p in stepped if p.grad is not None}
+                        tensors[f"state.{self.names[parameter]}.{key}"] = value
+        tensors |= {f"param.{self.names[p]}": p for p in stepped if p.grad is not None}
         self._observe(Phase.UPDATE, tensors)
         self.record.steps = self.step
         self.step += 1
@@ -119,8 +119,8 @@ class Observer(ABC):
                 self.observe(phase, tensors)
 
     def _gradients(self, prefix: str, parameters: Sequence[Tensor]) -> dict[str, Tensor]:
-        named = (p for p in parameters if p in self._names)
-        return {f"{prefix}.{self._names[p]}": p.grad for p in named if p.grad is not None}
+        named = (p for p in parameters if p in self.names)
+        return {f"{prefix}.{self.names[p]}": p.grad for p in named if p.grad is not None}
 
     def _before_forward(self, module: Module, inputs: tuple[Any, ...]) -> None:
         if module not in self._modules:
@@ -132,8 +132,8 @@ class Observer(ABC):
             self._observe(Phase.WEIGHTS, self._models[module])
 
     def _after_forward(self, module: Module, args: object, kwargs: object, output: object) -> None:
-        if module in self._models and torch.is_grad_enabled():
-            self._measure((args, kwargs))
+        if module in self._models and torch.is_grad_enabled() and self.step <= self.last_step:
+            self.saw_pass(module, (args, kwargs), output)
         if isinstance(output, Tensor) and output.requires_grad:
             self.record.types.add(output.dtype)
 
@@ -143,24 +143,17 @@ class Observer(ABC):
         prefix = f"{self._model_count + 1}:" if self._model_count else ""
         own: dict[str, Tensor] = {}
         for name, parameter in model.named_parameters():
-            if parameter not in self._names:
-                self._names[parameter] = prefix + _WRAPPERS.sub("", name)
-                self.record.shapes[self._names[parameter]] = list(parameter.shape)
-                own[f"param.{self._names[parameter]}"] = parameter
+            if parameter not in self.names:
+                self.names[parameter] = prefix + _WRAPPERS.sub("", name)
+                self.record.shapes[self.names[parameter]] = list(parameter.shape)
+                own[f"param.{self.names[parameter]}"] = parameter
         if own:
             self._models[model] = own
             self._model_count += 1
 
-    def _measure(self, inputs: tuple[Any, ...]) -> None:
-        """Sums that do not depend on how a batch was split, to tell if two runs had one batch."""
-        count, total, squares = self.record.inputs.get(self.step, (0.0, 0.0, 0.0))
-        for leaf in tree_leaves(inputs):
-            if isinstance(leaf, Tensor) and not leaf.requires_grad and self.step <= self.last_step:
-                values = local_part(leaf).double().nan_to_num(0, 0, 0)
-                count += values.numel()
-                total += float(values.sum())
-                squares += float(values.square().sum())
-        self.record.inputs[self.step] = (count, total, squares)
+    def saw_pass(self, model: Module, inputs: object, output: object) -> None:
+        earlier = self.record.inputs.get(self.step, NO_MOMENTS)
+        self.record.inputs[self.step] = moments_of(inputs, earlier)
 
     def _clip(
         self,
@@ -179,11 +172,11 @@ class Observer(ABC):
         self._observe(Phase.NORM, {"grad_norm": norm.clone()})
         return norm
 
-    def key_of(self, phase: Phase, name: str) -> str:
+    def instance(self, phase: Phase) -> int:
         """Tells apart the times at which one step sees a tensor."""
         if phase in (Phase.UNCLIPPED, Phase.NORM):
-            return f"{name} (clip {self.clip_count})"
-        return f"{name} (in the forward pass)" if phase is Phase.WEIGHTS else name
+            return self.clip_count
+        return 1 if phase is Phase.WEIGHTS else 0
 
     def _iterate(self, original: Callable[..., Iterator[Any]], loader: object) -> Iterator[Any]:
         site = stacks.describe(stacks.live_frames(sys._getframe())).get("site", "")

@@ -1,5 +1,6 @@
 """What the single process must know of a rank in order to do the same training."""
 
+import math
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._compat import tree_leaves
+from .shards import local_part
+
 Moments = tuple[float, float, float]  # count, sum and sum of squares
+NO_MOMENTS: Moments = (0.0, 0.0, 0.0)
 
 
 @dataclass
@@ -22,6 +27,24 @@ class RankRecord:
     steps: int = 0
     declared_steps: int = -1  # the last step given to shardcheck.shard
     obstacle: str = ""  # why its optimizer steps cannot be compared
+
+
+def moments_of(inputs: object, earlier: Moments = NO_MOMENTS) -> Moments:
+    """Sums that do not depend on how a batch was split, to tell if two runs had one batch."""
+    count, total, squares = earlier
+    for leaf in tree_leaves(inputs):
+        if isinstance(leaf, Tensor) and not leaf.requires_grad:
+            values = local_part(leaf).double().nan_to_num(0, 0, 0)
+            count += values.numel()
+            total += float(values.sum())
+            squares += float(values.square().sum())
+    return count, total, squares
+
+
+def same_moments(own: Moments, other: Sequence[float]) -> bool:
+    slack = 1e-6 * math.sqrt(own[0] * own[2])  # a sum can cancel to nothing
+    pairs = zip(own, other, strict=True)
+    return all(math.isclose(a, b, rel_tol=1e-6, abs_tol=slack) for a, b in pairs)
 
 
 def join(parts: Sequence[Any]) -> Any:

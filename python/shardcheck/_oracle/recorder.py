@@ -6,14 +6,14 @@ from typing import Any
 
 from torch import Tensor
 
-from .observer import Observer, Phase
+from .observer import DECLARED, Observer, Phase
 from .shards import Shard, flat_shard, shard_of
 
 
 class Recorder(Observer):
     def observe(self, phase: Phase, tensors: dict[str, Tensor]) -> None:
         for name, tensor in tensors.items():
-            self._send(self.key_of(phase, name), self.step, shard_of(tensor))
+            self._send(name, self.instance(phase), self.step, shard_of(tensor))
 
     def load(self, key: tuple[str, int], start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         kept = self.record.loader_batches[key] = list[bytes]()
@@ -32,7 +32,7 @@ class Recorder(Observer):
         if step <= self.last_step:
             whole = shape is None and offset == 0
             shard = shard_of(tensor) if whole else flat_shard(tensor, shape or tensor.shape, offset)
-            self._send(f"{name} (declared)", step, shard, required=True)
+            self._send(name, DECLARED, step, shard)
 
     def declare_batch(self, tensors: tuple[Tensor, ...], dp_rank: int) -> None:
         if max(self.step, self.record.declared_steps) <= self.last_step:
@@ -48,8 +48,8 @@ class Recorder(Observer):
                 f"only the first {self.last_step} steps were compared; --oracle-steps raises that"
             )
         self.record.types |= self.network.reduced_types
-        self.network.link.tell("memo", pickle.dumps(self.record))
+        self.network.link.tell("record", pickle.dumps(self.record))
 
-    def _send(self, key: str, step: int, shard: Shard, required: bool = False) -> None:
+    def _send(self, name: str, instance: int, step: int, shard: Shard) -> None:
         place = {"shape": shard.shape, "starts": shard.starts, "at_step": step}
-        self.network.link.tell("shard", shard.payload(), (), key=key, required=required, **place)
+        self.network.link.tell("shard", shard.payload(), (), name=name, instance=instance, **place)

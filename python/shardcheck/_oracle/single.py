@@ -12,13 +12,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed import device_mesh
+from torch.nn import Module
 from torch.optim import Optimizer
 
 from .._comm import memory
 from .._patching import wrap
 from . import tolerances
-from .observer import Observer, Phase
-from .record import RankRecord, joined_declarations, joined_pass
+from .contributions import Passes
+from .observer import DECLARED, Observer, Phase
+from .record import NO_MOMENTS, Moments, RankRecord, joined_declarations, joined_pass, same_moments
 from .shards import local_part, shard_of
 
 _DECLARE = "declare what to compare with shardcheck.shard"
@@ -34,7 +36,7 @@ class SingleProcess(Observer):
         device_mesh.init_device_mesh = dist.init_device_mesh = wrap(
             device_mesh, "init_device_mesh", _mesh_of_one
         )
-        answer, payload = self.network.link.ask("memos")
+        answer, payload = self.network.link.ask("records")
         self._ranks: list[RankRecord] = []
         for size in answer["sizes"]:
             self._ranks.append(pickle.loads(payload[:size]))
@@ -45,6 +47,7 @@ class SingleProcess(Observer):
             max((record.steps for record in self._ranks), default=0), self.last_step
         )
         self._adopted: set[str] = set()
+        self._step_passes = Passes()
         self._over = False
 
     def observe(self, phase: Phase, tensors: dict[str, Tensor]) -> None:
@@ -54,13 +57,22 @@ class SingleProcess(Observer):
         wholes = {name: shard_of(tensor).values for name, tensor in tensors.items()}
         largest = max(map(tolerances.magnitude, wholes.values()))
         departs = False
-        for name, tensor in tensors.items():
-            fields = self._terms(phase, name, wholes[name], largest)
-            departs |= not self._compare(self.key_of(phase, name), tensor, **fields)
-        if departs:
-            if phase not in (Phase.WEIGHTS, Phase.UPDATE):
+        for name in tensors:
+            terms = self._terms(phase, name, wholes[name], largest)
+            answer = self._compare(tensors[name], may_pause=not departs, **terms)
+            if answer.get("departs") and not departs and phase not in (Phase.WEIGHTS, Phase.UPDATE):
                 self._check_that_data_was_the_same()
+            if answer.get("paused"):
+                tensors = {key: tensor.clone() for key, tensor in tensors.items()}
+                self._compare_with_contributions(tensors[name], terms)
+            departs |= bool(answer.get("departs"))
+        if departs:
             self._stop()
+
+    def saw_pass(self, model: Module, inputs: object, output: object) -> None:
+        super().saw_pass(model, inputs, output)
+        if self._follows_steps:
+            self._step_passes.add(model, inputs, output)
 
     def before_step(self, optimizer: Optimizer, has_closure: bool) -> None:
         # Scripts often scale the rate by the world size, or schedule it by the loader's length.
@@ -74,6 +86,7 @@ class SingleProcess(Observer):
 
     def after_step(self, optimizers: list[Optimizer]) -> None:
         super().after_step(optimizers)
+        self._step_passes = Passes()
         if self._follows_steps and self.step > self._steps_due:
             self._stop()
 
@@ -100,7 +113,9 @@ class SingleProcess(Observer):
             else tolerances.for_sum(scale, scale, self._roundoff(whole))
         )
         terms = {"at_step": step, "shown_step": step, "tolerance": tolerance, "adopts": step == 0}
-        if not self._compare(f"{name} (declared)", whole, name=name, required=True, **terms):
+        if self._compare(whole, name=name, instance=DECLARED, required=True, **terms).get(
+            "departs"
+        ):
             self._stop()
 
     def declare_batch(self, tensors: tuple[Tensor, ...], dp_rank: int) -> None:
@@ -120,6 +135,7 @@ class SingleProcess(Observer):
         scale = tolerances.magnitude(whole)
         terms: dict[str, Any] = {
             "name": name,
+            "instance": self.instance(phase),
             "at_step": self.step,
             "shown_step": self.step,
             "required": phase in (Phase.GRADIENTS, Phase.UPDATE),
@@ -132,21 +148,35 @@ class SingleProcess(Observer):
             terms |= {"shown_step": self.step - 1, "adopts": name not in self._adopted}
             self._adopted.add(name)
         if phase is Phase.GRADIENTS and self.clip_count > 0:
-            terms["name"] = name.replace("grad.", "clipped.", 1)
+            terms["clipped"] = True
         return terms
 
     def _roundoff(self, tensor: Tensor) -> float:
         return tolerances.roundoff({*self._types, *self.record.types, tensor.dtype})
 
-    def _compare(self, key: str, tensor: Tensor, **terms: Any) -> bool:
+    def _compare(self, tensor: Tensor, more: bytes = b"", /, **terms: Any) -> dict[str, Any]:
         whole = shard_of(tensor)
         answer, values = self.network.link.ask(
-            "compare", whole.payload(), key=key, shape=whole.shape, **terms
+            "compare", whole.payload() + more, shape=whole.shape, **terms
         )
         if values and not tensor.is_sparse:
             own = local_part(tensor).data
             own.copy_(memory.from_bytes(values, torch.float64).view(own.shape))
-        return not answer.get("departs")
+        return answer
+
+    def _compare_with_contributions(self, gradient: Tensor, terms: dict[str, Any]) -> None:
+        parameter = next(p for p, name in self.names.items() if f"grad.{name}" == terms["name"])
+        replicas = list(dict.fromkeys(self._inputs_of_ranks()))
+        try:
+            parts = self._step_passes.contributions(parameter, replicas)
+        except Exception:  # the model need not take part of a batch; the finding stands without it
+            parts = []
+        replica_of_rank = [replicas.index(moments) for moments in self._inputs_of_ranks()]
+        more = b"".join(map(memory.read, parts))
+        self._compare(gradient, more, replica_of_rank=replica_of_rank, **terms)
+
+    def _inputs_of_ranks(self) -> list[Moments]:
+        return [record.inputs.get(self.step, NO_MOMENTS) for record in self._ranks]
 
     def _check_that_steps_compare(self) -> None:
         for rank, record in enumerate(self._ranks):
@@ -160,12 +190,8 @@ class SingleProcess(Observer):
                     )
 
     def _check_that_data_was_the_same(self) -> None:
-        own = self.record.inputs.get(self.step, (0.0, 0.0, 0.0))
-        parts = {record.inputs.get(self.step, (0.0, 0.0, 0.0)) for record in self._ranks}
-        joined = [sum(column) for column in zip(*parts, strict=True)]
-        slack = 1e-6 * math.sqrt(own[0] * own[2])  # a sum can cancel to nothing
-        pairs = zip(own, joined, strict=True)
-        if not all(math.isclose(a, b, rel_tol=1e-6, abs_tol=slack) for a, b in pairs):
+        joined = [sum(column) for column in zip(*set(self._inputs_of_ranks()), strict=True)]
+        if not same_moments(self.record.inputs.get(self.step, NO_MOMENTS), joined):
             self._give_up(
                 f"in step {self.step} the single process was not given the ranks' data, so their "
                 "gradients cannot be compared; load it with a DataLoader, or declare it with "

@@ -36,6 +36,26 @@ def test_the_oracle_catches(torch, way, bug, kind, tensor, words):
     assert words in finding["message"]
 
 
+@pytest.mark.parametrize(
+    ("bug", "words", "culprits", "suspects"),
+    [
+        ("bypassed", "each rank holds its own replica's gradient alone", [], [0, 1, 2, 3]),
+        ("one_counts_thrice", "the contribution of replica dp=2 is counted 3 times", [], [2]),
+        ("cleared_early", "the contribution of microbatch 0 is missing", [], [0, 1, 2, 3]),
+        ("no_update", "is wrong on rank 1: one step stale", [1], []),
+        ("rate_drifts", "ranks 0 and 1, which computed it from the same inputs", [], [0, 1, 2, 3]),
+    ],
+)
+def test_a_script_is_told_what_a_scenario_is_told(torch, bug, words, culprits, suspects):
+    finding = torch("causes.py", bug, options=ORACLE).finding
+    assert words in finding["message"]
+    assert (finding["step"], finding["culprits"], finding["suspects"]) == (1, culprits, suspects)
+
+
+def test_replicas_that_sum_in_their_own_order_are_no_false_alarm(torch):
+    torch("causes.py", "own_order", options=ORACLE).assert_clean()
+
+
 def test_data_that_cannot_be_replayed_is_no_false_alarm(torch):
     run = torch("training.py", "ddp", "unseen_data", options=ORACLE)
     assert (run.status, run.result["findings"]) == (3, [])
@@ -56,3 +76,4 @@ def test_declared_shards(torch):
     assert run.result["passes"][0]["tensors"] == 9
     finding = torch(script, "--clip-per-shard", options=ORACLE).finding
     assert (finding["kind"], finding["tensor"], finding["step"]) == ("divergence", "grad_norm", 1)
+    assert "the sum over world is missing" in finding["message"]

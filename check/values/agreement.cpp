@@ -1,9 +1,10 @@
-#include "check/values/pieces.h"
+#include "check/values/agreement.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -25,15 +26,15 @@ double largest_gap(const double* a, const double* b, std::size_t count) {
 }
 
 // The first of its elements with the largest error, which is looked for only above `tolerance`.
-WrongPiece worst_element(const HeldTensor& tensor, const Piece& piece, const Values& expected,
+WrongShard worst_element(const ShardedTensor& tensor, const Shard& shard, const Values& expected,
                          double tolerance) {
   double largest = 0;
-  tensor.for_each_run(piece, [&](std::int64_t at, std::int64_t index, std::int64_t length) {
-    largest = std::max(largest, largest_gap(piece.values.data() + at, &expected[index], length));
+  tensor.for_each_run(shard, [&](std::int64_t at, std::int64_t index, std::int64_t length) {
+    largest = std::max(largest, largest_gap(shard.values.data() + at, &expected[index], length));
   });
   if (largest <= tolerance) return {.error = largest};
-  WrongPiece worst;
-  tensor.for_each(piece, [&](std::int64_t index, double value) {
+  WrongShard worst;
+  tensor.for_each(shard, [&](std::int64_t index, double value) {
     const double error = gap(value, expected[index]);
     if (error > worst.error) worst = {nullptr, index, value, error};
   });
@@ -42,20 +43,14 @@ WrongPiece worst_element(const HeldTensor& tensor, const Piece& piece, const Val
 
 }  // namespace
 
-Ranks HeldTensor::holders() const {
-  Ranks ranks;
-  for (const Piece& piece : pieces) ranks.push_back(piece.rank);
-  return sorted_set(std::move(ranks));
-}
-
-Assembled assemble(const HeldTensor& tensor) {
+Assembled assemble(const ShardedTensor& tensor) {
   Assembled whole{Values(tensor.size(), std::numeric_limits<double>::quiet_NaN())};
   std::vector<char> seen(tensor.size());
   std::unordered_set<const double*> shared;
-  for (const Piece& piece : tensor.pieces) {
-    if (piece.values.is_shared() && !shared.insert(piece.values.data()).second) continue;
-    tensor.for_each_run(piece, [&](std::int64_t at, std::int64_t index, std::int64_t length) {
-      const double* values = piece.values.data() + at;
+  for (const Shard& shard : tensor.shards) {
+    if (shard.values.is_shared() && !shared.insert(shard.values.data()).second) continue;
+    tensor.for_each_run(shard, [&](std::int64_t at, std::int64_t index, std::int64_t length) {
+      const double* values = shard.values.data() + at;
       double* first = &whole.values[index];
       char* marks = &seen[index];
       if (std::memchr(marks, 1, length) == nullptr) {
@@ -70,26 +65,26 @@ Assembled assemble(const HeldTensor& tensor) {
   return whole;
 }
 
-const WrongPiece& Agreement::worst() const {
+const WrongShard& Agreement::worst() const {
   return *std::max_element(wrong.begin(), wrong.end(),
                            [](const auto& a, const auto& b) { return a.error < b.error; });
 }
 
 Ranks Agreement::wrong_ranks() const {
   Ranks ranks;
-  for (const WrongPiece& entry : wrong) ranks.push_back(entry.piece->rank);
+  for (const WrongShard& entry : wrong) ranks.push_back(entry.shard->rank);
   return sorted_set(std::move(ranks));
 }
 
-Agreement compare(const HeldTensor& tensor, const Values& expected, double tolerance) {
+Agreement compare(const ShardedTensor& tensor, const Values& expected, double tolerance) {
   Agreement agreement;
-  std::unordered_map<const double*, WrongPiece> shared;
-  for (const Piece& piece : tensor.pieces) {
-    const auto known = shared.find(piece.values.data());
-    WrongPiece worst =
-        known != shared.end() ? known->second : worst_element(tensor, piece, expected, tolerance);
-    worst.piece = &piece;
-    if (piece.values.is_shared()) shared.try_emplace(piece.values.data(), worst);
+  std::unordered_map<const double*, WrongShard> shared;
+  for (const Shard& shard : tensor.shards) {
+    const auto known = shared.find(shard.values.data());
+    WrongShard worst =
+        known != shared.end() ? known->second : worst_element(tensor, shard, expected, tolerance);
+    worst.shard = &shard;
+    if (shard.values.is_shared()) shared.try_emplace(shard.values.data(), worst);
     agreement.errors.push_back(worst.error);
     agreement.largest_error = std::max(agreement.largest_error, worst.error);
     if (!(worst.error <= tolerance)) agreement.wrong.push_back(worst);
@@ -99,8 +94,8 @@ Agreement compare(const HeldTensor& tensor, const Values& expected, double toler
   constexpr unsigned kHeldRight = 1;
   constexpr unsigned kHeldWrong = 2;
   std::vector<unsigned> held(expected.size());
-  for (const Piece& piece : tensor.pieces) {
-    tensor.for_each(piece, [&](std::int64_t index, double value) {
+  for (const Shard& shard : tensor.shards) {
+    tensor.for_each(shard, [&](std::int64_t index, double value) {
       held[index] |= gap(value, expected[index]) <= tolerance ? kHeldRight : kHeldWrong;
     });
   }
@@ -111,29 +106,25 @@ Agreement compare(const HeldTensor& tensor, const Values& expected, double toler
   return agreement;
 }
 
-void note_errors(const HeldTensor& tensor, int step, const Agreement& agreement, double tolerance,
-                 std::vector<TensorErrors>& worst) {
-  constexpr std::size_t kKept = 16;
-  constexpr double kLargestShare = 1e30;  // JSON has no infinity
-  const auto share = [tolerance](double error) {
-    return error == 0 ? 0 : std::fmin(error / tolerance, kLargestShare);
-  };
-  TensorErrors errors{tensor.name, step, share(agreement.largest_error)};
-  if (errors.worst == 0 || (worst.size() == kKept && errors.worst <= worst.back().worst)) return;
-  for (std::size_t i = 0; i < tensor.pieces.size(); ++i) {
-    errors.ranks.push_back(tensor.pieces[i].rank);
-    errors.shares.push_back(share(agreement.errors[i]));
+std::optional<UnequalReplicas> find_unequal_copies(const ShardedTensor& tensor,
+                                                   std::span<const Shard* const> shards) {
+  std::vector<std::pair<const Shard*, double>> first_copies(tensor.size());
+  for (const Shard* shard : shards) {
+    UnequalReplicas unequal{.second = shard->rank};
+    tensor.for_each(*shard, [&](std::int64_t index, double value) {
+      auto& [holder, held] = first_copies[index];
+      if (holder == nullptr) first_copies[index] = {shard, value};
+      if (gap(value, held) <= unequal.gap || (std::isnan(value) && std::isnan(held))) return;
+      unequal.first = holder->rank;
+      unequal.gap = gap(value, held);
+    });
+    if (unequal.gap > 0) return unequal;
   }
-  const auto place = std::find_if(worst.begin(), worst.end(), [&](const TensorErrors& kept) {
-    return kept.worst < errors.worst;
-  });
-  worst.insert(place, std::move(errors));
-  if (worst.size() > kKept) worst.pop_back();
+  return std::nullopt;
 }
 
-bool all_finite(const TensorSet& tensors) {
-  return std::ranges::all_of(
-      tensors, [](const Values& values) { return std::isfinite(largest_magnitude(values)); });
+double sum_of_squares(const Values& values) {
+  return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
 }
 
 double largest_magnitude(const Values& values) {

@@ -3,16 +3,18 @@
 
 #include <map>
 
-#include "check/values/pieces.h"
+#include "core/job/snapshot.h"
 
 namespace shardcheck {
 
 struct TensorId {
-  Observed what = Observed::kLoss;
+  Phase what = Phase::kLoss;
   int parameter = -1;
   int state = -1;
 
   auto operator<=>(const TensorId&) const = default;
+
+  bool is_saved() const { return what == Phase::kSavedMaster || what == Phase::kSavedState; }
 };
 
 // The job's tensors: their names, shapes and forms.
@@ -24,8 +26,8 @@ class Catalogue {
   const std::vector<int>& trainable() const { return trainable_; }
   const std::vector<StateSpec>& states(int parameter) const { return states_[parameter]; }
   StateForm form(const TensorId& id) const;
-  // With no pieces yet.
-  HeldTensor describe(const TensorId& id) const;
+  // With no shards yet.
+  ShardedTensor describe(const TensorId& id, int step) const;
   OptimizerStates zero_states() const;
 
  private:
@@ -35,33 +37,33 @@ class Catalogue {
 };
 
 // A snapshot, as the comparison keeps it.
-struct ReportedPiece {
-  ReportedPiece(GlobalRank rank, Snapshot snapshot);
+struct ReportedShard {
+  ReportedShard(GlobalRank rank, Snapshot snapshot);
 
   int step;
   TensorId id;
-  Piece piece;
+  Shard shard;
 };
 
 class StepRecord {
  public:
   // `reports` has one list for each rank.
-  StepRecord(const Catalogue& catalogue, int step, std::vector<std::vector<ReportedPiece>> reports);
+  StepRecord(const Catalogue& catalogue, int step, std::vector<std::vector<ReportedShard>> reports);
 
   int step() const { return step_; }
-  // With no pieces if no rank reported it.
-  const HeldTensor& operator[](const TensorId& id);
+  // With no shards if no rank reported it.
+  const ShardedTensor& operator[](const TensorId& id);
   // A scalar, as its lowest holder has it.
-  std::optional<double> scalar(Observed what);
-  const std::map<TensorId, HeldTensor>& tensors() const { return tensors_; }
+  std::optional<double> scalar(Phase what);
+  const std::map<TensorId, ShardedTensor>& tensors() const { return tensors_; }
   const Routing& routing() const { return routing_; }
 
  private:
-  HeldTensor& entry(const TensorId& id);
+  ShardedTensor& entry(const TensorId& id);
 
   const Catalogue& catalogue_;
   int step_;
-  std::map<TensorId, HeldTensor> tensors_;
+  std::map<TensorId, ShardedTensor> tensors_;
   Routing routing_;
 };
 

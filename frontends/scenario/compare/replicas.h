@@ -6,14 +6,14 @@
 #include <mutex>
 #include <tuple>
 
-#include "check/values/step_record.h"
+#include "frontends/scenario/compare/step_record.h"
 
 namespace shardcheck {
 
 class Replicas {
  public:
-  // Gives `reported` the values of the first piece from its place, if they are the same.
-  void share(ReportedPiece& reported);
+  // Gives `reported` the values of the first shard from its place, if they are the same.
+  void share(ReportedShard& reported);
   void forget_up_to(int step);
 
  private:
