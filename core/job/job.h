@@ -10,6 +10,7 @@
 
 #include "base/dtype.h"
 #include "core/comm/rank.h"
+#include "core/job/optimizer.h"
 #include "core/job/parallel.h"
 
 namespace shardcheck {
@@ -68,40 +69,6 @@ struct Model {
 
   bool optimizer_only() const { return !bare_parameters.empty(); }
 };
-
-enum class OptimizerKind : std::uint8_t { kSgd, kAdamW, kLamb, kAdafactor, kCame, kMuon };
-constexpr auto names_of(OptimizerKind /*unused*/) {
-  return std::array{"sgd", "adamw", "lamb", "adafactor", "came", "muon"};
-}
-
-enum class MuonLrRule : std::uint8_t { kOriginal, kMatchRmsAdamW };
-constexpr auto names_of(MuonLrRule /*unused*/) { return std::array{"original", "match_rms_adamw"}; }
-
-// The options of all kinds; each kind reads its own.
-struct Optimizer {
-  OptimizerKind kind = OptimizerKind::kAdamW;
-  double lr = 1e-3;
-  double weight_decay = 0.01;
-  std::vector<std::string> no_decay;  // globs
-  double clip_norm = 1;               // 0: the norm is computed but nothing is clipped
-
-  std::array<double, 3> betas{0.9, 0.999, 0.9999};  // AdamW, LAMB, CAME; Muon's vectors
-  double eps = 1e-8;                                // Adafactor and CAME: the first of the pair
-  double eps2 = 0;                                  // Adafactor, CAME
-  bool amsgrad = false;                             // AdamW
-  bool bias_correction = false;                     // LAMB
-  double momentum = 0;                              // SGD, Muon
-  double dampening = 0;                             // SGD
-  bool nesterov = false;                            // SGD, Muon
-  double beta2_decay = -0.8;                        // Adafactor
-  double update_clip = 1;                           // Adafactor's `d`, CAME's `clip_threshold`
-  int ns_steps = 5;                                 // Muon, as are the next two
-  std::array<double, 3> ns_coefficients{3.4445, -4.775, 2.0315};
-  MuonLrRule adjust_lr = MuonLrRule::kOriginal;
-};
-
-// Muon hands vectors to AdamW with this epsilon; its own `eps` guards the matrix norm.
-constexpr double kMuonVectorEpsilon = 1e-8;
 
 struct LossScaler {
   double initial = 1024;

@@ -91,38 +91,4 @@ std::vector<Parameter> list_parameters(const Job& job) {
   return parameters;
 }
 
-std::vector<StateSpec> list_states(const Optimizer& optimizer, const Parameter& parameter) {
-  if (!parameter.trainable) return {};
-  const auto dense = [&](const char* key) {
-    return StateSpec{key, StateForm::kPerElement, parameter.shape};
-  };
-  const std::int64_t rows = parameter.rows();
-  const std::int64_t cols = parameter.cols();
-  switch (optimizer.kind) {
-    case OptimizerKind::kSgd:
-      if (optimizer.momentum == 0) return {};
-      return {dense("momentum_buffer")};
-    case OptimizerKind::kAdamW:
-      if (!optimizer.amsgrad) break;
-      return {dense("exp_avg"), dense("exp_avg_sq"), dense("max_exp_avg_sq")};
-    case OptimizerKind::kLamb:
-      break;
-    case OptimizerKind::kAdafactor:
-      if (!parameter.is_matrix()) return {dense("variance")};
-      return {{"row_var", StateForm::kPerRow, {rows, 1}},
-              {"col_var", StateForm::kPerCol, {1, cols}}};
-    case OptimizerKind::kCame:
-      if (!parameter.is_matrix()) break;
-      return {dense("exp_avg"),
-              {"exp_avg_sq_row", StateForm::kPerRow, {rows}},
-              {"exp_avg_sq_col", StateForm::kPerCol, {cols}},
-              {"exp_avg_res_row", StateForm::kPerRow, {rows}},
-              {"exp_avg_res_col", StateForm::kPerCol, {cols}}};
-    case OptimizerKind::kMuon:
-      if (!parameter.is_matrix()) break;
-      return {dense("momentum_buffer")};
-  }
-  return {dense("exp_avg"), dense("exp_avg_sq")};
-}
-
 }  // namespace shardcheck

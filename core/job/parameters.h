@@ -1,4 +1,4 @@
-// The whole, unsharded parameters of a job, and the optimizer states that go with them.
+// The whole, unsharded parameters of a job.
 //
 // The network, with H = hidden and weights stored [out, in] as in PyTorch:
 //   x = embedding.weight[token] + embedding.position[position]
@@ -42,16 +42,5 @@ struct Parameter {
 
 // In order of use. Elsewhere a parameter is known by its index in this list.
 std::vector<Parameter> list_parameters(const Job& job);
-
-enum class StateForm : std::uint8_t { kPerElement, kPerRow, kPerCol };
-
-struct StateSpec {
-  std::string key;  // as in the optimizer's published implementation
-  StateForm form = StateForm::kPerElement;
-  Shape shape;
-};
-
-// Empty for a frozen parameter. Elsewhere a state is known by its index in this list.
-std::vector<StateSpec> list_states(const Optimizer& optimizer, const Parameter& parameter);
 
 }  // namespace shardcheck

@@ -20,10 +20,10 @@ Values rounded_to(DType dtype, Values values) {
 
 StateChecker::StateChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
                            const Precision& precision)
-    : job_(job),
-      catalogue_(catalogue),
+    : catalogue_(catalogue),
       reference_(reference),
       precision_(precision),
+      update_blame_(info_of(job.optimizer.kind).elementwise ? Blame::kHolder : Blame::kGroup),
       states_(catalogue.zero_states()),
       fp32_states_(states_) {
   for (const Parameter& parameter : catalogue.parameters()) {
@@ -52,13 +52,6 @@ void StateChecker::check_kept(CheckedStep& step, Phase weights, Phase states,
   }
 }
 
-// An elementwise update is one rank's own work.
-Blame StateChecker::update_blame() const {
-  const OptimizerKind kind = job_.optimizer.kind;
-  return kind == OptimizerKind::kSgd || kind == OptimizerKind::kAdamW ? Blame::kHolder
-                                                                      : Blame::kGroup;
-}
-
 void StateChecker::check_update(CheckedStep& step, const TensorSet& gradients) {
   ++updates_;
   TensorSet weights = master_values();
@@ -79,7 +72,7 @@ void StateChecker::check_update(CheckedStep& step, const TensorSet& gradients) {
       const double tolerance = step.tolerances.update(
           held.largest_ever, held.largest_ever, largest_gap(state, fp32_states_[p][s]), updates_);
       static_cast<Assembled&>(held) = step.check(
-          {Phase::kState, p, s}, {state, tolerance, "optim.update", update_blame(), &held.values});
+          {Phase::kState, p, s}, {state, tolerance, "optim.update", update_blame_, &held.values});
     }
   }
   if (!step.checker.finding())
@@ -115,7 +108,7 @@ void StateChecker::check_masters(CheckedStep& step, const TensorSet& gradients,
   }
   for (const int p : trainable) {
     masters_[p] = step.check({Phase::kMaster, p}, {expected[p], tolerance(p), "optim.update",
-                                                   update_blame(), &masters_[p].values});
+                                                   update_blame_, &masters_[p].values});
   }
 }
 

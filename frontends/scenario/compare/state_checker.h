@@ -29,12 +29,10 @@ class StateChecker {
   void check_masters(CheckedStep& step, const TensorSet& gradients, const TensorSet& expected,
                      const TensorSet& in_fp32, const OptimizerStates& earlier_states);
   TensorSet master_values() const;
-  Blame update_blame() const;
-
-  const Job& job_;
   const Catalogue& catalogue_;
   const Reference& reference_;
   Precision precision_;
+  Blame update_blame_;
 
   TensorSet working_;
   std::vector<Assembled> masters_;

@@ -7,33 +7,6 @@
 namespace shardcheck {
 namespace {
 
-struct KindInfo {
-  std::string_view options;  // beyond those that all kinds take
-  Optimizer defaults;
-};
-
-// As in torch.optim; LAMB and CAME as in ColossalAI's single-device optimizers.
-KindInfo info_of(OptimizerKind kind, double machine_epsilon) {
-  switch (kind) {
-    case OptimizerKind::kSgd:
-      return {"momentum dampening nesterov", {.kind = kind, .weight_decay = 0}};
-    case OptimizerKind::kLamb:
-      return {"betas eps bias_correction", {.kind = kind, .weight_decay = 0, .eps = 1e-6}};
-    case OptimizerKind::kAdafactor:
-      return {"beta2_decay eps d",
-              {.kind = kind, .lr = 0.01, .weight_decay = 0, .eps = machine_epsilon, .eps2 = 1e-3}};
-    case OptimizerKind::kCame:
-      return {"betas eps clip_threshold",
-              {.kind = kind, .weight_decay = 0, .eps = 1e-30, .eps2 = 1e-16}};
-    case OptimizerKind::kMuon:
-      return {"momentum nesterov ns_coefficients eps ns_steps adjust_lr_fn betas",
-              {.kind = kind, .weight_decay = 0.1, .eps = 1e-7, .momentum = 0.95, .nesterov = true}};
-    case OptimizerKind::kAdamW:
-      break;
-  }
-  return {"betas eps amsgrad", {}};
-}
-
 void read_numbers(const Node& node, std::size_t count, OptimizerKind kind,
                   std::array<double, 3>& target) {
   if (!node) return;
@@ -65,7 +38,7 @@ void read_eps(const Node& node, double machine_epsilon, Optimizer& optimizer) {
 Optimizer read_optimizer(const Node& node, DType master) {
   const OptimizerKind kind = node["kind"].value_or(OptimizerKind::kAdamW);
   const double machine_epsilon = 2 * unit_roundoff(master);
-  const KindInfo info = info_of(kind, machine_epsilon);
+  const OptimizerInfo info = info_of(kind, machine_epsilon);
   node.allow_only(
       split(fmt::format("kind lr weight_decay no_decay clip_norm {}", info.options), " "),
       name_of(kind));
