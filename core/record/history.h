@@ -1,5 +1,5 @@
 // What one rank asked of the network, and how far it got. Every backend yields this plain data,
-// and the hang explainer sees nothing else.
+// and the call checker sees nothing else.
 #pragma once
 
 #include <cstdint>

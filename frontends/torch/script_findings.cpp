@@ -7,7 +7,7 @@
 namespace shardcheck::torch {
 namespace {
 
-// The explainer sees no store, so it cannot say who is to blame once a rank waits on one.
+// The call checker sees no store, so it cannot say who is to blame once a rank waits on one.
 void add_store_waits(const std::vector<Whereabouts>& places, std::vector<Finding>& findings) {
   std::map<std::pair<std::string, std::string>, Ranks> by_site_and_key;
   for (int rank = 0; rank < std::ssize(places); ++rank) {

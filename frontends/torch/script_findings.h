@@ -1,4 +1,4 @@
-// The explainer's findings for a script, with what only Python knows: stacks and store keys.
+// The call checker's findings for a script, with what only Python knows: stacks and store keys.
 #pragma once
 
 #include "frontends/torch/router.h"

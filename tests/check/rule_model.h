@@ -1,5 +1,5 @@
 // The simulator's rules, stated a second time as slow fixed-point searches over a program's text.
-// It shares no code with the matcher or the explainer.
+// It shares no code with the matcher or the call checker.
 #pragma once
 
 #include <algorithm>

@@ -128,7 +128,7 @@ class TraceFiles : public testing::Test {
   fs::path second_ = folder_ / "rank-1.trace";
 };
 
-TEST_F(TraceFiles, KeepAllThatTheExplainerUses) {
+TEST_F(TraceFiles, KeepAllThatTheCallCheckerUses) {
   const std::vector<History> written = eventful_run();
   write_traces(folder_, std::vector<History>(3), nullptr);
   const Parallel mesh{.pp = 2, .order = "tp,dp,pp", .chunks = 3};

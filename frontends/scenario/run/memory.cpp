@@ -77,7 +77,7 @@ double activation_bytes(const Job& job, int tp) {
          kLayerPassBytes * model.layers * tp;
 }
 
-// The histories of a launch, which the explainer reads once it has ended.
+// The histories of a launch, which the call checker reads once it has ended.
 double history_bytes(const Job& job, const Launch& launch, const Census& census) {
   const Parallel& parallel = launch.parallel;
   const bool has_experts = job.model.experts > 0;
