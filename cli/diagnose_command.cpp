@@ -19,9 +19,9 @@ namespace {
 
 std::string title_of(const Diagnosed& diagnosed, const Console& console) {
   const Result& result = diagnosed.result;
-  const char* source = result.backend == "trace"      ? "traces"
-                       : result.backend == "nccl_log" ? "logs"
-                                                      : "Flight Recorder dumps";
+  const char* source = result.backend == "trace"             ? "traces"
+                       : result.backend == "flight_recorder" ? "Flight Recorder dumps"
+                                                             : "logs";
   const std::string part = diagnosed.ranks_on_record < result.world_size
                                ? fmt::format("{} of ", diagnosed.ranks_on_record)
                                : "";

@@ -100,8 +100,7 @@ void CpuDevice::map(const Elementwise& f, Extent extent, const Strided& a, const
       if (!operand.tensor.defined()) return output;  // the formula ignores it
       return Cursor<T>{buffer.data(), operand.row_stride, operand.col_stride};
     };
-    constexpr std::size_t kFormulas = static_cast<std::size_t>(Formula::kGeluBackward) + 1;
-    static constexpr auto kLoops = map_loops<T>(std::make_index_sequence<kFormulas>{});
+    static constexpr auto kLoops = map_loops<T>(std::make_index_sequence<kFormulaCount>{});
     kLoops[static_cast<std::size_t>(f.formula)]({T(f.alpha), T(f.beta), T(f.gamma)}, extent,
                                                 cursor(a, first), cursor(b, second), output);
     result.store();

@@ -45,6 +45,7 @@ enum class Formula : std::uint8_t {
   kGelu,           // gelu(a)
   kGeluBackward,   // gelu'(a) b
 };
+constexpr std::size_t kFormulaCount = static_cast<std::size_t>(Formula::kGeluBackward) + 1;
 
 struct Elementwise {
   Formula formula = Formula::kScale;
