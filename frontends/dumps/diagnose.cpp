@@ -3,15 +3,191 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <memory>
+#include <set>
 
 #include "base/errors.h"
+#include "base/spelling.h"
 #include "check/calls/explain.h"
 #include "core/job/mesh.h"
 #include "core/job/sites.h"
 #include "core/job/trace_file.h"
+#include "frontends/dumps/dump_set.h"
+#include "frontends/dumps/evidence_files.h"
+#include "frontends/dumps/log_set.h"
+#include "frontends/dumps/rank_names.h"
 
 namespace shardcheck {
 namespace {
+
+using Files = std::vector<EvidenceFile>;
+
+constexpr std::size_t kMostFileNotes = 4;
+
+Files of_kind(Files files, std::initializer_list<FileKind> kinds) {
+  std::erase_if(files, [&](const EvidenceFile& file) {
+    return std::find(kinds.begin(), kinds.end(), file.kind) == kinds.end();
+  });
+  return files;
+}
+
+std::string without_extension(const std::string& path) {
+  for (const std::string_view extension : {".json", ".pkl", ".pickle"}) {
+    if (path.ends_with(extension)) return path.substr(0, path.size() - extension.size());
+  }
+  return path;
+}
+
+// Of a dump in both forms, the pickle: it has frames.
+Files dump_candidates(const Files& files) {
+  std::set<std::string> pickled;
+  for (const EvidenceFile& file : of_kind(files, {FileKind::kPickle})) {
+    pickled.insert(without_extension(file.path));
+  }
+  Files dumps = of_kind(files, {FileKind::kPickle, FileKind::kJson});
+  std::erase_if(dumps, [&](const EvidenceFile& file) {
+    return file.kind == FileKind::kJson && pickled.contains(without_extension(file.path));
+  });
+  return dumps;
+}
+
+struct Gathered {
+  traces::Evidence evidence;
+  std::string source;  // "flight_recorder" or "nccl_log"
+  std::vector<std::string> files;
+};
+
+// Reads dumps if there are any, or else logs.
+class Gatherer {
+ public:
+  Gatherer(const Words& paths, const DiagnoseOptions& options)
+      : paths_(paths), options_(options), files_(find_evidence(paths)) {
+    if (!options.groups_file.empty()) groups_ = read_groups(options.groups_file);
+  }
+
+  Gathered gather() && {
+    read_dumps();
+    dumps_.empty() ? join_logs() : join_dumps();
+    if (const int size = static_cast<int>(gathered_.evidence.histories.size());
+        options_.world_size > 0 && size > options_.world_size) {
+      throw InputError(fmt::format("--world-size is {}, but the files show {} ranks",
+                                   options_.world_size, size));
+    }
+    if (flaws_.size() > kMostFileNotes) {
+      flaws_[kMostFileNotes - 1] =
+          fmt::format("{} more files are empty or cut short", flaws_.size() - kMostFileNotes + 1);
+      flaws_.resize(kMostFileNotes);
+    }
+    Words& notes = gathered_.evidence.notes;
+    notes.insert(notes.begin(), flaws_.begin(), flaws_.end());
+    return std::move(gathered_);
+  }
+
+ private:
+  using Keep = std::function<bool()>;
+
+  void for_each(std::size_t count, const std::function<Keep(std::size_t)>& read) const {
+    if (options_.for_each) return options_.for_each(count, read);
+    for (std::size_t index = 0; index < count; ++index) read(index)();
+  }
+
+  void read_dumps() {
+    const Files candidates = dump_candidates(files_);
+    for_each(candidates.size(), [&](std::size_t index) { return read_dump(candidates[index]); });
+  }
+
+  Keep read_dump(const EvidenceFile& file) {
+    try {
+      auto dump = std::make_shared<std::optional<traces::Dump>>(read_dump_file(file));
+      if (!*dump && file.named) throw InputError(file.path + ": this is no Flight Recorder dump");
+      return [this, dump, &file] {
+        if (*dump) dumps_.emplace_back(file.path, std::move(**dump));
+        return true;
+      };
+    } catch (const traces::CutShort& error) {
+      return [this, &file, flaw = std::string(error.what())] {
+        flaws_.push_back(flaw);
+        unreadable_.push_back(file.path);
+        return false;
+      };
+    } catch (const InputError&) {
+      // Without a number it is no rank's dump, but some other pickle that lies in the folder.
+      const std::string name = file.path.substr(file.path.rfind('/') + 1);
+      if (file.named || name.find_first_of("0123456789") != std::string::npos) throw;
+      return [] { return true; };
+    }
+  }
+
+  // The highest rank may be the one whose dump is unreadable.
+  int least_world_size(GlobalRank first_rank) {
+    int size = options_.world_size;
+    for (const EvidenceFile& file : files_) {
+      const bool noted = contains(unreadable_, file.path);
+      const bool tiny = file.kind == FileKind::kEmpty || file.kind == FileKind::kText;
+      if (!noted && !tiny) continue;
+      const auto rank = traces::rank_by_analogy(file.path, dumps_.front().first, first_rank);
+      if (!rank) continue;
+      size = std::max(size, rank->value + 1);
+      if (!noted) {
+        flaws_.push_back(file.path + (file.kind == FileKind::kEmpty ? ": empty" : ": not a dump"));
+      }
+    }
+    return size;
+  }
+
+  void join_dumps() {
+    Words paths;
+    for (const auto& [path, dump] : dumps_) paths.push_back(path);
+    const Ranks ranks = traces::ranks_in_paths(paths);
+    traces::DumpSet set(std::move(groups_));
+    for (std::size_t index = 0; index < ranks.size(); ++index) {
+      try {
+        set.add(ranks[index], std::move(dumps_[index].second));
+      } catch (const InputError& error) {
+        throw InputError(fmt::format("{}: {}", paths[index], error.what()));
+      }
+    }
+    gathered_ = {std::move(set).join(least_world_size(ranks.front())), "flight_recorder", paths};
+    Words& origins = gathered_.evidence.origins;
+    origins.resize(gathered_.evidence.histories.size());
+    for (std::size_t index = 0; index < ranks.size(); ++index)
+      origins[ranks[index].value] = paths[index];
+  }
+
+  void join_logs() {
+    const Files texts = of_kind(files_, {FileKind::kText});
+    std::vector<traces::Log> logs(texts.size());
+    for_each(texts.size(), [&](std::size_t index) -> Keep {
+      logs[index] = read_log_file(texts[index]);
+      return [] { return true; };
+    });
+    std::erase_if(logs, [](const auto& log) { return !log.mentions_nccl && log.watchdog.empty(); });
+    if (logs.empty()) refuse_lack();
+    gathered_ = {traces::join_logs(logs, std::move(groups_), options_.world_size), "nccl_log"};
+    for (const traces::Log& log : logs) gathered_.files.push_back(log.file);
+  }
+
+  [[noreturn]] void refuse_lack() const {
+    if (!flaws_.empty()) throw InputError(flaws_.front() + ", and no other dump is whole");
+    if (const Files packed = of_kind(files_, {FileKind::kCompressed}); !packed.empty()) {
+      throw InputError(packed.front().path + ": the file is compressed; unpack it first");
+    }
+    throw InputError(fmt::format(
+        "{}: found no Flight Recorder dump, NCCL log line or trace; for dumps run the job with "
+        "TORCH_FR_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1, for logs with NCCL_DEBUG=INFO "
+        "NCCL_DEBUG_SUBSYS=INIT,COLL",
+        paths_.front()));
+  }
+
+  const Words& paths_;
+  const DiagnoseOptions& options_;
+  Files files_;
+  std::vector<traces::DumpGroup> groups_;
+  std::vector<std::pair<std::string, traces::Dump>> dumps_;  // with their paths
+  Words unreadable_;
+  Words flaws_;
+  Gathered gathered_;
+};
 
 // The folder of our own traces that the paths name, itself or through its files.
 std::optional<std::filesystem::path> trace_folder(const std::vector<std::string>& paths) {
@@ -96,7 +272,7 @@ Diagnosed diagnose_records(Gathered gathered) {
 Diagnosed diagnose(const std::vector<std::string>& paths, const DiagnoseOptions& options) {
   const auto folder = trace_folder(paths);
   Diagnosed diagnosed =
-      folder ? diagnose_traces(*folder) : diagnose_records(gather_evidence(paths, options));
+      folder ? diagnose_traces(*folder) : diagnose_records(Gatherer(paths, options).gather());
   Result& result = diagnosed.result;
   result.name = paths.front();
   result.world_size = static_cast<int>(diagnosed.histories.size());

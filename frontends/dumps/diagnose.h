@@ -1,13 +1,25 @@
 // Explains the hang of a real job from its dumps, logs or traces.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
+#include "core/record/history.h"
 #include "core/record/result.h"
-#include "frontends/dumps/gather_evidence.h"
 
 namespace shardcheck {
+
+// Calls `read` for each index below `count`, on any threads, and then what each call returned, one
+// at a time and in order. That says whether its file was whole.
+using ForEachFile = std::function<void(
+    std::size_t count, const std::function<std::function<bool()>(std::size_t)>& read)>;
+
+struct DiagnoseOptions {
+  std::string groups_file;
+  int world_size = 0;    // 0: as the files say
+  ForEachFile for_each;  // by default, on the calling thread
+};
 
 struct Diagnosed {
   Result result;  // its backend names the kind of evidence

@@ -30,7 +30,7 @@ void add_notes(const std::vector<std::string>& notes, Result& result) {
 void compare_with_one_process(ForkServer& server, ScriptOracle& oracle, int timeout_seconds,
                               Result& result) {
   if (!oracle.has_shards()) return oracle.conclude(result);
-  const SessionOutcome single = Session(server, Role::kReference, oracle, timeout_seconds).run();
+  const SessionOutcome single = run_session(server, Role::kReference, oracle, timeout_seconds);
   add_notes(single.notes, result);
   if (!single.timed_out && single.findings.empty()) return oracle.conclude(result);
   result.add_gap(
@@ -48,7 +48,7 @@ ScriptRun run_script(const ScriptOptions& options) {
   }
   ForkServer server(options);
   ScriptOracle oracle(options.world_size);
-  SessionOutcome ranks = Session(server, Role::kRanks, oracle, options.timeout_seconds).run();
+  SessionOutcome ranks = run_session(server, Role::kRanks, oracle, options.timeout_seconds);
   const std::filesystem::path script(options.script);
   ScriptRun run{{.name = options.is_module ? options.script : script.stem().string(),
                  .backend = "sim",
