@@ -56,8 +56,7 @@ bool FaultInjector::selects(const Where& where, const Visit& visit) const {
          allows(where.step, step_) && allows(where.microbatch, visit.microbatch) &&
          (!where.when || holds(*where.when, visit)) &&
          (where.group.empty() || matches_any(where.group, std::string(visit.group))) &&
-         (where.params.empty() ||
-          std::any_of(visit.parameters.begin(), visit.parameters.end(), is_named));
+         (where.params.empty() || std::ranges::any_of(visit.parameters, is_named));
 }
 
 template <class Use>
@@ -182,8 +181,7 @@ DType FaultInjector::dtype(const Visit& visit, DType right) {
 std::vector<Action> FaultInjector::arrange(std::vector<Action>& actions) {
   std::vector<Action> in_loop;
   const auto position = [&actions](std::string_view site) {
-    return std::find_if(actions.begin(), actions.end(),
-                        [site](const Action& action) { return action.site == site; });
+    return std::ranges::find(actions, site, &Action::site);
   };
   for (std::size_t index = 0; index < set_.faults().size(); ++index) {
     const Fault& fault = set_.faults()[index];

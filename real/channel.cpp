@@ -9,11 +9,11 @@
 #include <unistd.h>
 
 #include <array>
-#include <charconv>
 #include <cstring>
 #include <thread>
 
 #include "base/errors.h"
+#include "base/spelling.h"
 #include "base/wire.h"
 
 namespace shardcheck::real {
@@ -182,11 +182,8 @@ std::optional<Channel> accept_from(const Descriptor& listener) {
 
 void check_host_and_port(const std::string& address) {
   const std::size_t colon = address.rfind(':');
-  if (colon != std::string::npos && colon > 0 && !address.starts_with('@')) {
-    const char* end = address.data() + address.size();
-    std::uint16_t port = 0;
-    if (std::from_chars(address.data() + colon + 1, end, port).ptr == end && port > 0) return;
-  }
+  const bool has_host = colon != std::string::npos && colon > 0 && !address.starts_with('@');
+  if (has_host && parse_number<std::uint16_t>(address.substr(colon + 1)).value_or(0) > 0) return;
   throw InputError("--rendezvous must be HOST:PORT, with a port from 1 to 65535");
 }
 

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <charconv>
 #include <cstring>
 #include <filesystem>
 #include <random>
@@ -12,6 +11,7 @@
 #include "base/names.h"
 #include "base/own_files.h"
 #include "base/random.h"
+#include "base/spelling.h"
 #include "real/descriptor.h"
 
 namespace shardcheck::real {
@@ -54,10 +54,8 @@ std::string variable(const char* name) {
 }
 
 int number_in(const char* name, int least, int most) {
-  const std::string text = variable(name);
-  int value = least - 1;
-  const char* end = std::from_chars(text.data(), text.data() + text.size(), value).ptr;
-  if (end == text.data() + text.size() && value >= least && value <= most) return value;
+  const std::optional<int> value = parse_number<int>(variable(name));
+  if (value && *value >= least && *value <= most) return *value;
   throw CannotRun(
       fmt::format("the environment variable {} must be a number from {} to {}", name, least, most));
 }

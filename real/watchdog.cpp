@@ -61,10 +61,10 @@ class Watchdog {
   }
 
   bool has_failure() const {
-    return first_lost_ || !outcome_.network_error.empty() ||
-           std::any_of(ranks_.begin(), ranks_.end(), [](const RankState& rank) {
-             return rank.history.ending == Ending::kFailed;
-           });
+    const auto failed = [](const RankState& rank) {
+      return rank.history.ending == Ending::kFailed;
+    };
+    return first_lost_ || !outcome_.network_error.empty() || std::ranges::any_of(ranks_, failed);
   }
 
   Seconds patience() const {
@@ -155,9 +155,7 @@ class Watchdog {
   // Only now, since a rank that tears its side down can make the others' calls fail or complete.
   void release() {
     if (!workers_.intact()) return;
-    const bool all_finished = std::all_of(ranks_.begin(), ranks_.end(), [](const RankState& rank) {
-      return rank.history.finished();
-    });
+    const bool all_finished = std::ranges::all_of(ranks_, &History::finished, &RankState::history);
     workers_.tell(world(), Topic::kRelease, to_wire(all_finished));
     try {
       workers_.collect(world(), Topic::kReady, kReleaseLimit);

@@ -151,8 +151,7 @@ void Weights::share(bool from_owners) {
 }
 
 bool Weights::in_flight() const {
-  return std::any_of(buffers_.begin(), buffers_.end(),
-                     [](const Buffers& buffers) { return buffers.arrival.has_value(); });
+  return std::ranges::any_of(buffers_, [](const Buffers& own) { return own.arrival.has_value(); });
 }
 
 void Weights::wait_for_all() {

@@ -25,9 +25,8 @@ using Files = std::vector<EvidenceFile>;
 constexpr std::size_t kMostFileNotes = 4;
 
 Files of_kind(Files files, std::initializer_list<FileKind> kinds) {
-  std::erase_if(files, [&](const EvidenceFile& file) {
-    return std::find(kinds.begin(), kinds.end(), file.kind) == kinds.end();
-  });
+  std::erase_if(
+      files, [&](const EvidenceFile& file) { return std::ranges::count(kinds, file.kind) == 0; });
   return files;
 }
 
@@ -66,7 +65,8 @@ class Gatherer {
   }
 
   Gathered gather() && {
-    read_dumps();
+    const Files candidates = dump_candidates(files_);
+    for_each(candidates.size(), [&](std::size_t index) { return read_dump(candidates[index]); });
     dumps_.empty() ? join_logs() : join_dumps();
     if (const int size = static_cast<int>(gathered_.evidence.histories.size());
         options_.world_size > 0 && size > options_.world_size) {
@@ -89,11 +89,6 @@ class Gatherer {
   void for_each(std::size_t count, const std::function<Keep(std::size_t)>& read) const {
     if (options_.for_each) return options_.for_each(count, read);
     for (std::size_t index = 0; index < count; ++index) read(index)();
-  }
-
-  void read_dumps() {
-    const Files candidates = dump_candidates(files_);
-    for_each(candidates.size(), [&](std::size_t index) { return read_dump(candidates[index]); });
   }
 
   Keep read_dump(const EvidenceFile& file) {
@@ -141,11 +136,7 @@ class Gatherer {
     const Ranks ranks = traces::ranks_in_paths(paths);
     traces::DumpSet set(std::move(groups_));
     for (std::size_t index = 0; index < ranks.size(); ++index) {
-      try {
-        set.add(ranks[index], std::move(dumps_[index].second));
-      } catch (const InputError& error) {
-        throw InputError(fmt::format("{}: {}", paths[index], error.what()));
-      }
+      traces::naming(paths[index], [&] { set.add(ranks[index], std::move(dumps_[index].second)); });
     }
     gathered_ = {std::move(set).join(least_world_size(ranks.front())), "flight_recorder", paths};
     Words& origins = gathered_.evidence.origins;
@@ -210,8 +201,7 @@ Diagnosed diagnose_traces(const std::filesystem::path& folder) {
   Diagnosed diagnosed{{.backend = "trace"}, std::move(traces.histories)};
   diagnosed.result.findings =
       explain_histories(diagnosed.histories, engine_facts(mesh ? &*mesh : nullptr));
-  const auto finished = [](const History& history) { return history.finished(); };
-  if (!std::all_of(diagnosed.histories.begin(), diagnosed.histories.end(), finished) &&
+  if (!std::ranges::all_of(diagnosed.histories, &History::finished) &&
       diagnosed.result.findings.empty()) {
     diagnosed.result.add_gap("the traces end while ranks are still running");
   }

@@ -75,12 +75,8 @@ class DumpReader {
   void read_section(std::string_view section, void (DumpReader::*read_one)(Datum, Datum)) {
     const auto pairs = tree_.items(tree_.find(tree_.root, section), Datum::Kind::kMap);
     for (std::size_t index = 0; index < pairs.size(); index += 2) {
-      try {
-        (this->*read_one)(pairs[index], pairs[index + 1]);
-      } catch (const InputError& error) {
-        throw InputError(fmt::format("{}[\"{}\"]: {}", section,
-                                     pairs[index].text().substr(0, kLongestName), error.what()));
-      }
+      naming(fmt::format("{}[\"{}\"]", section, pairs[index].text().substr(0, kLongestName)),
+             [&] { (this->*read_one)(pairs[index], pairs[index + 1]); });
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "base/spelling.h"
 #include "frontends/dumps/limits.h"
 #include "frontends/dumps/scan.h"
 
@@ -43,9 +44,8 @@ Datum read_list(Datum datum, std::string_view key) {
 std::optional<std::int64_t> read_integer(Datum datum, std::string_view key) {
   if (datum.kind == Datum::Kind::kInteger) return datum.number;
   if (datum.kind == Datum::Kind::kNone) return std::nullopt;
-  std::string_view text = short_text(datum);
-  const std::optional<std::int64_t> number = consume_number(text);
-  if (!number || !text.empty()) refuse_key(key, "must be an integer");
+  const auto number = parse_number<std::int64_t>(short_text(datum));
+  if (!number) refuse_key(key, "must be an integer");
   return number;
 }
 

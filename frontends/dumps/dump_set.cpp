@@ -4,8 +4,7 @@
 
 #include <algorithm>
 
-#include "frontends/dumps/limits.h"
-#include "frontends/dumps/scan.h"
+#include "base/spelling.h"
 
 namespace shardcheck::traces {
 namespace {
@@ -15,9 +14,7 @@ namespace {
 void link_statuses(Dump& dump) {
   std::map<std::int64_t, DumpGroup*> by_name;
   for (DumpGroup& group : dump.groups) {
-    std::string_view name = group.name;
-    const auto number = consume_number(name);
-    if (number && name.empty()) by_name[*number] = &group;
+    if (const auto number = parse_number<std::int64_t>(group.name)) by_name[*number] = &group;
     if (group.is_world() && !group.local_id) group.local_id = 0;
   }
   if (by_name.size() != dump.groups.size() || by_name.size() != dump.statuses.size()) return;
@@ -34,9 +31,7 @@ const GroupStatus* status_of(const Dump& dump, const DumpGroup& group) {
   return found == dump.statuses.end() ? nullptr : &found->second;
 }
 
-bool lists(const Ranks& members, GlobalRank rank) {
-  return std::find(members.begin(), members.end(), rank) != members.end();
-}
+bool is_blank(const Dump& dump) { return !dump.has_entries && dump.statuses.empty(); }
 
 }  // namespace
 
@@ -63,7 +58,8 @@ void DumpSet::add(GlobalRank rank, Dump dump) {
   RankDump own{std::move(dump)};
   for (DumpGroup& group : own.dump.groups) {
     SharedGroup& shared = groups_[own.shared.emplace_back(share(group))];
-    if (!shared.members.empty() && !lists(shared.members, rank)) {
+    if (!shared.members.empty() &&
+        std::ranges::find(shared.members, rank) == shared.members.end()) {
       throw InputError(fmt::format(
           "taken for the dump of rank {}, which is not in its group \"{}\" [{}]; {}", rank.value,
           group.name, format_ranks(shared.members),
@@ -197,15 +193,14 @@ std::vector<std::string> DumpSet::notes() const {
   Ranks blank;
   bool on_gloo = false;
   for (const auto& [rank, own] : dumps_) {
-    if (!own.dump.has_entries && own.dump.statuses.empty()) blank.push_back(rank);
+    if (is_blank(own.dump)) blank.push_back(rank);
     on_gloo |= own.dump.history.partial->completion == Completion::kEnded;
   }
   if (!blank.empty()) {
     notes.push_back(fmt::format("{} recorded no call: it made none, or TORCH_FR_BUFFER_SIZE is 0",
                                 name_ranks(blank)));
   }
-  const auto guessed = std::count_if(groups_.begin(), groups_.end(),
-                                     [](const SharedGroup& shared) { return shared.guessed; });
+  const auto guessed = std::ranges::count_if(groups_, &SharedGroup::guessed);
   if (guessed > 0) {
     notes.push_back(fmt::format(
         "the members of {} group{} were inferred from the ranks that mention them, which misses a "
@@ -238,8 +233,7 @@ Evidence DumpSet::join(int least_world_size) && {
     place_transfers(rank, own);
     finish(own);
     // Its recorder may have been off.
-    const bool blank = !own.dump.has_entries && own.dump.statuses.empty();
-    if (blank) own.dump.history.partial->record = Record::kOutdated;
+    if (is_blank(own.dump)) own.dump.history.partial->record = Record::kOutdated;
     evidence.histories[rank.value] = std::move(own.dump.history);
   }
   return evidence;

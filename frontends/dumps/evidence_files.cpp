@@ -17,21 +17,10 @@ namespace {
 
 namespace fs = std::filesystem;
 using traces::mentions;
+using traces::naming;
 
 constexpr std::size_t kHeadBytes = 4096;
 constexpr std::size_t kBlockBytes = 1 << 20;
-
-// Runs `read`, and puts the file's name before its complaints.
-template <class Read>
-auto naming(const std::string& path, Read read) {
-  try {
-    return read();
-  } catch (const traces::CutShort& error) {
-    throw traces::CutShort(fmt::format("{}: {}", path, error.what()));
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", path, error.what()));
-  }
-}
 
 std::ifstream open_file(const std::string& path) {
   std::ifstream file(path, std::ios::binary);

@@ -38,13 +38,11 @@ std::vector<DumpGroup> read_group_file(std::string_view text) {
     DumpGroup& group = groups.emplace_back();
     group.name = pairs[index].text().substr(0, kLongestName);
     group.description = tree.find(value, "desc").text().substr(0, kLongestName);
-    try {
+    naming(fmt::format("group \"{}\"", group.name), [&] {
       group.members =
           read_members(tree, value.kind == Datum::Kind::kMap ? tree.find(value, "ranks") : value);
       if (group.members.empty()) throw InputError("it has no ranks");
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("group \"{}\": {}", group.name, error.what()));
-    }
+    });
   }
   return groups;
 }

@@ -87,7 +87,7 @@ ReduceOp nccl_reduction(std::int64_t number) {
 
 std::optional<std::uint64_t> address_after(std::string_view text, std::string_view marker) {
   text = after(text, marker);
-  consume(text, "0x");
+  if (text.starts_with("0x")) text.remove_prefix(2);
   return consume_number<std::uint64_t>(text, 16);
 }
 

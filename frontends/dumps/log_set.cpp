@@ -6,7 +6,6 @@
 
 #include "frontends/dumps/communicators.h"
 #include "frontends/dumps/limits.h"
-#include "frontends/dumps/spelling.h"
 
 namespace shardcheck::traces {
 namespace {
@@ -125,8 +124,7 @@ void doubt_idle_ranks(const LoggedJob& job, std::span<const Log> logs, Evidence&
   const auto is_lost = [](const History& history) {
     const Partial& partial = *history.partial;
     return partial.record != Record::kCurrent ||
-           std::any_of(partial.groups.begin(), partial.groups.end(),
-                       [](const Partial::GroupFacts& group) { return group.guessed; });
+           std::ranges::any_of(partial.groups, &Partial::GroupFacts::guessed);
   };
   if (job.stray_calls > 0 || std::any_of(histories.begin(), histories.end(), is_lost)) {
     for (History& history : histories) history.partial->may_wait_unseen = true;

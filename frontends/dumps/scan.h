@@ -14,13 +14,6 @@ constexpr bool mentions(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
-// Removes `prefix` if `text` starts with it.
-constexpr bool consume(std::string_view& text, std::string_view prefix) {
-  if (!text.starts_with(prefix)) return false;
-  text.remove_prefix(prefix.size());
-  return true;
-}
-
 // Removes the number that `text` starts with.
 template <class Number = std::int64_t>
 std::optional<Number> consume_number(std::string_view& text, int base = 10) {
@@ -38,9 +31,9 @@ constexpr std::string_view after(std::string_view text, std::string_view marker)
 }
 
 template <class Number = std::int64_t>
-std::optional<Number> number_after(std::string_view text, std::string_view marker, int base = 10) {
+std::optional<Number> number_after(std::string_view text, std::string_view marker) {
   text = after(text, marker);
-  return consume_number<Number>(text, base);
+  return consume_number<Number>(text);
 }
 
 }  // namespace shardcheck::traces

@@ -19,6 +19,18 @@ class CutShort : public InputError {
   using InputError::InputError;
 };
 
+// Runs `read`, and puts `place` before its complaints.
+template <class Read>
+auto naming(const std::string& place, Read read) {
+  try {
+    return read();
+  } catch (const CutShort& error) {
+    throw CutShort(place + ": " + error.what());
+  } catch (const InputError& error) {
+    throw InputError(place + ": " + error.what());
+  }
+}
+
 struct Datum {
   enum class Kind : std::uint8_t { kNone, kInteger, kOther, kText, kList, kMap };
 

@@ -106,8 +106,8 @@ class MpiComm final : public WatchedComm {
   }
 
   bool is_running(Work work) const override {
-    return std::any_of(running_.begin(), running_.end(),
-                       [work](const Operation& operation) { return operation.work.id == work.id; });
+    return std::ranges::any_of(running_,
+                               [&](const Operation& own) { return own.work.id == work.id; });
   }
 
   void copy(const Tensor& source, const Tensor& target) override {

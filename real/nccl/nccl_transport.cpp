@@ -101,9 +101,7 @@ class NcclComm final : public WatchedComm {
 
   // A group of one rank has no communicator; its sends to itself go through the world's.
   const Communicator& communicator_for(const Request& request) const {
-    const auto found =
-        std::find_if(communicators_.begin(), communicators_.end(),
-                     [&](const Communicator& c) { return c.group == request.group; });
+    const auto found = std::ranges::find(communicators_, request.group, &Communicator::group);
     return found != communicators_.end() ? *found : communicators_.front();
   }
 
@@ -158,8 +156,7 @@ class NcclComm final : public WatchedComm {
     all_settled();  // after a network error, the events below are never reached
     std::erase_if(running_, [](const auto& entry) {
       const std::vector<StreamPoint>& ends = entry.second.ends;
-      return !ends.empty() &&
-             std::all_of(ends.begin(), ends.end(), [](const auto& end) { return end.reached(); });
+      return !ends.empty() && std::ranges::all_of(ends, &StreamPoint::reached);
     });
   }
 
