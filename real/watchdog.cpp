@@ -50,11 +50,8 @@ class Watchdog {
 
   template <class Predicate>
   Ranks living_where(Predicate holds) const {
-    Ranks found;
-    for (int rank = 0; rank < world(); ++rank) {
-      if (!ranks_[rank].exit && holds(ranks_[rank])) found.push_back({rank});
-    }
-    return found;
+    return ranks_where(world(),
+                       [&](int rank) { return !ranks_[rank].exit && holds(ranks_[rank]); });
   }
   Ranks living(Activity activity) const {
     return living_where([&](const RankState& rank) { return rank.activity == activity; });

@@ -9,22 +9,12 @@
 
 #include "base/errors.h"
 #include "base/wire.h"
-#include "core/comm/rank.h"
 
 namespace shardcheck::real {
 namespace {
 
 constexpr std::size_t kMostHelloBytes = 4096;
 constexpr Seconds kQuitLimit{10};
-
-template <class Predicate>
-Ranks ranks_where(int count, Predicate holds) {
-  Ranks ranks;
-  for (int rank = 0; rank < count; ++rank) {
-    if (holds(rank)) ranks.push_back({rank});
-  }
-  return ranks;
-}
 
 }  // namespace
 
@@ -46,18 +36,16 @@ WorkerGroup::WorkerGroup(const RankProgram& program, const OuterJob& job)
 
 WorkerGroup::~WorkerGroup() {
   try {
-    if (intact_) dismiss();
+    if (intact_) {
+      tell(size(), Topic::kQuit);
+      collect(size(), Topic::kExit, kQuitLimit);
+    }
   } catch (const std::exception&) {
     write_off();  // the results are in, and the supervisors end whatever is left
   }
   members_.clear();
   const auto deadline = Clock::now() + kQuitLimit;
   for (Child& child : children_) child.ends_within(deadline - Clock::now());
-}
-
-void WorkerGroup::dismiss() {
-  tell(size(), Topic::kQuit);
-  collect(size(), Topic::kExit, kQuitLimit);
 }
 
 void WorkerGroup::assemble(const Descriptor& listener, const std::string& job) {
@@ -139,16 +127,6 @@ void WorkerGroup::tell(int count, Topic topic, std::string_view body) {
   }
 }
 
-void WorkerGroup::wait_for_traffic() {
-  // Ranks report every call. Reading in batches leaves them the processor.
-  std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  std::vector<Channel*> channels;
-  for (Member& member : members_) {
-    channels.insert(channels.end(), {&*member.worker, &*member.supervisor});
-  }
-  await_channels(channels, Seconds(0.05));
-}
-
 void WorkerGroup::drain(int rank, std::vector<Delivery>& deliveries) {
   Member& member = members_[rank];
   member.supervisor->fill();
@@ -168,7 +146,13 @@ void WorkerGroup::drain(int rank, std::vector<Delivery>& deliveries) {
 }
 
 std::vector<Delivery> WorkerGroup::receive() {
-  wait_for_traffic();
+  // Ranks report every call. Reading in batches leaves them the processor.
+  std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  std::vector<Channel*> channels;
+  for (Member& member : members_) {
+    channels.insert(channels.end(), {&*member.worker, &*member.supervisor});
+  }
+  await_channels(channels, Seconds(0.05));
   std::vector<Delivery> deliveries;
   for (int rank = 0; rank < size(); ++rank) drain(rank, deliveries);
   return deliveries;

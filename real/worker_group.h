@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/comm/rank.h"
 #include "real/channel.h"
 #include "real/launcher.h"
 
@@ -19,6 +20,15 @@ struct Delivery {
   int rank = 0;
   Message message;
 };
+
+template <class Predicate>
+Ranks ranks_where(int count, Predicate holds) {
+  Ranks ranks;
+  for (int rank = 0; rank < count; ++rank) {
+    if (holds(rank)) ranks.push_back({rank});
+  }
+  return ranks;
+}
 
 // Use it on one thread. Constructors return once every rank is ready, or throw CannotRun.
 class WorkerGroup {
@@ -57,9 +67,7 @@ class WorkerGroup {
   void admit(Channel channel, const Message& hello, const std::string& job);
   void check_children();
   void assign_ranks();
-  void wait_for_traffic();
   void drain(int rank, std::vector<Delivery>& deliveries);
-  void dismiss();
 
   RankProgram program_;
   std::deque<Child> children_;

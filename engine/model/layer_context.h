@@ -3,8 +3,7 @@
 
 #include <functional>
 
-#include "engine/zero/gradient_store.h"
-#include "engine/zero/weights.h"
+#include "engine/model/workload.h"
 
 namespace shardcheck {
 
@@ -27,11 +26,7 @@ class Tape {
 
 // One block of the model, such as "layers.0.attn", at work on one microbatch. It outlives the
 // backward passes that refer to it.
-struct LayerContext {
-  RankContext& rank;
-  const Shards& shards;
-  Weights& weights;
-  GradientStore& gradients;
+struct LayerContext : ModelState {
   const Microbatch& batch;
   Visit visit;  // the block's parameters, its name and the microbatch
 

@@ -21,8 +21,8 @@ class Chunk {
   };
 
   Chunk(const ModelState& state, int index) : state_(state) {
-    const Placement& placement = state.context.placement;
-    const Model& model = state.context.job.model;
+    const Placement& placement = state.rank.placement;
+    const Model& model = state.rank.job.model;
     if (index == 0) add_block(Kind::kEmbedding, "embedding", 0);
     for (int layer = 0; layer < model.layers; ++layer) {
       if (placement.chunk_of_layer(layer) != index) continue;
@@ -38,8 +38,8 @@ class Chunk {
   Tensor forward(Trace& trace, int microbatch, Tensor x, const LossTerms& loss) const {
     for (const ModelBlock& block : blocks_) {
       const Visit visit{{}, block.parameters, block.name, microbatch, instance(block, true)};
-      const LayerContext& layer = trace.layers.emplace_back(LayerContext{
-          state_.context, state_.shards, state_.weights, state_.gradients, trace.batch, visit});
+      const LayerContext& layer =
+          trace.layers.emplace_back(LayerContext{state_, trace.batch, visit});
       Tape& tape = trace.tapes.emplace_back();
       state_.weights.acquire(visit);
       if (block.kind == Kind::kEmbedding) {
@@ -94,7 +94,7 @@ class Chunk {
 
   Tensor add_to_residual(const ModelBlock& block, const LayerContext& layer, Tape& tape,
                          const Tensor& x) const {
-    const RankContext& context = state_.context;
+    const RankContext& context = state_.rank;
     const bool used =
         uses_block(context.job, context.microbatch_id(layer.visit.microbatch), block.name);
     const bool has_experts = block.kind == Kind::kMlp && context.job.model.experts > 0;
@@ -121,7 +121,7 @@ class Chunk {
 
 class Stage {
  public:
-  Stage(const ModelState& state, double loss_scale) : context_(state.context) {
+  Stage(const ModelState& state, double loss_scale) : context_(state.rank) {
     for (int local = 0; local < context_.parallel.chunks; ++local) {
       const Chunk& chunk =
           chunks_.emplace_back(state, local * context_.parallel.pp + context_.at.pp);
@@ -243,9 +243,9 @@ class Stage {
 
 void run_pipeline(const ModelState& state, double loss_scale,
                   const std::function<void(int)>& after_microbatch) {
-  const int stage_index = state.context.at.pp;
+  const int stage_index = state.rank.at.pp;
   Stage stage(state, loss_scale);
-  for (const Turn& turn : state.context.plan.timetable[stage_index]) {
+  for (const Turn& turn : state.rank.plan.timetable[stage_index]) {
     stage.take_turn(turn);
     if (turn.work && !turn.work->forward && turn.work->chunk == stage_index) {
       after_microbatch(turn.work->microbatch);

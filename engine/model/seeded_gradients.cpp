@@ -4,7 +4,7 @@ namespace shardcheck {
 
 void assign_seeded_gradients(const ModelState& state, double loss_scale,
                              const std::function<void(int)>& after_microbatch) {
-  RankContext& context = state.context;
+  RankContext& context = state.rank;
   const std::vector<int>& held = context.placement.holdings(context.rank).parameters;
   const int microbatches = context.placement.launch().microbatches;
   state.gradients.expect_in_step(held);

@@ -9,7 +9,7 @@
 namespace shardcheck {
 
 struct ModelState {
-  RankContext& context;
+  RankContext& rank;
   const Shards& shards;
   Weights& weights;
   GradientStore& gradients;

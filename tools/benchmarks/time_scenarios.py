@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -19,11 +18,7 @@ PEER = str(Path(__file__).with_name("common_job.py"))
 WIDE = ["model.hidden=256", "model.ffn=1024"]
 SKIPPER = 9001
 
-
-@dataclass(frozen=True)
-class Row:
-    measure: str
-    figures: str
+Row = tuple[str, str]  # a measure and its figures
 
 
 def run(scenario: str, *settings: str, workers: int = 2) -> list[str]:
@@ -46,8 +41,7 @@ def after_import(ranks: int) -> Callable[[], float]:
 
 
 def speed_up(name: str, slow: float, fast: float) -> Row:
-    figures = f"{fast:.3g} s against {slow:.3g} s: {slow / fast:.3g} times faster"
-    return Row(name, figures)
+    return name, f"{fast:.3g} s against {slow:.3g} s: {slow / fast:.3g} times faster"
 
 
 def against_pytorch(repeats: int) -> Iterator[Row]:
@@ -66,8 +60,7 @@ def against_oracle(repeats: int) -> Iterator[Row]:
         parts = [json.loads(measure(command).output) for _ in range(repeats)]
         ranks, oracle = (min(p[key] for p in parts) for key in ("ranks", "oracle"))
         name = f"hidden 256, {tokens} tokens a microbatch: 8 ranks against the oracle"
-        figures = f"{ranks:.3g} s against {oracle:.3g} s: {ranks / oracle:.2f} times as long"
-        yield Row(name, figures)
+        yield name, f"{ranks:.3g} s against {oracle:.3g} s: {ranks / oracle:.2f} times as long"
 
 
 def side_by_side(command: list[str]) -> Callable[[], float]:
@@ -88,8 +81,8 @@ def two_workers(repeats: int) -> Iterator[Row]:
     }.items():
         alone = run(*job, workers=1)
         one, two, pair = in_turns(repeats, wall(alone), wall(run(*job)), side_by_side(alone))
-        row = speed_up(f"two workers against one: {name}", one, two)
-        yield replace(row, figures=f"{row.figures}; the cores gave {2 * one / pair:.2f}")
+        title, figures = speed_up(f"two workers against one: {name}", one, two)
+        yield title, f"{figures}; the cores gave {2 * one / pair:.2f}"
 
 
 def microseconds_a_call(cost: Cost) -> float:
@@ -100,37 +93,28 @@ def microseconds_a_call(cost: Cost) -> float:
 def at_scale(repeats: int) -> Iterator[Row]:
     llama, moe = (measure([*run(scenario), "--json=-"]) for scenario in (LLAMA, MOE))
     for name, cost in (("Llama 3 405B mesh, 16,384 ranks", llama), ("MoE mesh, 2,048 ranks", moe)):
-        figures = f"clean in {cost.wall:.3g} s and {cost.mebibytes:,.0f} MiB"
-        yield Row(name, figures)
+        yield name, f"clean in {cost.wall:.3g} s and {cost.mebibytes:,.0f} MiB"
 
     smaller = [*run(LLAMA, "parallel.dp=8"), "--json=-"]
     (small,) = in_turns(repeats, lambda: microseconds_a_call(measure(smaller)))
     large = microseconds_a_call(llama)
     figures = f"{large:.2f} µs against {small:.2f} µs: {large / small:.2f} times as long"
-    yield Row("time a call, 16,384 ranks against 1,024", figures)
+    yield "time a call, 16,384 ranks against 1,024", figures
 
     fault = {"do": "skip", "site": "norm.reduce_pp", "where": {"rank": SKIPPER, "step": 1}}
     expect = {"culprits": [SKIPPER]}  # the exit status is 0 only if this holds
     hang = measure(run(LLAMA, f"faults={json.dumps([fault])}", f"expect={json.dumps(expect)}"))
     lines = len(hang.output.splitlines())
     figures = f"named alone in {lines} lines, after {hang.wall:.3g} s"
-    yield Row("one rank of 16,384 skips a collective", figures)
+    yield "one rank of 16,384 skips a collective", figures
 
 
 def more_steps(repeats: int) -> Iterator[Row]:
-    short, long = (
-        min(
-            (
-                measure(run(COMMON, "parallel.dp=64", f"train.steps={steps}"))
-                for _ in range(repeats)
-            ),
-            key=lambda cost: cost.wall,
-        )
-        for steps in (3, 30)
-    )
+    commands = (run(COMMON, "parallel.dp=64", f"train.steps={steps}") for steps in (3, 30))
+    short, long = (min(map(measure, [c] * repeats), key=lambda cost: cost.wall) for c in commands)
     ratio = long.wall / short.wall
     figures = f"{ratio:.1f} times as long; {long.mebibytes:.0f} against {short.mebibytes:.0f} MiB"
-    yield Row("common job, 64 ranks: 30 steps against 3", figures)
+    yield "common job, 64 ranks: 30 steps against 3", figures
 
 
 GROUPS = {
@@ -150,8 +134,8 @@ def main() -> None:
     print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, PyTorch {version('torch')}\n")
     print("| measure | result |\n|---|---|")
     for name in options.only or GROUPS:
-        for row in GROUPS[name](options.repeats):
-            print(f"| {row.measure} | {row.figures} |", flush=True)
+        for title, figures in GROUPS[name](options.repeats):
+            print(f"| {title} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

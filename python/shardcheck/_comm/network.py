@@ -66,9 +66,7 @@ class Network:
         self.in_flight: dict[int, list[_Place]] = {}  # by work
         self.reduced_types: set[torch.dtype] = set()
         self._numbers = itertools.count()
-        self._starting = (
-            threading.RLock()
-        )  # work must reach the program in the order of its numbers
+        self._starting = threading.RLock()  # work must be sent in the order of its numbers
         self._claims: dict[int, dict[int, list[_Place]]] = {}  # by storage, then by work
         self._callbacks: dict[int, Callable[[], None]] = {}
         self._claiming = threading.RLock()

@@ -85,6 +85,26 @@ class _Api:
     def current_device(self) -> int:
         return self._current
 
+    def autocast(
+        self,
+        original: Callable[..., None],
+        context: torch.autocast,
+        device_type: str,
+        dtype: torch.dtype | None = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        if device_type == "cuda":
+            if args[0] if args else kwargs.get("enabled", True):
+                self._warn(_AUTOCAST)
+            device_type, dtype = "cpu", dtype or torch.float16  # the CPU's default is bfloat16
+        original(context, device_type, dtype, *args, **kwargs)
+
+    def compile(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not called_by_torch():
+            self._warn(_COMPILE)
+        return original(*args, **kwargs)
+
 
 def install(device_count: int, warn: Callable[[str], None]) -> None:
     api, cuda = _Api(warn), torch.cuda
@@ -122,27 +142,9 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
     api.constant(cuda.nvtx, "range_push range_pop mark", 0)
     api.constant(cuda.nvtx, "range", contextlib.nullcontext())
 
-    wrap(torch.autocast, "__init__", _autocast(warn))
+    wrap(torch.autocast, "__init__", api.autocast)
     wrap(GradScaler, "__init__", _scale_on_the_cpu)
-    wrap(torch, "compile", _warning_when_called(warn))
-
-
-def _autocast(warn: Callable[[str], None]) -> Callable[..., None]:
-    def around(
-        original: Callable[..., None],
-        context: torch.autocast,
-        device_type: str,
-        dtype: torch.dtype | None = None,
-        *args: Any,
-        **kwargs: Any,
-    ) -> None:
-        if device_type == "cuda":
-            if args[0] if args else kwargs.get("enabled", True):
-                warn(_AUTOCAST)
-            device_type, dtype = "cpu", dtype or torch.float16  # the CPU's default is bfloat16
-        original(context, device_type, dtype, *args, **kwargs)
-
-    return around
+    wrap(torch, "compile", api.compile)
 
 
 def _scale_on_the_cpu(
@@ -157,12 +159,3 @@ def _warning_when_made(base: type[Stream], warn: Callable[[str], None]) -> type:
         warn(_STREAMS)
 
     return type(base.__name__, (base,), {"__init__": initialise})
-
-
-def _warning_when_called(warn: Callable[[str], None]) -> Callable[..., Any]:
-    def around(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if not called_by_torch():
-            warn(_COMPILE)
-        return original(*args, **kwargs)
-
-    return around
