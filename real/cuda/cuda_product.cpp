@@ -2,7 +2,6 @@
 #include <cublas_v2.h>
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <stdexcept>
 #include <utility>
