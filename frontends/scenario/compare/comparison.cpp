@@ -1,17 +1,9 @@
 #include "frontends/scenario/compare/comparison.h"
 
-#include <algorithm>
-
 namespace shardcheck {
 
-Comparison::Comparison(const Job& job, const Reference& reference, const Precision& precision,
-                       std::function<void(const StepRecord&)> on_step)
-    : catalogue_(job),
-      checker_(job, catalogue_, reference, precision),
-      on_step_(std::move(on_step)) {}
-
 void Comparison::begin_launch(const Placement& placement) {
-  shares_ = std::make_unique<LayoutShares>(catalogue_, placement);
+  shares_ = std::make_unique<LayoutShares>(pass_.catalogue, placement);
   checker_.begin_launch(*shares_);
   unsent_.assign(placement.mesh().world_size(), {});
   open_steps_.clear();
@@ -39,7 +31,7 @@ void Comparison::end_step(GlobalRank rank, int step) {
   if (++open.ranks_done < std::ssize(unsent_)) return;
   replicas_.forget_up_to(step);
   try {
-    StepRecord record(catalogue_, step, std::move(open.reports));
+    StepRecord record(pass_.catalogue, step, std::move(open.reports));
     checker_.check(record, *shares_);
     if (on_step_) on_step_(record);
   } catch (const std::exception&) {
@@ -54,7 +46,7 @@ bool Comparison::end_launch() {
   const Launch& launch = shares_->placement().launch();
   if (next_step_ > launch.last_step) return true;
   for (GlobalRank rank; rank.value < std::ssize(unsent_); ++rank.value) hand_in(rank, next_step_);
-  StepRecord record(catalogue_, next_step_, std::move(open_steps_[next_step_].reports));
+  StepRecord record(pass_.catalogue, next_step_, std::move(open_steps_[next_step_].reports));
   checker_.summarise_unfinished(record, launch);
   return false;
 }

@@ -14,7 +14,8 @@ class Comparison final : public SnapshotSink {
  public:
   // `on_step` sees each finished step, even after a departure. It may be empty.
   Comparison(const Job& job, const Reference& reference, const Precision& precision,
-             std::function<void(const StepRecord&)> on_step);
+             std::function<void(const StepRecord&)> on_step)
+      : pass_{job, reference, precision}, on_step_(std::move(on_step)) {}
 
   // `placement` must last until end_launch().
   void begin_launch(const Placement& placement);
@@ -24,7 +25,7 @@ class Comparison final : public SnapshotSink {
   // Rethrows what the check or `on_step` threw, which must not pass for a rank's failure.
   bool end_launch();
 
-  const Catalogue& catalogue() const { return catalogue_; }
+  const Catalogue& catalogue() const { return pass_.catalogue; }
   ComparisonOutcome outcome() const { return checker_.outcome(); }
 
  private:
@@ -35,8 +36,8 @@ class Comparison final : public SnapshotSink {
 
   OpenStep& hand_in(GlobalRank rank, int step);
 
-  Catalogue catalogue_;
-  StepChecker checker_;
+  CheckedPass pass_;
+  StepChecker checker_{pass_};
   std::function<void(const StepRecord&)> on_step_;
   std::unique_ptr<LayoutShares> shares_;
   std::vector<std::vector<ReportedShard>> unsent_;  // each rank alone touches its own

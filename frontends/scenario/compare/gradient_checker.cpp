@@ -6,26 +6,11 @@
 #include <cmath>
 #include <limits>
 
-#include "frontends/scenario/compare/noise.h"
-
 namespace shardcheck {
 
 std::string blows_up(int step) {
   return fmt::format("training blows up on one device too, at step {}; lower optimizer.lr", step);
 }
-
-GradientChecker::GradientChecker(const Job& job, const Catalogue& catalogue,
-                                 const Reference& reference, const Precision& precision,
-                                 const TensorSet& weights, OverflowHistory& overflows,
-                                 CheckedStep& step)
-    : job_(job),
-      catalogue_(catalogue),
-      reference_(reference),
-      precision_(precision),
-      weights_(weights),
-      overflows_(overflows),
-      step_(step),
-      query_{.step = step.record.step()} {}
 
 TensorSet GradientChecker::check() && {
   const auto run = [this](std::initializer_list<void (GradientChecker::*)()> phases) {
@@ -44,26 +29,27 @@ TensorSet GradientChecker::check() && {
 void GradientChecker::consult_oracle() {
   StepRecord& record = step_.record;
   // Rounding may tip a close choice of experts either way, so the oracle follows the run's.
-  if (precision_ != kWidePrecision && job_.model.experts > 0) query_.routing = &record.routing();
-  exact_ = reference_.gradients(weights_, query_);
+  if (pass_.precision != kWidePrecision && pass_.job.model.experts > 0)
+    query_.routing = &record.routing();
+  exact_ = pass_.reference.gradients(weights_, query_);
   step_.summary = {.step = record.step(),
                    .loss = {exact_.loss, record.scalar(Phase::kLoss)},
-                   .grad_norm = {reference_.norm(exact_.values), record.scalar(Phase::kNorm)},
+                   .grad_norm = {pass_.reference.norm(exact_.values), record.scalar(Phase::kNorm)},
                    .skipped = record.scalar(Phase::kOverflow).value_or(0) != 0};
   if (!all_finite(exact_.values)) step_.inconclusive = blows_up(record.step());
-  if (!job_.train.scaler) return;
-  step_.summary.loss_scale = reference_.loss_scale(overflows_);
+  if (!pass_.job.train.scaler) return;
+  step_.summary.loss_scale = pass_.reference.loss_scale(overflows_);
   draw_up_to(1);  // which says whether the step may overflow
 }
 
 void GradientChecker::draw_up_to(std::size_t count) {
-  if (precision_ == kWidePrecision) return;
+  if (pass_.precision == kWidePrecision) return;
   GradientQuery rounded = query_;
-  rounded.rounding = precision_;
+  rounded.rounding = pass_.precision;
   rounded.backward_scale = step_.summary.loss_scale.value_or(1) * step_.launch().parallel.dp;
   while (draws_.size() < count) {
-    draws_.push_back(reference_.gradients(
-        draws_.empty() ? weights_ : jittered(weights_, precision_.working, draws_.size()),
+    draws_.push_back(pass_.reference.gradients(
+        draws_.empty() ? weights_ : jittered(weights_, pass_.precision.working, draws_.size()),
         rounded));
   }
   if (!all_finite(draws_[0].values)) step_.inconclusive = blows_up(query_.step);
@@ -72,7 +58,7 @@ void GradientChecker::draw_up_to(std::size_t count) {
 // A draw can only widen a tolerance, so what passes without one needs none. The first is taken for
 // a narrow pass too, or a correct run would seem to have come near its tolerance.
 void GradientChecker::draw_until(const std::function<bool(double share)>& passes) {
-  if (precision_ == kWidePrecision || passes(0.5)) return;
+  if (pass_.precision == kWidePrecision || passes(0.5)) return;
   draw_up_to(1);
   if (!passes(1)) draw_up_to(kDraws);
 }
@@ -102,18 +88,18 @@ void GradientChecker::check_loss() {
 }
 
 void GradientChecker::check_overflow() {
-  if (!job_.train.scaler) return;
+  if (!pass_.job.train.scaler) return;
   const bool may_overflow =
-      precision_ != kWidePrecision &&
-      step_.tolerances.may_overflow(draws_[0], reference_.loss_scale(overflows_));
+      pass_.precision != kWidePrecision &&
+      step_.tolerances.may_overflow(draws_[0], pass_.reference.loss_scale(overflows_));
   // An overflow that the run missed shows next, as a gradient that is not finite.
   const bool injected =
-      std::ranges::count(job_.train.infinities, query_.step, &InjectedInfinity::step) > 0;
+      std::ranges::count(pass_.job.train.infinities, query_.step, &InjectedInfinity::step) > 0;
   const bool overflows = injected || (may_overflow && step_.summary.skipped);
   step_.check({Phase::kOverflow}, {{overflows ? 1.0 : 0.0}, 0, "overflow.reduce"});
   if (step_.checker.finding()) return;
   overflows_.push_back(overflows);
-  const double scale = reference_.loss_scale(overflows_);
+  const double scale = pass_.reference.loss_scale(overflows_);
   step_.check({Phase::kLossScale}, {{scale}, 1e-12 * scale, "scaler.update", Blame::kHolder});
 }
 
@@ -122,7 +108,7 @@ void GradientChecker::check_gradients() {
     return step_.tolerances.gradients(exact_, draws_, step_.summary.loss_scale.value_or(1));
   };
   draw_until([&](double share) {
-    return std::ranges::all_of(catalogue_.trainable(), [&, tolerances = bounds()](int p) {
+    return std::ranges::all_of(pass_.catalogue.trainable(), [&, tolerances = bounds()](int p) {
       return agrees(step_.record[{Phase::kGradient, p}], exact_.values[p], share * tolerances[p]);
     });
   });
@@ -131,7 +117,8 @@ void GradientChecker::check_gradients() {
   gradients_.resize(weights_.size());
   spreads_.resize(weights_.size());
   // Errors travel backwards, so the last tensor that is wrong is nearest to their source.
-  for (auto next = catalogue_.trainable().rbegin(); next != catalogue_.trainable().rend(); ++next) {
+  for (auto next = pass_.catalogue.trainable().rbegin(); next != pass_.catalogue.trainable().rend();
+       ++next) {
     const int p = *next;
     Assembled run =
         step_.check({Phase::kGradient, p}, {.values = exact_.values[p],
@@ -140,7 +127,7 @@ void GradientChecker::check_gradients() {
     gradients_[p] = std::move(run.values);
     spreads_[p] = run.spread;
   }
-  for (const int p : catalogue_.trainable()) {
+  for (const int p : pass_.catalogue.trainable()) {
     if (spreads_[p] > 0) {
       step_.check_replicas({Phase::kGradient, p}, "grad.reduce_dp");
     }
@@ -156,7 +143,7 @@ Contributions GradientChecker::contributions(int parameter) const {
   GradientQuery query = query_;
   for (int index = 0; index < launch.global_microbatches(); ++index) {
     query.microbatches = {index, index + 1};
-    const Values term = reference_.gradients(weights_, query).values[parameter];
+    const Values term = pass_.reference.gradients(weights_, query).values[parameter];
     for (Values* sum : {&terms.of_replica[index / launch.microbatches],
                         &terms.of_microbatch[index % launch.microbatches]}) {
       std::ranges::transform(term, *sum, sum->begin(), std::plus<>());
@@ -172,8 +159,8 @@ Contributions GradientChecker::contributions(int parameter) const {
 std::vector<NormPart> GradientChecker::norm_parts() const {
   std::vector<NormPart> parts{
       {"parameters replicated over tp"}, {"the tied embedding"}, {"the experts"}};
-  for (const int p : catalogue_.trainable()) {
-    const Parameter& parameter = catalogue_.parameters()[p];
+  for (const int p : pass_.catalogue.trainable()) {
+    const Parameter& parameter = pass_.catalogue.parameters()[p];
     const std::array belongs{!parameter.split_dim, parameter.tied, parameter.expert.has_value()};
     for (std::size_t i = 0; i < parts.size(); ++i) {
       if (belongs[i]) parts[i].squares += sum_of_squares(gradients_[p]);
@@ -183,15 +170,16 @@ std::vector<NormPart> GradientChecker::norm_parts() const {
 }
 
 void GradientChecker::check_norm() {
-  const double norm = reference_.norm(gradients_);
+  const double norm = pass_.reference.norm(gradients_);
   step_.check({Phase::kNorm}, {.values = {norm},
                                .tolerance = step_.tolerances.norm() * norm + 1e-18,
                                .norm_parts = [this] { return norm_parts(); }});
 }
 
 void GradientChecker::check_clipping() {
-  const TensorSet clipped = reference_.clip(gradients_, step_.summary.grad_norm.actual.value_or(0));
-  for (const int p : catalogue_.trainable()) {
+  const TensorSet clipped =
+      pass_.reference.clip(gradients_, step_.summary.grad_norm.actual.value_or(0));
+  for (const int p : pass_.catalogue.trainable()) {
     const double tolerance = 2 * step_.tolerances.norm() * largest_magnitude(clipped[p]) +
                              spreads_[p] + std::numeric_limits<float>::min();
     Assembled run = step_.check({Phase::kClipped, p}, {clipped[p], tolerance, "clip.apply",

@@ -10,9 +10,9 @@ namespace shardcheck {
 class GradientChecker {
  public:
   // `overflows` holds the earlier steps, and is given this one.
-  GradientChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
-                  const Precision& precision, const TensorSet& weights, OverflowHistory& overflows,
-                  CheckedStep& step);
+  GradientChecker(const CheckedPass& pass, const TensorSet& weights, OverflowHistory& overflows,
+                  CheckedStep& step)
+      : pass_(pass), weights_(weights), overflows_(overflows), step_(step) {}
 
   // Fills in the step's summary. Returns the run's own clipped gradients, unless the step is then
   // settled or was skipped.
@@ -31,15 +31,12 @@ class GradientChecker {
   Contributions contributions(int parameter) const;
   std::vector<NormPart> norm_parts() const;
 
-  const Job& job_;
-  const Catalogue& catalogue_;
-  const Reference& reference_;
-  const Precision& precision_;
+  const CheckedPass& pass_;
   const TensorSet& weights_;
   OverflowHistory& overflows_;
   CheckedStep& step_;
 
-  GradientQuery query_;
+  GradientQuery query_{.step = step_.record.step()};
   Gradients exact_;
   std::vector<Gradients> draws_;  // the oracle's results in the run's types
   TensorSet gradients_;           // the run's

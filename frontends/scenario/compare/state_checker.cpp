@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/job/inputs.h"
-#include "frontends/scenario/compare/noise.h"
 
 namespace shardcheck {
 namespace {
@@ -18,17 +17,14 @@ Values rounded_to(DType dtype, Values values) {
 
 }  // namespace
 
-StateChecker::StateChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
-                           const Precision& precision)
-    : catalogue_(catalogue),
-      reference_(reference),
-      precision_(precision),
-      update_blame_(info_of(job.optimizer.kind).elementwise ? Blame::kHolder : Blame::kGroup),
-      states_(catalogue.zero_states()),
+StateChecker::StateChecker(const CheckedPass& pass)
+    : pass_(pass),
+      update_blame_(info_of(pass.job.optimizer.kind).elementwise ? Blame::kHolder : Blame::kGroup),
+      states_(pass.catalogue.zero_states()),
       fp32_states_(states_) {
-  for (const Parameter& parameter : catalogue.parameters()) {
-    Values values = initial_weights(job, parameter).first(parameter.size());
-    working_.push_back(rounded_to(precision.working, std::move(values)));
+  for (const Parameter& parameter : pass.catalogue.parameters()) {
+    Values values = initial_weights(pass.job, parameter).first(parameter.size());
+    working_.push_back(rounded_to(pass.precision.working, std::move(values)));
     masters_.push_back({working_.back()});
     std::vector<Held>& held = run_states_.emplace_back();
     for (const Values& zeros : states_[masters_.size() - 1]) held.push_back({{zeros}});
@@ -38,10 +34,10 @@ StateChecker::StateChecker(const Job& job, const Catalogue& catalogue, const Ref
 void StateChecker::check_kept(CheckedStep& step, Phase weights, Phase states,
                               std::string_view weights_site, std::string_view states_site,
                               Blame blame) {
-  for (const int p : catalogue_.trainable()) {
+  for (const int p : pass_.catalogue.trainable()) {
     // Either rank of a tied pair can spoil the other's first values.
-    const bool shared =
-        catalogue_.parameters()[p].tied && step.record.step() == 0 && step.launch().parallel.pp > 1;
+    const bool shared = pass_.catalogue.parameters()[p].tied && step.record.step() == 0 &&
+                        step.launch().parallel.pp > 1;
     step.check({weights, p},
                {masters_[p].values, masters_[p].spread, shared ? "init.tied_sync" : weights_site,
                 shared ? Blame::kGroup : blame});
@@ -57,14 +53,14 @@ void StateChecker::check_update(CheckedStep& step, const TensorSet& gradients) {
   TensorSet weights = master_values();
   TensorSet fp32_weights = weights;
   const OptimizerStates earlier_states = fp32_states_;
-  reference_.update(gradients, updates_, DType::kFp64, weights, states_);
-  reference_.update(gradients, updates_, DType::kFp32, fp32_weights, fp32_states_);
+  pass_.reference.update(gradients, updates_, DType::kFp64, weights, states_);
+  pass_.reference.update(gradients, updates_, DType::kFp32, fp32_weights, fp32_states_);
   if (!all_finite(fp32_weights)) {
     step.inconclusive =
         fmt::format("the update of step {} is not finite on one device either", step.record.step());
     return;
   }
-  for (const int p : catalogue_.trainable()) {
+  for (const int p : pass_.catalogue.trainable()) {
     for (int s = 0; s < std::ssize(states_[p]); ++s) {
       Held& held = run_states_[p][s];
       const Values& state = states_[p][s];
@@ -82,7 +78,7 @@ void StateChecker::check_update(CheckedStep& step, const TensorSet& gradients) {
 void StateChecker::check_masters(CheckedStep& step, const TensorSet& gradients,
                                  const TensorSet& expected, const TensorSet& in_fp32,
                                  const OptimizerStates& earlier_states) {
-  const std::vector<int>& trainable = catalogue_.trainable();
+  const std::vector<int>& trainable = pass_.catalogue.trainable();
   std::vector<double> fp32_errors(expected.size());
   const auto note_draw = [&](const TensorSet& weights) {
     for (const int p : trainable)
@@ -102,8 +98,8 @@ void StateChecker::check_masters(CheckedStep& step, const TensorSet& gradients,
        draw < kDraws && !std::all_of(trainable.begin(), trainable.end(), passes); ++draw) {
     TensorSet weights = master_values();
     OptimizerStates states = earlier_states;
-    reference_.update(jittered(gradients, DType::kFp32, draw), updates_, DType::kFp32, weights,
-                      states);
+    pass_.reference.update(jittered(gradients, DType::kFp32, draw), updates_, DType::kFp32, weights,
+                           states);
     if (all_finite(weights)) note_draw(weights);
   }
   for (const int p : trainable) {
@@ -121,13 +117,13 @@ TensorSet StateChecker::master_values() const {
 void StateChecker::check_working_weights(CheckedStep& step, std::string_view site) {
   const bool at_start = step.is_start();
   for (int p = 0; p < std::ssize(working_); ++p) {
-    const Parameter& parameter = catalogue_.parameters()[p];
-    const Values expected = rounded_to(precision_.working, masters_[p].values);
+    const Parameter& parameter = pass_.catalogue.parameters()[p];
+    const Values expected = rounded_to(pass_.precision.working, masters_[p].values);
     // Copies whose masters differ in the last bits may round to neighbouring values.
     const double spread = masters_[p].spread;
-    const double tolerance =
-        spread > 0 ? spread + 2 * unit_roundoff(precision_.working) * largest_magnitude(expected)
-                   : 0;
+    const double tolerance = spread > 0 ? spread + 2 * unit_roundoff(pass_.precision.working) *
+                                                       largest_magnitude(expected)
+                                        : 0;
     const bool tied_at_start = at_start && parameter.tied && step.launch().parallel.pp > 1;
     const Blame blame = tied_at_start                      ? Blame::kGroup
                         : at_start || !parameter.trainable ? Blame::kHolder

@@ -7,8 +7,7 @@ namespace shardcheck {
 
 class StateChecker {
  public:
-  StateChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
-               const Precision& precision);
+  explicit StateChecker(const CheckedPass& pass);
 
   // The run's, as last checked.
   const TensorSet& working_weights() const { return working_; }
@@ -29,9 +28,8 @@ class StateChecker {
   void check_masters(CheckedStep& step, const TensorSet& gradients, const TensorSet& expected,
                      const TensorSet& in_fp32, const OptimizerStates& earlier_states);
   TensorSet master_values() const;
-  const Catalogue& catalogue_;
-  const Reference& reference_;
-  Precision precision_;
+
+  const CheckedPass& pass_;
   Blame update_blame_;
 
   TensorSet working_;

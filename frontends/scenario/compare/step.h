@@ -1,4 +1,4 @@
-// What the checks of one step share.
+// What the checks of one pass, and of one step, share.
 #pragma once
 
 #include "check/values/value_checker.h"
@@ -6,6 +6,13 @@
 #include "frontends/scenario/compare/tolerances.h"
 
 namespace shardcheck {
+
+struct CheckedPass {
+  const Job& job;
+  const Reference& reference;
+  Precision precision;
+  Catalogue catalogue{job};
+};
 
 struct CheckedStep {
   StepRecord& record;

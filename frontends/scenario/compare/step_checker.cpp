@@ -31,18 +31,10 @@ std::string site_of(const Finding& finding) {
 
 }  // namespace
 
-StepChecker::StepChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
-                         const Precision& precision)
-    : job_(job),
-      catalogue_(catalogue),
-      reference_(reference),
-      precision_(precision),
-      state_(job, catalogue, reference, precision) {}
-
 void StepChecker::check(StepRecord& record, const LayoutShares& shares) {
   if (outcome_.finding || outcome_.inconclusive) return;
   CheckedStep step{record, values_, shares,
-                   Tolerances(job_, shares.placement().launch(), precision_)};
+                   Tolerances(pass_.job, shares.placement().launch(), pass_.precision)};
   if (step.is_start()) {
     check_start(step);
   } else {
@@ -71,9 +63,8 @@ void StepChecker::check_start(CheckedStep& step) {
 }
 
 void StepChecker::check_training_step(CheckedStep& step) {
-  const TensorSet gradients = GradientChecker(job_, catalogue_, reference_, precision_,
-                                              state_.working_weights(), overflows_, step)
-                                  .check();
+  const TensorSet gradients =
+      GradientChecker(pass_, state_.working_weights(), overflows_, step).check();
   if (step.settled()) return;
   if (step.summary.skipped) {
     state_.check_kept(step, Phase::kMaster, Phase::kState, "optim.update", "optim.update",
@@ -89,7 +80,7 @@ void StepChecker::check_training_step(CheckedStep& step) {
   state_.check_working_weights(step, !shares      ? "param.refresh"
                                      : broadcasts ? "param.broadcast"
                                                   : "param.gather");
-  const bool saves = step.record.step() == launch.last_step && launch.last_step < job_.steps();
+  const bool saves = step.record.step() == launch.last_step && launch.last_step < pass_.job.steps();
   if (saves && !step.settled()) {
     state_.check_kept(step, Phase::kSavedMaster, Phase::kSavedState, "save.gather", "save.gather",
                       Blame::kGroup);
@@ -98,12 +89,13 @@ void StepChecker::check_training_step(CheckedStep& step) {
 
 void StepChecker::summarise_unfinished(StepRecord& record, const Launch& launch) {
   if (outcome_.finding || outcome_.inconclusive || record.step() < launch.first_step) return;
-  const Gradients exact = reference_.gradients(state_.working_weights(), {.step = record.step()});
+  const Gradients exact =
+      pass_.reference.gradients(state_.working_weights(), {.step = record.step()});
   // A rank that got past the others' reduction has a norm of its own, not the run's.
   const bool has_norm = std::ssize(record[{Phase::kNorm}].shards) == launch.parallel.world_size();
   outcome_.steps.push_back({.step = record.step(),
                             .loss = {exact.loss, record.scalar(Phase::kLoss)},
-                            .grad_norm = {reference_.norm(exact.values),
+                            .grad_norm = {pass_.reference.norm(exact.values),
                                           has_norm ? record.scalar(Phase::kNorm) : std::nullopt}});
 }
 

@@ -16,8 +16,7 @@ struct ComparisonOutcome {
 
 class StepChecker {
  public:
-  StepChecker(const Job& job, const Catalogue& catalogue, const Reference& reference,
-              const Precision& precision);
+  explicit StepChecker(const CheckedPass& pass) : pass_(pass), state_(pass) {}
 
   void begin_launch(const LayoutShares& shares) { values_.set_topology(shares.topology()); }
   // A launch's starting values, or one of its steps. Nothing is checked after a departure.
@@ -30,10 +29,7 @@ class StepChecker {
   void check_start(CheckedStep& step);
   void check_training_step(CheckedStep& step);
 
-  const Job& job_;
-  const Catalogue& catalogue_;
-  const Reference& reference_;
-  Precision precision_;
+  const CheckedPass& pass_;
 
   StateChecker state_;
   ValueChecker values_{{}};

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/random.h"
 #include "check/values/agreement.h"
 
 namespace shardcheck {
@@ -37,6 +38,17 @@ double overall_noise(const Gradients& exact, const Gradients& rounded) {
 }
 
 }  // namespace
+
+TensorSet jittered(TensorSet tensors, DType dtype, std::size_t draw) {
+  const RandomStream jitter(draw);
+  std::int64_t drawn = 0;
+  for (Values& values : tensors) {
+    for (double& value : values) {
+      value *= 1 + 2 * unit_roundoff(dtype) * jitter.at(drawn++).symmetric();
+    }
+  }
+  return tensors;
+}
 
 bool all_finite(const TensorSet& tensors) {
   return std::ranges::all_of(

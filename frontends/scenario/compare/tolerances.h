@@ -11,6 +11,13 @@
 
 namespace shardcheck {
 
+// Where a few roundings dominate, as in a tiny or ill-conditioned model, one draw can be far too
+// small by luck. A value is called wrong only after this many.
+constexpr std::size_t kDraws = 8;
+
+// The input of a later draw: each element moved by about one rounding.
+TensorSet jittered(TensorSet tensors, DType dtype, std::size_t draw);
+
 bool all_finite(const TensorSet& tensors);
 
 class Tolerances {
