@@ -39,7 +39,13 @@ struct Where {
 };
 
 // A value below kEdp is an index into kAxes, and stands for that axis's degree.
-enum class Quantity : std::uint8_t { kEdp = kAxes.size(), kMicrobatches, kWorld, kTokenRatio };
+enum class Quantity : std::uint8_t {
+  kFirstAxis,
+  kEdp = kAxes.size(),
+  kMicrobatches,
+  kWorld,
+  kTokenRatio
+};
 constexpr auto names_of(Quantity /*unused*/) {
   // "local_tokens" turns the step's mean token count per microbatch into the microbatch's own.
   constexpr std::array kOthers{"edp", "microbatches", "world_size", "local_tokens"};

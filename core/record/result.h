@@ -63,9 +63,9 @@ struct Result {
   Timeline timeline;  // the last calls, with like ranks folded
   Timeline trace;     // every call of every rank
 
-  void add_gap(std::string note) {
+  void add_gap(std::string_view note) {
     has_gaps = true;
-    notes.push_back(std::move(note));
+    notes.emplace_back(note);
   }
 
   // A finding stands whatever else is unknown. Without one, a gap is never a pass.

@@ -24,7 +24,7 @@ struct GroupId {
   std::size_t index = 0;
 };
 
-enum class Reduce { kSum, kMax, kMin };
+enum class Reduce { kSum, kMax, kMin };  // NOLINT(performance-enum-size): its size is public
 
 // One rank's view of the job. Calls block, and follow docs/simulator.md. Ranks are always global.
 class Rank {

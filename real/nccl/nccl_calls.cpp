@@ -40,7 +40,7 @@ void enqueue_pieces(const Request& request, ncclComm_t comm, cudaStream_t stream
 
 }  // namespace
 
-bool check_nccl(ncclResult_t code, const char* call) {
+bool check_nccl(ncclResult_t code, std::string_view call) {
   if (code == ncclSuccess || code == ncclInProgress) return code == ncclSuccess;
   throw NetworkError(
       fmt::format("{} failed: {}: {}", call, ncclGetErrorString(code), ncclGetLastError(nullptr)));
@@ -98,7 +98,7 @@ void enqueue(const Request& request, const Group& group, ncclComm_t comm, cudaSt
     case Op::kCreateGroup:
       break;
   }
-  check_nccl(code, name_of(made.op).data());
+  check_nccl(code, name_of(made.op));
 }
 
 }  // namespace shardcheck::real

@@ -8,7 +8,7 @@
 namespace shardcheck::real {
 
 // Throws NetworkError on an error. Returns false for ncclInProgress.
-bool check_nccl(ncclResult_t code, const char* call);
+bool check_nccl(ncclResult_t code, std::string_view call);
 
 // Whether the buffers overlap other than in one of NCCL's in-place forms.
 bool overlaps_unduly(const Request& request, GlobalRank caller);

@@ -10,13 +10,13 @@ namespace {
 
 using testing::HasSubstr;
 
-const Values kFirstTerm{1, -2, 3, 5, 8, -13};
-const Values kSecondTerm{7, 1, -4, 2, 0.5, 6};
+constexpr std::array<double, 6> kFirst{1, -2, 3, 5, 8, -13};
+constexpr std::array<double, 6> kSecond{7, 1, -4, 2, 0.5, 6};
 
 Values weighted(double first, double second) {
-  Values sum;
-  for (std::size_t i = 0; i < kFirstTerm.size(); ++i) {
-    sum.push_back(first * kFirstTerm[i] + second * kSecondTerm[i]);
+  Values sum(kFirst.size());
+  for (std::size_t i = 0; i < kFirst.size(); ++i) {
+    sum[i] = first * kFirst[i] + second * kSecond[i];
   }
   return sum;
 }
@@ -41,8 +41,6 @@ Finding gradient_finding(const std::vector<Values>& copies, const Contributions&
       replicated("grad.w", copies),
       {.values = weighted(0.5, 0.5), .tolerance = 1e-9, .contributions = [&] { return terms; }});
 }
-
-const Contributions kTerms{{kFirstTerm, kSecondTerm}, {}, {0, 1}};
 
 TEST(ValueChecker, AssemblesShardsGivenByIndices) {
   const ShardedTensor tensor{{1, Phase::kMaster, "param.w"},
@@ -79,17 +77,18 @@ TEST(ValueChecker, NamesColumnsThatChangedPlaces) {
 }
 
 TEST(ValueChecker, FitsAGradientToItsContributions) {
-  EXPECT_THAT(word(gradient_finding({kFirstTerm, kSecondTerm}, kTerms)).message,
+  const Contributions terms{{weighted(1, 0), weighted(0, 1)}, {}, {0, 1}};
+  EXPECT_THAT(word(gradient_finding({weighted(1, 0), weighted(0, 1)}, terms)).message,
               HasSubstr("each rank holds its own replica's gradient alone"));
-  EXPECT_THAT(word(gradient_finding({kFirstTerm, weighted(0.5, 0.5)}, kTerms)).message,
+  EXPECT_THAT(word(gradient_finding({weighted(1, 0), weighted(0.5, 0.5)}, terms)).message,
               HasSubstr("rank 0 holds its own replica's gradient alone"));
-  const Finding twice = gradient_finding({weighted(0.5, 1), weighted(0.5, 1)}, kTerms);
+  const Finding twice = gradient_finding({weighted(0.5, 1), weighted(0.5, 1)}, terms);
   EXPECT_THAT(word(twice).message, HasSubstr("replica dp=1 is counted 2 times"));
   EXPECT_EQ(twice.suspects, Ranks{{1}});
 }
 
 TEST(ValueChecker, OffersNoCauseFromTermsThatDoNotAddUp) {
-  const Contributions others{{kFirstTerm, weighted(3, 1)}, {}, {0, 1}};
+  const Contributions others{{weighted(1, 0), weighted(3, 1)}, {}, {0, 1}};
   const Finding finding = gradient_finding({weighted(1, 0.5), weighted(1, 0.5)}, others);
   EXPECT_FALSE(std::get<WrongValues>(std::get<ValueEvidence>(finding.evidence).fault).cause);
   EXPECT_EQ(finding.suspects, (Ranks{{0}, {1}}));
@@ -97,7 +96,7 @@ TEST(ValueChecker, OffersNoCauseFromTermsThatDoNotAddUp) {
 
 // A gradient that is reduced only in part looks just the same.
 TEST(ValueChecker, WithoutTermsItSaysOnlyWhatTheCopiesShow) {
-  EXPECT_THAT(word(gradient_finding({kFirstTerm, kSecondTerm}, {})).message,
+  EXPECT_THAT(word(gradient_finding({weighted(1, 0), weighted(0, 1)}, {})).message,
               HasSubstr("the copies differ, and their mean is the oracle's"));
 }
 
@@ -107,14 +106,14 @@ TEST(ValueChecker, FindsANormThatWasNeverSummed) {
 }
 
 TEST(ValueChecker, KnowsAStaleTensorFromItsLatestValues) {
-  const ShardedTensor tensor = replicated("param.w", {kSecondTerm, kFirstTerm});
+  const ShardedTensor tensor = replicated("param.w", {weighted(0, 1), weighted(1, 0)});
   LatestValues latest;
-  latest.keep(tensor.key, kFirstTerm);
+  latest.keep(tensor.key, weighted(1, 0));
   const Finding finding =
-      finding_of(tensor, {.values = kSecondTerm, .previous = latest.before(tensor)});
+      finding_of(tensor, {.values = weighted(0, 1), .previous = latest.before(tensor)});
   EXPECT_EQ(finding.kind, FindingKind::kReplicaDrift);
   EXPECT_EQ(word(finding).message, "param.w is wrong on rank 1: one step stale");
-  EXPECT_EQ(latest.before(replicated("clipped_grad.w", {kFirstTerm})), nullptr);
+  EXPECT_EQ(latest.before(replicated("clipped_grad.w", {weighted(1, 0)})), nullptr);
 }
 
 TEST(ValueChecker, HoldsReplicasToEachOtherOnlyWithinTheirGroups) {

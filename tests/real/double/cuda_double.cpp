@@ -50,7 +50,7 @@ shardcheck::real::Elements shifted(shardcheck::real::Elements matrix, std::int64
 
 int setting(const char* name, int otherwise) {
   const char* text = std::getenv(name);
-  return text != nullptr ? std::atoi(text) : otherwise;
+  return text != nullptr ? std::stoi(text) : otherwise;
 }
 
 int current_gpu() { return chosen_gpu(); }
