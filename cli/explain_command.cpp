@@ -1,11 +1,11 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 
 #include "base/errors.h"
 #include "cli/command.h"
 #include "cli/explain.h"
-#include "cli/scenario_text.h"
+#include "cli/result_text.h"
 #include "cli/text.h"
 #include "frontends/scenario/read/size_limits.h"
 
@@ -32,6 +32,70 @@ std::string describe_training(const Job& job) {
         fmt::format("; {} loss scale {}", scaler->dynamic ? "dynamic" : "static", scaler->initial);
   }
   return text;
+}
+
+std::string describe_factor(const Factor& factor) {
+  if (!factor.quantity) return fmt::format("{}", factor.number);
+  return fmt::format("{}{}", factor.inverse ? "1/" : "", name_of(*factor.quantity));
+}
+
+std::string describe_argument(const Fault& fault) {
+  switch (fault.op) {
+    case FaultOp::kMove:
+      if (fault.destination == Destination::kMicrobatchLoop) return " into the microbatch loop";
+      return (fault.destination == Destination::kBefore ? " before " : " after ") + fault.anchor;
+    case FaultOp::kReindex:
+      return fault.index_rule ? fmt::format(" to {}", name_of(*fault.index_rule))
+                              : fmt::format(" to {}", fault.index);
+    case FaultOp::kRetag:
+      return " as " + fault.tag;
+    case FaultOp::kRescale:
+      if (fault.reduce_op) return fmt::format(" with the op {}", name_of(*fault.reduce_op));
+      return " by " + describe_factor(fault.factor);
+    case FaultOp::kRegroup:
+      return fmt::format(" onto the {} group", name_of(fault.group));
+    case FaultOp::kCast:
+      return fmt::format(" to {}", fault.dtype ? name_of(*fault.dtype) : "the working type");
+    case FaultOp::kSkip:
+    case FaultOp::kRepeat:
+      break;
+  }
+  return "";
+}
+
+std::string describe_where(const Where& where) {
+  Words clauses;
+  const auto add = [&clauses](std::string_view key, const auto& values) {
+    if (!values.empty()) clauses.push_back(fmt::format("{} is {}", key, fmt::join(values, " or ")));
+  };
+  add("rank", where.rank);
+  for (const auto& [axis, coordinates] : where.axes) add(axis->name, coordinates);
+  add("step", where.step);
+  add("microbatch", where.microbatch);
+  add("a parameter", where.params);
+  add("the group", where.group);
+  if (where.when) clauses.emplace_back(name_of(*where.when));
+  return clauses.empty() ? "" : " where " + join(clauses, " and ");
+}
+
+// "rescale grad.reduce_dp by 1/ep where step is 2"
+std::string describe_fault(const Fault& fault) {
+  return fmt::format("{} {}{}{}", name_of(fault.op), fault.site, describe_argument(fault),
+                     describe_where(fault.where));
+}
+
+// "kind deadlock, culprits 2-3"
+std::string describe_expectation(const Expectation& expect) {
+  Words parts;
+  if (expect.kind) parts.push_back(fmt::format("kind {}", name_of(*expect.kind)));
+  if (expect.site) parts.push_back("site " + *expect.site);
+  if (expect.step) parts.push_back(fmt::format("step {}", *expect.step));
+  if (expect.tensor) parts.push_back("tensor " + *expect.tensor);
+  if (expect.culprits) {
+    parts.push_back(expect.culprits->empty() ? "no culprits"
+                                             : "culprits " + format_ranks(*expect.culprits));
+  }
+  return parts.empty() ? "any finding" : join(parts);
 }
 
 std::vector<Words> overview(const Scenario& scenario) {

@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
 #include "base/text_file.h"
-#include "cli/scenario_output.h"
-#include "cli/scenario_text.h"
+#include "cli/result_files.h"
+#include "cli/result_text.h"
 #include "cli/text.h"
 #include "frontends/scenario/import/importer.h"
 #include "frontends/scenario/read/conform.h"

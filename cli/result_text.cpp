@@ -6,13 +6,24 @@
 #include <cctype>
 
 #include "check/text/wording.h"
-#include "cli/scenario_text.h"
 #include "cli/text.h"
 
 namespace shardcheck::cli {
 namespace {
 
 constexpr std::size_t kMostFindings = 3;
+
+std::string describe_work(const Scenario& scenario) {
+  if (const auto* program = std::get_if<Program>(&scenario.work)) {
+    return fmt::format("{}, a program of {}", count_of(program->world_size, "rank"),
+                       count_of(std::ssize(program->lines), "line"));
+  }
+  const Job& job = std::get<Job>(scenario.work);
+  Words meshes;
+  for (const Launch& launch : job.launches) meshes.push_back(describe_mesh(launch.parallel));
+  return fmt::format("{}, {}, {}", join(meshes, ", then "), name_of(job.optimizer.kind),
+                     name_of(job.train.precision.working));
+}
 
 std::string upper_case(std::string_view word) {
   std::string upper;
@@ -81,6 +92,21 @@ std::string comparison_text(const Result& result, const std::string& command,
 }
 
 }  // namespace
+
+std::string title_line(const Scenario& scenario, const Console& console) {
+  return fmt::format("{}: {}\n", console.styled(Style::kBold, scenario.name),
+                     describe_work(scenario));
+}
+
+std::string describe_mesh(const Parallel& parallel) {
+  Words degrees;
+  for (const Axis& axis : kAxes) {
+    if (!axis.in_use(parallel)) continue;
+    degrees.push_back(fmt::format("{} {}", axis.name, parallel.*axis.degree));
+  }
+  return fmt::format("{} ({}), ZeRO-{} {}", count_of(parallel.world_size(), "rank"), join(degrees),
+                     parallel.zero, name_of(parallel.layout));
+}
 
 std::string outcome_text(const Result& result, const std::string& command, const Console& console) {
   std::string text = result.findings.empty() ? comparison_text(result, command, console)

@@ -1,4 +1,4 @@
-// A result as a person reads it.
+// A scenario and its result, as a person reads them.
 #pragma once
 
 #include <string>
@@ -8,6 +8,12 @@
 #include "core/record/result.h"
 
 namespace shardcheck::cli {
+
+// "name: 8 ranks (dp 2, tp 2, pp 2), ZeRO-1 per_param, adamw, fp32", with a newline.
+std::string title_line(const Scenario& scenario, const Console& console);
+
+// "8 ranks (dp 2, tp 2, pp 2), ZeRO-1 per_param"
+std::string describe_mesh(const Parallel& parallel);
 
 // `command` reproduces the run; `console` decides the colours.
 std::string result_text(const Scenario& scenario, const Result& result, const std::string& command,

@@ -1,23 +1,36 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 #include <utility>
 
 #include "base/errors.h"
+#include "base/folder_search.h"
 #include "base/ordered_pool.h"
 #include "base/text_file.h"
 #include "cli/backend_options.h"
 #include "cli/command.h"
+#include "cli/progress_bar.h"
 #include "cli/result_files.h"
 #include "cli/result_text.h"
-#include "cli/run_progress.h"
-#include "cli/scenario_files.h"
 #include "cli/text.h"
+#include "frontends/scenario/run/run.h"
 #include "reports/result_json.h"
 
 namespace shardcheck::cli {
 namespace {
+
+// `path` itself unless it is a folder; else the .json and .jsonc files below it.
+Words scenario_files(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::is_directory(path, error)) return {path};
+  return search_folder(path, [](const std::filesystem::directory_entry& entry) {
+    const std::string extension = canonical_word(entry.path().extension().string());
+    std::error_code broken_link;  // the reader will report it
+    return (extension == ".json" || extension == ".jsonc") && !entry.is_directory(broken_link);
+  });
+}
 
 struct Task {
   std::string file;
@@ -73,6 +86,37 @@ std::string summary(const std::vector<Outcome>& outcomes, std::string_view noun)
   return fmt::format("{}: {}\n{}", count_of(std::ssize(outcomes), noun), join(parts),
                      format_table(rows));
 }
+
+// The bar follows the scenario whose report is due next.
+class RunProgress {
+ public:
+  RunProgress(Console& console, std::size_t scenarios) : bar_(console), scenarios_(scenarios) {}
+
+  std::function<void(const Progress&)> listener(std::size_t scenario) {
+    return [this, scenario](const Progress& at) {
+      const std::scoped_lock lock(mutex_);
+      if (scenario != finished_) return;
+      const std::string which =
+          scenarios_ > 1 ? fmt::format("scenario {}/{}, ", scenario + 1, scenarios_) : "";
+      bar_.show_share((finished_ + at.share) / scenarios_,
+                      fmt::format("{}{} pass, step {}/{}", which, at.pass, at.step, at.steps));
+    };
+  }
+
+  // The bar stays off the screen until the result is destroyed.
+  std::unique_lock<std::mutex> finish_one() {
+    std::unique_lock lock(mutex_);
+    ++finished_;
+    bar_.wipe();
+    return lock;
+  }
+
+ private:
+  std::mutex mutex_;
+  ProgressBar bar_;
+  std::size_t scenarios_;
+  std::size_t finished_ = 0;
+};
 
 class RunCommand final : public Command {
  public:

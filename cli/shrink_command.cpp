@@ -1,9 +1,8 @@
 #include <fmt/core.h>
 
 #include "base/text_file.h"
+#include "cli/result_files.h"
 #include "cli/result_text.h"
-#include "cli/scenario_output.h"
-#include "cli/scenario_text.h"
 #include "cli/text.h"
 #include "frontends/scenario/shrink/shrink.h"
 

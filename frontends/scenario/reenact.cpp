@@ -1,12 +1,229 @@
+
 #include "frontends/scenario/reenact.h"
 
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+#include <tuple>
+
 #include "check/calls/excerpt.h"
-#include "frontends/scenario/emit_scenario.h"
+#include "core/comm/request.h"
 #include "frontends/scenario/read/write_program.h"
 #include "frontends/scenario/run/run.h"
+#include "sim/matcher.h"
 
 namespace shardcheck {
 namespace {
+
+// One collective or batch of one rank: its events from `first` to before `end`.
+struct Launch {
+  std::uint32_t first = 0;
+  std::uint32_t end = 0;
+  bool blocks = true;
+};
+using Launches = std::vector<Launch>;
+
+Launches launches_of(const History& history) {
+  Launches launches;
+  for (std::uint32_t first = 0, end = 0; first < history.events.size(); first = end) {
+    end = history.batch_end(first);
+    if (history.events[first].signature.op != Op::kCreateGroup) launches.push_back({first, end});
+  }
+  const bool stuck = history.ending == Ending::kUnfinished;
+  for (Launch& launch : launches) {
+    const auto is_pending = [](const Event& event) { return event.state == EventState::kPending; };
+    const auto events = history.events.begin();
+    // A rank that got past a call which never completed cannot have blocked in it.
+    if (std::any_of(events + launch.first, events + launch.end, is_pending)) {
+      launch.blocks = stuck && &launch == &launches.back() && events[launch.first].awaited;
+    }
+  }
+  for (const Race& race : history.races) {
+    for (Launch& launch : launches) {
+      if (launch.first <= race.event && race.event < launch.end) launch.blocks = false;
+    }
+  }
+  return launches;
+}
+
+// Runs the calls through the matcher, and makes those asynchronous that would otherwise stop a
+// rank short of where it really got.
+class Rehearsal final : MatchListener {
+ public:
+  Rehearsal(std::span<const History> histories, std::vector<Launches>& launches)
+      : histories_(histories),
+        launches_(launches),
+        matcher_(static_cast<int>(histories.size()), *this),
+        next_(histories.size()),
+        blocked_in_(histories.size()) {}
+
+  void run() {
+    for (int rank = 0; rank < std::ssize(histories_); ++rank) runnable_.push_back(rank);
+    while (!runnable_.empty()) {
+      const int rank = runnable_.back();
+      runnable_.pop_back();
+      advance(rank);
+      if (runnable_.empty()) release_the_blocked();
+    }
+  }
+
+ private:
+  void matched(std::span<const Participant> /*participants*/) override {}
+
+  void completed(Submission& submission) override {
+    const int rank = submission.rank().value;
+    if (blocked_in_[rank] != &submission) return;
+    blocked_in_[rank] = nullptr;
+    runnable_.push_back(rank);
+  }
+
+  void advance(int rank) {
+    while (blocked_in_[rank] == nullptr && next_[rank] < launches_[rank].size()) {
+      const Launch& launch = launches_[rank][next_[rank]++];
+      const std::vector<Request> requests = requests_of(histories_[rank], launch);
+      if (requests.empty()) continue;
+      Submission& submission = submissions_.emplace_back(GlobalRank{rank}, requests);
+      matcher_.post(submission);
+      if (launch.blocks && !submission.complete()) blocked_in_[rank] = &submission;
+    }
+  }
+
+  void release_the_blocked() {
+    for (int rank = 0; rank < std::ssize(histories_); ++rank) {
+      if (next_[rank] == launches_[rank].size()) continue;
+      launches_[rank][next_[rank] - 1].blocks = false;
+      blocked_in_[rank] = nullptr;
+      runnable_.push_back(rank);
+    }
+  }
+
+  static std::vector<Request> requests_of(const History& history, const Launch& launch) {
+    std::vector<Request> requests;
+    for (std::uint32_t index = launch.first; index < launch.end; ++index) {
+      const Event& event = history.events[index];
+      if (event.state == EventState::kLocal || event.state == EventState::kRejected) continue;
+      const auto uneven = history.uneven_pieces.find(index);
+      requests.push_back(
+          {.signature = event.signature,
+           .group = history.groups[event.group],
+           .counts = uneven == history.uneven_pieces.end() ? PieceCounts{} : uneven->second,
+           .batched = event.batched});
+    }
+    return requests;
+  }
+
+  std::span<const History> histories_;
+  std::vector<Launches>& launches_;
+  std::deque<Submission> submissions_;
+  Matcher matcher_;
+  std::vector<std::size_t> next_;
+  std::vector<const Submission*> blocked_in_;
+  std::vector<int> runnable_;
+};
+
+// The program's groups. They need distinct names, which those of a run do not.
+class GroupTable {
+ public:
+  explicit GroupTable(Program& program) : program_(program) {}
+
+  int index_of(const Group& group) {
+    if (group.name() == "world" && group.size() == program_.world_size) return -1;
+    const auto [entry, added] = indices_.try_emplace(group.id(), program_.groups.size());
+    if (!added) return entry->second;
+    std::string name = group.name();
+    for (int copy = 2; !names_.insert(name).second; ++copy) {
+      name = fmt::format("{}-{}", group.name(), copy);
+    }
+    program_.groups.emplace_back(name, group.members());
+    return entry->second;
+  }
+
+ private:
+  Program& program_;
+  std::map<std::uint64_t, int> indices_;
+  std::set<std::string> names_{"", "world"};
+};
+
+ProgramCall call_of(const History& history, std::uint32_t index, GroupTable& groups) {
+  const Signature& made = history.events[index].signature;
+  const Group& group = history.groups[history.events[index].group];
+  ProgramCall call{made.op,    groups.index_of(group), made.count,
+                   made.dtype, made.reduce_op,         made.peer};
+  if (const auto uneven = history.uneven_pieces.find(index);
+      uneven != history.uneven_pieces.end()) {
+    call.send_counts = uneven->second.send;
+    call.recv_counts = uneven->second.recv;
+  } else if (made.op == Op::kAllToAll) {
+    call.count /= group.size();
+  }
+  return call;
+}
+
+ProgramLine line_at(const History& history, const StoredLabel& label, LineKind kind,
+                    std::string handle) {
+  return {.kind = kind,
+          .handle = std::move(handle),
+          .step = label.step,
+          .site = history.strings[label.site]};
+}
+
+std::vector<ProgramLine> lines_of(const History& history, const Launches& launches,
+                                  GroupTable& groups) {
+  std::vector<ProgramLine> lines;
+  std::vector<ProgramLine> last_waits;
+  for (const Launch& launch : launches) {
+    const Event& event = history.events[launch.first];
+    const std::string handle = launch.blocks ? "" : fmt::format("h{}", launch.first);
+    ProgramLine& line = lines.emplace_back(line_at(history, event.label, LineKind::kCalls, handle));
+    line.batch = event.batched;
+    for (std::uint32_t index = launch.first; index < launch.end; ++index) {
+      line.calls.push_back(call_of(history, index, groups));
+    }
+    for (const Race& race : history.races) {
+      if (race.event < launch.first || race.event >= launch.end) continue;
+      const LineKind touch = race.access == Access::kRead ? LineKind::kRead : LineKind::kWrite;
+      lines.push_back(line_at(history, race.where, touch, handle));
+    }
+    if (!launch.blocks && event.awaited && event.state == EventState::kPending) {
+      last_waits.push_back(line_at(history, event.label, LineKind::kWait, handle));
+    }
+  }
+  if (history.ending == Ending::kFailed) {
+    lines.push_back(line_at(history, history.failed_at, LineKind::kFail, ""));
+    lines.back().message = history.failure;
+  } else if (history.ending == Ending::kUnfinished) {
+    lines.insert(lines.end(), last_waits.begin(), last_waits.end());
+  }
+  return lines;
+}
+
+bool do_the_same(const ProgramLine& a, const ProgramLine& b) {
+  const auto head = [](const ProgramLine& line) {
+    return std::tie(line.kind, line.batch, line.handle, line.message, line.step, line.site);
+  };
+  const auto fields = [](const ProgramCall& call) {
+    return std::tie(call.op, call.group, call.count, call.dtype, call.reduce_op, call.peer,
+                    call.send_counts, call.recv_counts);
+  };
+  return head(a) == head(b) && std::ranges::equal(a.calls, b.calls, {}, fields, fields);
+}
+
+// Adds the line that each rank has at `position`, if any.
+void add_round(std::vector<std::vector<ProgramLine>>& by_rank, std::size_t position,
+               std::vector<ProgramLine>& lines) {
+  const std::ptrdiff_t start = std::ssize(lines);
+  for (int rank = 0; rank < std::ssize(by_rank); ++rank) {
+    if (position >= by_rank[rank].size()) continue;
+    ProgramLine& own = by_rank[rank][position];
+    const auto shared =
+        std::find_if(lines.begin() + start, lines.end(),
+                     [&](const ProgramLine& line) { return do_the_same(line, own); });
+    (shared != lines.end() ? *shared : lines.emplace_back(std::move(own))).ranks.push_back({rank});
+  }
+}
 
 bool gives(const Program& program, const Finding& finding) {
   const Result result = run_scenario({.work = program});
@@ -15,6 +232,25 @@ bool gives(const Program& program, const Finding& finding) {
 }
 
 }  // namespace
+
+Program program_of(std::span<const History> histories) {
+  std::vector<Launches> launches;
+  for (const History& history : histories) launches.push_back(launches_of(history));
+  Rehearsal(histories, launches).run();
+
+  Program program{.world_size = static_cast<int>(histories.size())};
+  GroupTable groups(program);
+  std::vector<std::vector<ProgramLine>> by_rank;
+  std::size_t longest = 0;
+  for (std::size_t rank = 0; rank < histories.size(); ++rank) {
+    by_rank.push_back(lines_of(histories[rank], launches[rank], groups));
+    longest = std::max(longest, by_rank.back().size());
+  }
+  for (std::size_t position = 0; position < longest; ++position) {
+    add_round(by_rank, position, program.lines);
+  }
+  return program;
+}
 
 Reenactment reenact(std::span<const History> histories, const Finding& finding,
                     const std::string& name) {

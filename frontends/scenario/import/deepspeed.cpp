@@ -4,7 +4,6 @@
 
 #include "base/errors.h"
 #include "frontends/scenario/import/frameworks.h"
-#include "frontends/scenario/import/optimizers.h"
 #include "frontends/scenario/import/small_job.h"
 #include "frontends/scenario/read/keys.h"
 

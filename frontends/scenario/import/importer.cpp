@@ -8,10 +8,8 @@
 #include "base/json.h"
 #include "base/text_file.h"
 #include "frontends/scenario/import/frameworks.h"
-#include "frontends/scenario/import/toml.h"
 #include "frontends/scenario/read/compact_json.h"
 #include "frontends/scenario/read/reader.h"
-#include "frontends/scenario/read/size_checks.h"
 #include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck::importing {

@@ -4,9 +4,7 @@
 
 #include "base/errors.h"
 #include "frontends/scenario/import/frameworks.h"
-#include "frontends/scenario/import/optimizers.h"
 #include "frontends/scenario/import/small_job.h"
-#include "frontends/scenario/read/size_checks.h"
 #include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck::importing {

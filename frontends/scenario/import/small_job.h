@@ -1,4 +1,4 @@
-// What all importers share: the sizes of a real job, as those of one that runs in seconds.
+// What all importers share: a real job, as one that runs in seconds.
 #pragma once
 
 #include <optional>
@@ -32,6 +32,14 @@ void put_uneven_stages(Draft& draft, const std::vector<int>& layers);
 
 // `experts` is 0 if the config does not say.
 void put_experts(Draft& draft, int experts, int top_k, int ep);
+
+// Returns the kind that stands for the optimizer `name`; asks if there is none.
+OptimizerKind put_optimizer_kind(Draft& draft, std::string_view name);
+
+// Reads PyTorch's names for the options of `kind`, each behind any of the `prefixes`.
+void copy_optimizer_options(Draft& draft, OptimizerKind kind, const Words& prefixes);
+// For a config that has a key for each beta.
+void copy_adam_options(Draft& draft, std::string_view prefix, double beta2);
 
 // Returns the precision, which --set may have changed.
 DType put_precision(Draft& draft, std::string_view precision);

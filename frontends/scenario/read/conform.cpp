@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "base/errors.h"
-#include "frontends/scenario/read/size_checks.h"
+#include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
 namespace {
@@ -67,6 +67,52 @@ bool is_container(const Type& type) {
 bool has_shape_of(const Json& value, const Type& container) {
   const bool keyed = container.form == Form::kObject || container.form == Form::kMap;
   return keyed ? value.is_object() : value.is_array();
+}
+
+std::string describe_range(const Type& type) {
+  const bool has_least = type.least > -Type::kUnbounded;
+  const bool has_most = type.most < Type::kUnbounded;
+  if (has_least && has_most) {
+    return fmt::format(" from {}{} to {}{}", type.excludes_least ? "above " : "", type.least,
+                       type.excludes_most ? "below " : "", type.most);
+  }
+  if (has_least)
+    return fmt::format(" {} {}", type.excludes_least ? "above" : "of at least", type.least);
+  return has_most ? fmt::format(" of at most {}", type.most) : "";
+}
+
+std::string describe_list(const Type& type) {
+  if (type.least == type.most) return fmt::format("a list of {}", type.least);
+  if (type.most < Type::kUnbounded) return fmt::format("a list of {} to {}", type.least, type.most);
+  return type.least > 0 ? fmt::format("a list of {} or more", type.least) : "a list";
+}
+
+// "an integer from 1 to 8"
+std::string describe(const Type& type) {
+  Words alternatives;
+  switch (type.form) {
+    case Form::kNull:
+      return "null";
+    case Form::kFlag:
+      return "true or false";
+    case Form::kInteger:
+      return "an integer" + describe_range(type);
+    case Form::kNumber:
+      return "a number" + describe_range(type);
+    case Form::kText:
+      return "text";
+    case Form::kChoice:
+      return (type.choices.size() > 1 ? "one of " : "") + join(type.choices);
+    case Form::kList:
+    case Form::kOneOrMore:
+      return describe_list(type);
+    case Form::kObject:
+    case Form::kMap:
+      return "an object";
+    case Form::kEither:
+      for (const Type& part : type.parts) alternatives.push_back(describe(part));
+  }
+  return join(alternatives, " or ");
 }
 
 [[noreturn]] void refuse(const Json& value, const Type& type, const std::string& path) {

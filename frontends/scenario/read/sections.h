@@ -9,7 +9,7 @@
 #include "frontends/scenario/read/node.h"
 #include "frontends/scenario/read/presets.h"
 #include "frontends/scenario/read/selectors.h"
-#include "frontends/scenario/read/size_checks.h"
+#include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
 
@@ -29,9 +29,6 @@ std::vector<Fault> read_faults(const Node& faults, const Job& job);
 std::vector<MeshSection> read_meshes(const Node& root, const Preset& preset);
 // Without the keys that pick microbatches or parameters, which need the rest of the job.
 Model read_model(const Node& root, const std::vector<MeshSection>& meshes);
-Optimizer read_optimizer(const Node& node, DType master);
-// Without the injected infinities.
-Train read_train(const Node& node, const Preset& preset);
 std::vector<Launch> read_launches(const Node& root, const std::vector<MeshSection>& meshes,
                                   const Model& model);
 

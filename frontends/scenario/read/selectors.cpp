@@ -7,7 +7,6 @@
 #include "base/glob.h"
 #include "core/job/mesh.h"
 #include "core/job/parameters.h"
-#include "frontends/scenario/read/size_checks.h"
 #include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {

@@ -49,22 +49,33 @@ struct Key {
 
 // Type's builders, named to read well in a table.
 namespace types {
-Type null();
-Type flag();
-Type integer(double least, double most);
-Type number(double least = -Type::kUnbounded, double most = Type::kUnbounded);
-Type above(double least);
-Type fraction();  // from 0 to below 1
-Type text();
-Type choice(Words choices);
-Type list(Type item, double least = 0, double most = Type::kUnbounded);
-Type one_or_more(Type item, double least = 1);
-Type object(std::vector<Key> keys);
-Type map(Type item);
-Type either(std::vector<Type> alternatives);
+inline Type null() { return {}; }
+inline Type flag() { return {.form = Form::kFlag}; }
+inline Type integer(double least, double most) { return {Form::kInteger, least, most}; }
+inline Type number(double least = -Type::kUnbounded, double most = Type::kUnbounded) {
+  return {Form::kNumber, least, most};
+}
+inline Type above(double least) {
+  return {.form = Form::kNumber, .least = least, .excludes_least = true};
+}
+inline Type fraction() {
+  return {.form = Form::kNumber, .least = 0, .most = 1, .excludes_most = true};
+}
+inline Type text() { return {.form = Form::kText}; }
+inline Type choice(Words choices) { return {.form = Form::kChoice, .choices = std::move(choices)}; }
+inline Type list(Type item, double least = 0, double most = Type::kUnbounded) {
+  return {.form = Form::kList, .least = least, .most = most, .parts = {std::move(item)}};
+}
+inline Type one_or_more(Type item, double least = 1) {
+  return {.form = Form::kOneOrMore, .least = least, .parts = {std::move(item)}};
+}
+inline Type object(std::vector<Key> keys) {
+  return {.form = Form::kObject, .keys = std::move(keys)};
+}
+inline Type map(Type item) { return {.form = Form::kMap, .parts = {std::move(item)}}; }
+inline Type either(std::vector<Type> alternatives) {
+  return {.form = Form::kEither, .parts = std::move(alternatives)};
+}
 }  // namespace types
-
-// "an integer from 1 to 8"
-std::string describe(const Type& type);
 
 }  // namespace shardcheck

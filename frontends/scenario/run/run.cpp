@@ -5,7 +5,6 @@
 #include "base/errors.h"
 #include "base/ordered_pool.h"
 #include "check/calls/explain.h"
-#include "frontends/scenario/run/expectation.h"
 #include "frontends/scenario/run/memory.h"
 #include "frontends/scenario/run/pass.h"
 #include "frontends/scenario/run/sim_backend.h"
@@ -103,6 +102,28 @@ void run_calls(const Program& program, Backend& backend, const RunOptions& optio
   for (const History& history : histories) summary.calls += std::ssize(history.events);
 }
 
+std::vector<std::string> differences(const Expectation& expect,
+                                     const std::vector<Finding>& findings) {
+  if (findings.empty()) return {"the scenario expects a finding, but there is none"};
+  const Finding& found = findings.front();
+  std::vector<std::string> list;
+  const auto add = [&list](const char* key, std::string_view wanted, std::string_view got) {
+    list.push_back(fmt::format("expect.{} is {}, but the finding has {}", key,
+                               wanted.empty() ? "none" : wanted, got.empty() ? "none" : got));
+  };
+  if (expect.kind && expect.kind != found.kind)
+    add("kind", name_of(*expect.kind), name_of(found.kind));
+  if (expect.site && expect.site != found.site) add("site", *expect.site, found.site);
+  if (expect.step && expect.step != found.step) {
+    add("step", std::to_string(*expect.step), found.step ? std::to_string(*found.step) : "");
+  }
+  if (expect.tensor && expect.tensor != found.tensor) add("tensor", *expect.tensor, found.tensor);
+  if (expect.culprits && expect.culprits != sorted_set(found.culprits)) {
+    add("culprits", format_ranks(*expect.culprits), format_ranks(found.culprits));
+  }
+  return list;
+}
+
 }  // namespace
 
 Result run_scenario(const Scenario& scenario, Backend& backend, const RunOptions& options) {
@@ -114,7 +135,8 @@ Result run_scenario(const Scenario& scenario, Backend& backend, const RunOptions
   } else {
     run_calls(std::get<Program>(scenario.work), backend, options, result);
   }
-  hold_against(scenario.expect, result);
+  result.expects_finding = scenario.expect.has_value();
+  if (scenario.expect) result.surprises = differences(*scenario.expect, result.findings);
   return result;
 }
 

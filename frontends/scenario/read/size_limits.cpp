@@ -1,4 +1,3 @@
-#include "frontends/scenario/read/size_checks.h"
 
 #include <fmt/core.h>
 
