@@ -1,6 +1,9 @@
 // The options that choose where ranks run.
 #pragma once
 
+#include <fmt/core.h>
+
+#include "base/errors.h"
 #include "cli/command.h"
 #include "frontends/scenario/run/backend_set.h"
 
@@ -8,18 +11,61 @@ namespace shardcheck::cli {
 
 class BackendArguments {
  public:
-  Option names_option();
-  Option timeout_option();
-  Option rendezvous_option();
+  Option names_option() {
+    return {"--backend", &names_, "NAME[,NAME]",
+            "sim (default), mpi or nccl; several are also compared with each other"};
+  }
+  Option timeout_option() {
+    constexpr int kDay = 24 * 60 * 60;
+    return {"--timeout",
+            &options_.timeout_seconds,
+            "SECONDS",
+            fmt::format("Diagnose a real backend after this long without progress (default: {})",
+                        options_.timeout_seconds),
+            false,
+            1,
+            kDay};
+  }
+  Option rendezvous_option() {
+    return {"--rendezvous", &options_.rendezvous, "HOST:PORT",
+            "Where rank 0 listens, in a job that spans machines"};
+  }
 
   // Throws InputError.
-  BackendOptions parse() const;
+  BackendOptions parse() const {
+    const Words known{"sim", "mpi", "nccl"};
+    BackendOptions options = options_;
+    options.names.clear();
+    for (std::size_t start = 0; start <= names_.size();) {
+      const std::string name = names_.substr(start, names_.find(',', start) - start);
+      if (!contains(known, name)) {
+        throw InputError(fmt::format("--backend: unknown value {}; {}", in_quotes(name),
+                                     suggestion(name, known)));
+      }
+      if (contains(options.names, name)) {
+        throw InputError(fmt::format("--backend: {} is named twice", name));
+      }
+      options.names.push_back(name);
+      start += name.size() + 1;
+    }
+    return options;
+  }
+
   // What a command needs to run in the same way again, with a leading space.
-  std::string as_typed() const;
+  std::string as_typed() const {
+    if (is_default()) return "";
+    const bool usual_timeout = options_.timeout_seconds == BackendOptions().timeout_seconds;
+    return " --backend " + names_ +
+           (usual_timeout ? "" : fmt::format(" --timeout {}", options_.timeout_seconds));
+  }
 
   // Both say whose result this is, and are empty if only the simulator runs.
-  std::string heading(const Result& result, const Console& console) const;
-  std::string suffix(const Result& result) const;
+  std::string heading(const Result& result, const Console& console) const {
+    return is_default() ? "" : console.styled(Style::kBold, "[" + result.backend + "]") + " ";
+  }
+  std::string suffix(const Result& result) const {
+    return is_default() ? "" : " on " + result.backend;
+  }
 
  private:
   bool is_default() const { return names_ == "sim"; }

@@ -97,7 +97,7 @@ class DiagnoseCommand final : public Command {
                 Console& err) const {
     ProgressBar progress(err, count);
     std::size_t failed = 0;
-    run_in_order(count, workers_ > 0 ? workers_ : usable_cores(), [&](std::size_t index) -> Report {
+    run_in_order(count, workers_, [&](std::size_t index) -> Report {
       return [&, index, keep = read(index)] {
         if (!keep()) ++failed;
         progress.show(index + 1, failed);
@@ -133,7 +133,7 @@ class DiagnoseCommand final : public Command {
   Words paths_;
   DiagnoseOptions options_;
   ResultFiles files_;
-  int workers_ = 0;
+  int workers_ = usable_cores();
 };
 
 }  // namespace

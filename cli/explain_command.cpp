@@ -114,9 +114,7 @@ std::vector<Words> overview(const Scenario& scenario) {
 Section fault_sites(const std::vector<Fault>& faults) {
   Section section{"Fault sites (* has a fault in this scenario)"};
   for (const SiteInfo& site : all_sites()) {
-    const bool faulty = std::any_of(faults.begin(), faults.end(), [&site](const Fault& fault) {
-      return fault.site == site.name;
-    });
+    const bool faulty = std::ranges::count(faults, site.name, &Fault::site) > 0;
     section.rows.push_back(
         {fmt::format("{} {}", faulty ? '*' : ' ', site.name),
          fmt::format("{}{}{}", site.operators, site.tags.empty() ? "" : ": ", site.tags),

@@ -26,8 +26,7 @@ std::string describe_members(const Ranks& members) {
   const auto breaks_stride = [stride](GlobalRank a, GlobalRank b) {
     return b.value - a.value != stride;
   };
-  if (stride == 1 ||
-      std::adjacent_find(members.begin(), members.end(), breaks_stride) != members.end()) {
+  if (stride == 1 || std::ranges::adjacent_find(members, breaks_stride) != members.end()) {
     return "{" + format_ranks(members) + "}";
   }
   return fmt::format("{{{},{},...,{}}}", members[0].value, members[1].value, members.back().value);
@@ -96,9 +95,8 @@ Section stages(const Placement& placement) {
     for (int chunk = stage; chunk < placement.chunk_count(); chunk += pp)
       layers += launch.layers_per_stage[chunk];
     const std::vector<int>& held = placement.holdings(members[stage][0]).parameters;
-    const auto trainable = std::count_if(held.begin(), held.end(), [&](int index) {
-      return placement.parameters()[index].trainable;
-    });
+    const auto trainable = std::ranges::count_if(
+        held, [&](int index) { return placement.parameters()[index].trainable; });
     return {std::to_string(stage), std::to_string(layers), std::to_string(held.size()),
             std::to_string(trainable), format_ranks(members[stage])};
   };

@@ -11,26 +11,17 @@
 namespace shardcheck::cli {
 namespace {
 
-// As many keys on each line as fit.
-Words wrapped_keys(const Words& keys) {
-  constexpr std::size_t kWidth = 82;
-  Words lines;
-  for (const std::string& key : keys) {
-    if (lines.empty() || lines.back().size() + key.size() >= kWidth) {
-      lines.push_back(key);
-    } else {
-      lines.back() += " " + key;
-    }
-  }
-  return lines;
-}
-
 std::string notes_table(const Imported& imported) {
   std::vector<Words> rows{{"read as", std::string(name_of(imported.framework))}};
   for (const std::string& note : imported.notes.unmodelled) rows.push_back({"not modelled", note});
   for (const std::string& note : imported.notes.assumed) rows.push_back({"assumed", note});
-  for (const std::string& keys : wrapped_keys(imported.notes.ignored)) {
-    rows.push_back({"ignored", keys});
+  constexpr std::size_t kWidth = 82;  // as many keys on each line as fit
+  for (const std::string& key : imported.notes.ignored) {
+    if (rows.back()[0] != "ignored" || rows.back()[1].size() + key.size() >= kWidth) {
+      rows.push_back({"ignored", key});
+    } else {
+      rows.back()[1] += " " + key;
+    }
   }
   return format_table(rows);
 }

@@ -81,8 +81,7 @@ std::string comparison_text(const Result& result, const std::string& command,
   const bool clean = result.verdict() == Verdict::kClean;
   std::vector<Words> rows;
   for (const PassSummary& pass : result.passes) rows.push_back(pass_row(pass));
-  const auto skipped = std::count_if(result.steps.begin(), result.steps.end(),
-                                     [](const StepSummary& step) { return step.skipped; });
+  const auto skipped = std::ranges::count_if(result.steps, &StepSummary::skipped);
   if (skipped > 0) rows.push_back({"overflow", count_of(skipped, "step") + " skipped"});
   if (!clean || !result.as_expected()) rows.push_back({"reproduce", command});
   const std::string steps = count_of(std::ssize(result.steps), "step") + " against one device";

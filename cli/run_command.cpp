@@ -147,8 +147,7 @@ class RunCommand final : public Command {
     const BackendOptions chosen = backend_.parse();
     const BackendSet backends(chosen);
     files_.check(paths_);
-    const int threads = workers_ > 0 ? workers_ : usable_cores();
-    std::vector<Task> tasks = plan(threads);
+    std::vector<Task> tasks = plan();
     RunProgress progress(err, tasks.size());
     for (std::size_t index = 0; index < tasks.size(); ++index) {
       tasks[index].options.run.on_progress = progress.listener(index);
@@ -156,7 +155,7 @@ class RunCommand final : public Command {
     Console& reader = files_.takes_stdout() ? err : out;
     std::vector<Outcome> outcomes;
     const bool several = tasks.size() * chosen.names.size() > 1;
-    const int side_by_side = backends.starts_processes() ? 1 : threads;
+    const int side_by_side = backends.starts_processes() ? 1 : workers_;
     run_in_order(tasks.size(), side_by_side, [&](std::size_t index) -> Report {
       return [&, made = run_task(tasks[index], backends, reader)]() mutable {
         const auto hidden = progress.finish_one();
@@ -185,11 +184,11 @@ class RunCommand final : public Command {
     }
   }
 
-  std::vector<Task> plan(int threads) const {
+  std::vector<Task> plan() const {
     std::vector<Task> tasks;
     for (const std::string& path : paths_) add_tasks(path, tasks);
     for (Task& task : tasks) {
-      task.options.run.workers = std::max(1, threads / static_cast<int>(tasks.size()));
+      task.options.run.workers = std::max(1, workers_ / static_cast<int>(tasks.size()));
       task.options.run.os_threads = os_threads_;
       task.options.run.drawings = files_.drawings();
     }
@@ -227,13 +226,12 @@ class RunCommand final : public Command {
 
   ExitStatus finish(std::vector<Outcome> outcomes, Console& out) const {
     ExitStatus status = ExitStatus::kAsExpected;
-    Json::array_t results;
-    Json::array_t errors;
+    Json document{{"results", Json::array()}, {"errors", Json::array()}};
     for (Outcome& outcome : outcomes) {
       status = worse_of(status, outcome.status);
-      (outcome.ran ? results : errors).push_back(std::move(outcome.json));
+      document[outcome.ran ? "results" : "errors"].push_back(std::move(outcome.json));
     }
-    files_.write({{"results", std::move(results)}, {"errors", std::move(errors)}}, out);
+    files_.write(document, out);
     return status;
   }
 
@@ -244,7 +242,7 @@ class RunCommand final : public Command {
   std::string trace_dir_;
   BackendArguments backend_;
   bool os_threads_ = false;
-  int workers_ = 0;
+  int workers_ = usable_cores();
 };
 
 }  // namespace

@@ -102,23 +102,18 @@ Json case_json(const SweepCase& entry, const std::string& file) {
 }
 
 Json sweep_json(const Tally& tally, const std::string& file) {
-  Json::array_t results;
-  Json::array_t errors;
-  Json::array_t inactive;
+  Json json{
+      {"results", Json::array()}, {"errors", Json::array()}, {"fault_inactive", Json::array()}};
   for (const SweepCase& entry : tally.cases()) {
-    Json::array_t& without_result =
-        entry.outcome == SweepOutcome::kFaultInactive ? inactive : errors;
-    (entry.result ? results : without_result).push_back(case_json(entry, file));
+    const bool inactive = entry.outcome == SweepOutcome::kFaultInactive;
+    const char* without_result = inactive ? "fault_inactive" : "errors";
+    json[entry.result ? "results" : without_result].push_back(case_json(entry, file));
   }
-  Json totals;
   for (std::size_t index = 0; index < kOutcomeCount; ++index) {
     const auto outcome = static_cast<SweepOutcome>(index);
-    totals[std::string(name_of(outcome))] = tally.count(outcome);
+    json["totals"][std::string(name_of(outcome))] = tally.count(outcome);
   }
-  return {{"results", std::move(results)},
-          {"errors", std::move(errors)},
-          {"fault_inactive", std::move(inactive)},
-          {"totals", std::move(totals)}};
+  return json;
 }
 
 class SweepCommand final : public Command {
@@ -165,13 +160,12 @@ class SweepCommand final : public Command {
   Tally run_all(const Sweep& sweep, Console& err) const {
     Tally tally(files_.wanted());
     ProgressBar progress(err, sweep.size());
-    run_in_order(sweep.size(), workers_ > 0 ? workers_ : usable_cores(),
-                 [&](std::size_t index) -> Report {
-                   return [&, index, entry = run_case(sweep, index)]() mutable {
-                     tally.add(std::move(entry));
-                     progress.show(index + 1, tally.count(SweepOutcome::kFailed));
-                   };
-                 });
+    run_in_order(sweep.size(), workers_, [&](std::size_t index) -> Report {
+      return [&, index, entry = run_case(sweep, index)]() mutable {
+        tally.add(std::move(entry));
+        progress.show(index + 1, tally.count(SweepOutcome::kFailed));
+      };
+    });
     return tally;
   }
 
@@ -190,7 +184,7 @@ class SweepCommand final : public Command {
   int max_ranks_ = 0;
   ReadOptions read_options_;
   ResultFiles files_;
-  int workers_ = 0;
+  int workers_ = usable_cores();
 };
 
 }  // namespace

@@ -61,11 +61,9 @@ std::string problem(std::string_view element, const std::string& text) {
 
 std::string junit_xml(const Json& document) {
   std::string cases;
-  int tests = 0;
   int failures = 0;
   int errors = 0;
   for (const Json& result : document.at("results")) {
-    ++tests;
     cases += open_case(result);
     if (text_at(result, "verdict") == "inconclusive") {
       ++errors;
@@ -77,7 +75,6 @@ std::string junit_xml(const Json& document) {
     cases += "</testcase>\n";
   }
   for (const Json& error : document.at("errors")) {
-    ++tests;
     ++errors;
     cases += open_case(error) + problem("error", text_at(error, "message")) + "</testcase>\n";
   }
@@ -87,7 +84,8 @@ std::string junit_xml(const Json& document) {
 {}  </testsuite>
 </testsuites>
 )",
-                     tests, failures, errors, cases);
+                     document.at("results").size() + document.at("errors").size(), failures, errors,
+                     cases);
 }
 
 }  // namespace shardcheck::cli

@@ -40,9 +40,7 @@ Launches launches_of(const History& history) {
     if (std::any_of(events + launch.first, events + launch.end, is_pending)) {
       launch.blocks = stuck && &launch == &launches.back() && events[launch.first].awaited;
     }
-  }
-  for (const Race& race : history.races) {
-    for (Launch& launch : launches) {
+    for (const Race& race : history.races) {
       if (launch.first <= race.event && race.event < launch.end) launch.blocks = false;
     }
   }

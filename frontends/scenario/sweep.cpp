@@ -12,9 +12,9 @@ namespace {
 
 bool overrides_axis(const ReadOptions& options, std::string_view axis) {
   const std::string key = fmt::format("parallel.{}", axis);
-  return std::any_of(
-      options.overrides.begin(), options.overrides.end(),
-      [&key](std::string_view text) { return trim(text.substr(0, text.find('='))) == key; });
+  return std::ranges::any_of(options.overrides, [&key](std::string_view text) {
+    return trim(text.substr(0, text.find('='))) == key;
+  });
 }
 
 // Culprits, sites and the rest differ from mesh to mesh.

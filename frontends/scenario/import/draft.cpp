@@ -70,8 +70,6 @@ const Json* Draft::given(std::string_view target) const {
   return value;
 }
 
-bool Draft::is_given(std::string_view target) const { return given(target) != nullptr; }
-
 bool Draft::is_auto(std::string_view keys) const {
   return std::ranges::any_of(split(keys, " "), [this](const std::string& key) {
     const auto found = settings_.find(key);

@@ -20,7 +20,7 @@ class Draft {
   int world_size() const { return options_.world_size; }
   const Settings& settings() const { return settings_; }
   bool is_auto(std::string_view keys) const;
-  bool is_given(std::string_view target) const;
+  bool is_given(std::string_view target) const { return given(target) != nullptr; }
 
   // Null if the setting is absent or "auto". One that a script leaves open is an error.
   Json read(std::string_view keys, const Type& type, std::string_view target = "");

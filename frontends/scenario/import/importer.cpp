@@ -12,8 +12,12 @@
 #include "frontends/scenario/read/reader.h"
 #include "frontends/scenario/read/size_limits.h"
 
-namespace shardcheck::importing {
+namespace shardcheck {
+namespace importing {
 namespace {
+
+constexpr std::array kTranslators{translate_megatron, translate_colossalai, translate_deepspeed,
+                                  translate_torchtitan};
 
 // No setting's value depends on the kind of its line ends or spaces.
 std::string with_plain_blanks(std::string_view text) {
@@ -69,13 +73,6 @@ Framework framework_of(Syntax syntax, const Settings& settings) {
                                join(all_names<Framework>())));
 }
 
-void translate(Framework framework, Draft& draft) {
-  constexpr std::array kTranslators{translate_megatron, translate_colossalai, translate_deepspeed,
-                                    translate_torchtitan};
-  draft.put("preset", name_of(framework));
-  kTranslators[static_cast<std::size_t>(framework)](draft);
-}
-
 Imported import_text(const std::string& text, const std::string& origin,
                      const ImportOptions& options) {
   if (trim(text).empty()) throw InputError("the file is empty");
@@ -89,15 +86,14 @@ Imported import_text(const std::string& text, const std::string& origin,
                           : flatten(syntax == Syntax::kToml ? parse_toml(text) : parse_json(text));
   imported.framework = options.framework ? *options.framework : framework_of(syntax, settings);
   Draft draft(std::move(settings), options, imported.notes);
-  translate(imported.framework, draft);
+  draft.put("preset", name_of(imported.framework));
+  kTranslators[static_cast<std::size_t>(imported.framework)](draft);
   imported.text = compact_json(draft.finish(std::filesystem::path(origin).filename().string()));
   return imported;
 }
 
 }  // namespace
-}  // namespace shardcheck::importing
-
-namespace shardcheck {
+}  // namespace importing
 
 Imported import_config(std::string_view bytes, const std::string& origin,
                        const ImportOptions& options) {

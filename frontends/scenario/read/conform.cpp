@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/errors.h"
+#include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
@@ -137,92 +138,76 @@ Words key_names(const Type& object) {
   return names;
 }
 
-class Conformer {
- public:
-  explicit Conformer(const Type& root) : root_(root) {}
-
-  Json conform(const Json& value, const Type& type, const std::string& path) const {
-    if (type.form == Form::kEither) return conform_either(value, type, path);
-    if (!is_container(type)) {
-      if (auto scalar = conform_scalar(value, type)) return std::move(*scalar);
-    } else if (has_shape_of(value, type)) {
-      return value.is_object() ? conform_object(value, type, path)
-                               : conform_list(value, type, path);
-    } else if (type.form == Form::kOneOrMore) {
-      return Json::array({conform(value, type.parts[0], path)});
-    }
-    refuse(value, type, path);
+// A key that is spelled right may only be in the wrong section.
+std::string hint(const std::string& name, const Type& object) {
+  const Words known = key_names(object);
+  if (likely_meant(name, known)) return suggestion(name, known);
+  for (const Key& section : scenario_type().keys) {
+    if (!contains(key_names(section.type), name)) continue;
+    return fmt::format("did you mean {}?", in_quotes(child_path(section.name, name)));
   }
+  return suggestion(name, known);
+}
 
- private:
-  Json conform_either(const Json& value, const Type& type, const std::string& path) const {
-    for (const Type& part : type.parts) {
-      if (is_container(part)) {
-        const bool lone_item =
-            part.form == Form::kOneOrMore && conform_scalar(value, part.parts[0]);
-        if (has_shape_of(value, part) || lone_item) return conform(value, part, path);
-      } else if (auto scalar = conform_scalar(value, part)) {
-        return std::move(*scalar);
-      }
-    }
-    refuse(value, type, path);
+const Type& type_of(const std::string& name, const Type& object, const std::string& path) {
+  for (const Key& key : object.keys) {
+    if (key.name == name) return key.type;
   }
+  throw InputError(fmt::format("{}: unknown key; {}", child_path(path, name), hint(name, object)));
+}
 
-  Json conform_list(const Json& items, const Type& type, const std::string& path) const {
-    if (!in_range(static_cast<double>(items.size()), type)) refuse(items, type, path);
-    const Type& part = type.parts[0];
-    Json::array_t result;
-    result.reserve(items.size());
-    for (const Json& item : items) {
-      // Lists of ranks are long, and a path costs more than the check.
-      auto rank = part.form == Form::kInteger ? conform_scalar(item, part) : std::nullopt;
-      result.push_back(rank ? std::move(*rank)
-                            : conform(item, part, item_path(path, result.size())));
+Json conform_either(const Json& value, const Type& type, const std::string& path) {
+  for (const Type& part : type.parts) {
+    if (is_container(part)) {
+      const bool lone_item = part.form == Form::kOneOrMore && conform_scalar(value, part.parts[0]);
+      if (has_shape_of(value, part) || lone_item) return conform(value, part, path);
+    } else if (auto scalar = conform_scalar(value, part)) {
+      return std::move(*scalar);
     }
-    return result;
   }
+  refuse(value, type, path);
+}
 
-  Json conform_object(const Json& object, const Type& type, const std::string& path) const {
-    Json::object_t conformed;  // appended to, as a search for each key of a large map takes long
-    conformed.reserve(object.size());
-    for (const auto& [key, value] : object.items()) {
-      require_short("the key", key);
-      const Type& expected = type.form == Form::kMap ? type.parts[0] : type_of(key, type, path);
-      conformed.emplace_back(key, conform(value, expected, child_path(path, key)));
-    }
-    for (const Key& key : type.keys) {
-      if (!key.required || object.contains(key.name)) continue;
-      throw InputError(child_path(path, key.name) + " is missing");
-    }
-    return conformed;
+Json conform_list(const Json& items, const Type& type, const std::string& path) {
+  if (!in_range(static_cast<double>(items.size()), type)) refuse(items, type, path);
+  const Type& part = type.parts[0];
+  Json::array_t result;
+  result.reserve(items.size());
+  for (const Json& item : items) {
+    // Lists of ranks are long, and a path costs more than the check.
+    auto rank = part.form == Form::kInteger ? conform_scalar(item, part) : std::nullopt;
+    result.push_back(rank ? std::move(*rank) : conform(item, part, item_path(path, result.size())));
   }
+  return result;
+}
 
-  const Type& type_of(const std::string& name, const Type& object, const std::string& path) const {
-    for (const Key& key : object.keys) {
-      if (key.name == name) return key.type;
-    }
-    throw InputError(
-        fmt::format("{}: unknown key; {}", child_path(path, name), hint(name, object)));
+Json conform_object(const Json& object, const Type& type, const std::string& path) {
+  Json::object_t conformed;  // appended to, as a search for each key of a large map takes long
+  conformed.reserve(object.size());
+  for (const auto& [key, value] : object.items()) {
+    require_short("the key", key);
+    const Type& expected = type.form == Form::kMap ? type.parts[0] : type_of(key, type, path);
+    conformed.emplace_back(key, conform(value, expected, child_path(path, key)));
   }
-
-  // A key that is spelled right may only be in the wrong section.
-  std::string hint(const std::string& name, const Type& object) const {
-    const Words known = key_names(object);
-    if (likely_meant(name, known)) return suggestion(name, known);
-    for (const Key& section : root_.keys) {
-      if (!contains(key_names(section.type), name)) continue;
-      return fmt::format("did you mean {}?", in_quotes(child_path(section.name, name)));
-    }
-    return suggestion(name, known);
+  for (const Key& key : type.keys) {
+    if (!key.required || object.contains(key.name)) continue;
+    throw InputError(child_path(path, key.name) + " is missing");
   }
-
-  const Type& root_;
-};
+  return conformed;
+}
 
 }  // namespace
 
 Json conform(const Json& value, const Type& type, const std::string& path) {
-  return Conformer(type).conform(value, type, path);
+  if (type.form == Form::kEither) return conform_either(value, type, path);
+  if (!is_container(type)) {
+    if (auto scalar = conform_scalar(value, type)) return std::move(*scalar);
+  } else if (has_shape_of(value, type)) {
+    return value.is_object() ? conform_object(value, type, path) : conform_list(value, type, path);
+  } else if (type.form == Form::kOneOrMore) {
+    return Json::array({conform(value, type.parts[0], path)});
+  }
+  refuse(value, type, path);
 }
 
 }  // namespace shardcheck

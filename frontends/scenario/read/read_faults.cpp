@@ -44,16 +44,6 @@ Factor read_factor(const Node& node) {
   return {1, parse_name<Quantity>(term.get<std::string>()), inverse};
 }
 
-void read_index(const Node& node, Fault& fault) {
-  if (node.holds<std::int64_t>()) return node.read(fault.index);
-  fault.index_rule = parse_name<IndexRule>(read_choice(node, all_names<IndexRule>()));
-}
-
-std::string read_tag(const Node& node, const SiteInfo& site) {
-  const Words tags = split(site.tags, " ");
-  return node ? read_choice(node, tags) : tags.at(0);
-}
-
 std::optional<DType> read_cast(const Node& node) {
   Words choices = float_type_names();
   choices.emplace_back("working");
@@ -90,13 +80,16 @@ void read_argument(const Node& node, const SiteInfo& site, Fault& fault) {
   if (keys.empty()) return;
   const Node argument = node.one_of(keys);
   if (fault.op == FaultOp::kRetag) {
-    fault.tag = read_tag(argument, site);
+    const Words tags = split(site.tags, " ");
+    fault.tag = argument ? read_choice(argument, tags) : tags.at(0);
   } else if (!argument) {
     node.fail(fmt::format("{} needs {}", name_of(fault.op), join(keys, " or ")));
   } else if (fault.op == FaultOp::kMove) {
     read_destination(node, site, fault);
+  } else if (fault.op == FaultOp::kReindex && argument.holds<std::int64_t>()) {
+    argument.read(fault.index);
   } else if (fault.op == FaultOp::kReindex) {
-    read_index(argument, fault);
+    fault.index_rule = parse_name<IndexRule>(read_choice(argument, all_names<IndexRule>()));
   } else if (fault.op == FaultOp::kRegroup) {
     fault.group = *parse_name<GroupKind>(read_choice(argument, all_names<GroupKind>()));
   } else if (fault.op == FaultOp::kCast) {

@@ -108,30 +108,6 @@ void check_network_size(const Model& model, int microbatch_size) {
       kMaxModelElements, "weights");
 }
 
-Model read_network(const Node& root, const Meshes& meshes) {
-  const Node node = root["model"];
-  const Divisors tp = degrees(meshes, "tp", &Parallel::tp);
-  Model model;
-  node["causal"].read(model.causal);
-  node["tie_embeddings"].read(model.tie_embeddings);
-  node["embedding_split"].read(model.embedding_split);
-  model.layers = read_layers(root, meshes);
-  read_width(node, tp, model);
-  read_experts(node, meshes, model);
-  model.ffn =
-      read_size(node["ffn"], std::int64_t{2} * model.hidden,
-                model.experts > 0 ? degrees(meshes, "expert_tp", &Parallel::expert_tp) : tp);
-  const bool any_vocab_fits = node["vocab"] && model.embedding_split == EmbeddingSplit::kHidden;
-  model.vocab = read_size(node["vocab"], model.vocab, any_vocab_fits ? Divisors{} : tp);
-  Meshes cut_sequence = meshes;
-  std::erase_if(cut_sequence,
-                [](const MeshSection& mesh) { return !mesh.parallel.sequence_parallel; });
-  model.seq = read_size(node["seq"], model.seq, degrees(cut_sequence, "tp", &Parallel::tp),
-                        ", as sequence_parallel needs");
-  check_network_size(model, root["train"]["microbatch_size"].value_or(Train{}.microbatch_size));
-  return model;
-}
-
 std::optional<int> read_split(const Node& node) {
   if (node.holds<std::string>()) return node.as<std::string>() == "column" ? 0 : 1;
   if (node.holds<std::int64_t>()) return node.as<int>();
@@ -174,8 +150,28 @@ Model read_bare_parameters(const Node& node, const Meshes& meshes) {
 }  // namespace
 
 Model read_model(const Node& root, const Meshes& meshes) {
-  return root["model"]["parameters"] ? read_bare_parameters(root["model"], meshes)
-                                     : read_network(root, meshes);
+  const Node node = root["model"];
+  if (node["parameters"]) return read_bare_parameters(node, meshes);
+  const Divisors tp = degrees(meshes, "tp", &Parallel::tp);
+  Model model;
+  node["causal"].read(model.causal);
+  node["tie_embeddings"].read(model.tie_embeddings);
+  node["embedding_split"].read(model.embedding_split);
+  model.layers = read_layers(root, meshes);
+  read_width(node, tp, model);
+  read_experts(node, meshes, model);
+  model.ffn =
+      read_size(node["ffn"], std::int64_t{2} * model.hidden,
+                model.experts > 0 ? degrees(meshes, "expert_tp", &Parallel::expert_tp) : tp);
+  const bool any_vocab_fits = node["vocab"] && model.embedding_split == EmbeddingSplit::kHidden;
+  model.vocab = read_size(node["vocab"], model.vocab, any_vocab_fits ? Divisors{} : tp);
+  Meshes cut_sequence = meshes;
+  std::erase_if(cut_sequence,
+                [](const MeshSection& mesh) { return !mesh.parallel.sequence_parallel; });
+  model.seq = read_size(node["seq"], model.seq, degrees(cut_sequence, "tp", &Parallel::tp),
+                        ", as sequence_parallel needs");
+  check_network_size(model, root["train"]["microbatch_size"].value_or(Train{}.microbatch_size));
+  return model;
 }
 
 }  // namespace shardcheck

@@ -64,9 +64,7 @@ struct Starters {
 
 class ProgramReader {
  public:
-  explicit ProgramReader(int world_size) : world_(Group::world(world_size)) {
-    program_.world_size = world_size;
-  }
+  explicit ProgramReader(int world_size) : world_(Group::world(world_size)) {}
 
   Program read(const Node& root) && {
     read_groups(root["groups"]);
@@ -167,7 +165,7 @@ class ProgramReader {
   }
 
   Group world_;
-  Program program_;
+  Program program_{.world_size = world_.size()};
   std::map<std::string, int> group_indices_{{"world", kWorld}};
   std::map<std::string, Starters> starters_;  // by handle
 };

@@ -25,12 +25,6 @@ void add_call(const Program& program, const ProgramCall& call, Json& object) {
   if (call.reduce_op != ReduceOp::kSum) object["reduce_op"] = name_of(call.reduce_op);
 }
 
-void add_batch(const Program& program, const ProgramLine& line, Json& object) {
-  object["op"] = "batch";
-  Json& calls = object["calls"] = Json::array();
-  for (const ProgramCall& call : line.calls) add_call(program, call, calls.emplace_back());
-}
-
 std::string line_text(const Program& program, const ProgramLine& line) {
   constexpr std::array kOpOfKind{"", "wait", "read", "write", "fail"};
   const bool everyone = std::ssize(line.ranks) == program.world_size;
@@ -38,7 +32,9 @@ std::string line_text(const Program& program, const ProgramLine& line) {
   if (line.kind != LineKind::kCalls) {
     object["op"] = kOpOfKind[static_cast<std::size_t>(line.kind)];
   } else if (line.batch) {
-    add_batch(program, line, object);
+    object["op"] = "batch";
+    Json& calls = object["calls"] = Json::array();
+    for (const ProgramCall& call : line.calls) add_call(program, call, calls.emplace_back());
   } else {
     add_call(program, line.calls.front(), object);
   }

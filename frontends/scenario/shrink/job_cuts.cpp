@@ -69,11 +69,8 @@ class JobCutter {
     Node node(&search_.document(), "");
     for (const std::string& key : split(path, ".[]")) {
       const std::vector<Node> items = node.items();
-      if (!node.holds<Json::array_t>()) {
-        node = node[key];
-      } else {
-        node = std::stoul(key) < items.size() ? items[std::stoul(key)] : Node();
-      }
+      const std::size_t index = parse_number<std::size_t>(key).value_or(items.size());
+      node = index < items.size() ? items[index] : node[key];
     }
     return node;
   }

@@ -12,8 +12,7 @@ namespace {
 using ProgramEdit = std::function<void(Program&)>;
 
 void for_each_call(Program& program, const std::function<void(ProgramCall&)>& visit) {
-  for (ProgramLine& line : program.lines)
-    std::for_each(line.calls.begin(), line.calls.end(), visit);
+  for (ProgramLine& line : program.lines) std::ranges::for_each(line.calls, visit);
 }
 
 // Drops what an edit left without a purpose: lines that nobody runs, and uses of lost handles.
@@ -125,7 +124,7 @@ std::vector<ProgramEdit> simplifications() {
     return [change](Program& program) { for_each_call(program, change); };
   };
   const auto of_lines = [](void (*change)(ProgramLine&)) -> ProgramEdit {
-    return [change](Program& all) { std::for_each(all.lines.begin(), all.lines.end(), change); };
+    return [change](Program& all) { std::ranges::for_each(all.lines, change); };
   };
   return {of_calls([](ProgramCall& call) { call.count = 1; }),
           renumber_counts,

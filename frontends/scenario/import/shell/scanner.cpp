@@ -160,7 +160,8 @@ std::string Scanner::expand_until(std::string_view stops, bool quoted, int depth
       close("`", opened_on);
       text += unknown_text("$(...)");
     } else if (take("\"")) {
-      text += quotation(depth + 1);
+      text += expand_until("\"", true, depth + 1);
+      close("\"", opened_on);
     } else if (!quoted && take("'")) {
       text += take_until("'");
       close("'", opened_on);
@@ -169,13 +170,6 @@ std::string Scanner::expand_until(std::string_view stops, bool quoted, int depth
       text += advance(1);
     }
   }
-  return text;
-}
-
-std::string Scanner::quotation(int depth) {
-  const int opened_on = line_;
-  std::string text = expand_until("\"", true, depth);
-  close("\"", opened_on);
   return text;
 }
 

@@ -37,7 +37,6 @@ class Scanner {
  private:
   std::string_view advance(std::size_t count);
   std::string expand_until(std::string_view stops, bool quoted, int depth);
-  std::string quotation(int depth);
   std::string expansion(int depth);
   std::string braces(int depth);
   std::string arithmetic(int depth);
