@@ -5,8 +5,8 @@
 #include "cli/result_text.h"
 #include "cli/text.h"
 #include "frontends/scenario/import/importer.h"
-#include "frontends/scenario/read/conform.h"
 #include "frontends/scenario/read/size_limits.h"
+#include "frontends/scenario/read/type.h"
 
 namespace shardcheck::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "cli/result_files.h"
 #include "cli/result_text.h"
 #include "cli/text.h"
-#include "frontends/scenario/read/write_program.h"
+#include "frontends/scenario/read/writer.h"
 #include "frontends/scenario/reenact.h"
 #include "frontends/torch/run_script.h"
 #include "reports/result_json.h"

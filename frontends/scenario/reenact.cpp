@@ -11,7 +11,7 @@
 
 #include "check/calls/excerpt.h"
 #include "core/comm/request.h"
-#include "frontends/scenario/read/write_program.h"
+#include "frontends/scenario/read/writer.h"
 #include "frontends/scenario/run/run.h"
 #include "sim/matcher.h"
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "base/errors.h"
-#include "frontends/scenario/read/conform.h"
 #include "frontends/scenario/read/overrides.h"
 #include "frontends/scenario/read/size_limits.h"
+#include "frontends/scenario/read/type.h"
 
 namespace shardcheck::importing {
 namespace {

@@ -8,9 +8,9 @@
 #include "base/json.h"
 #include "base/text_file.h"
 #include "frontends/scenario/import/frameworks.h"
-#include "frontends/scenario/read/compact_json.h"
 #include "frontends/scenario/read/reader.h"
 #include "frontends/scenario/read/size_limits.h"
+#include "frontends/scenario/read/writer.h"
 
 namespace shardcheck {
 namespace importing {

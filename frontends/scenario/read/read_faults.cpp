@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
-#include "frontends/scenario/read/conform.h"
 #include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/sections.h"
+#include "frontends/scenario/read/type.h"
 
 namespace shardcheck {
 namespace {

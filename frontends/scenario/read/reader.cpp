@@ -5,11 +5,11 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/text_file.h"
-#include "frontends/scenario/read/conform.h"
 #include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/overrides.h"
 #include "frontends/scenario/read/sections.h"
 #include "frontends/scenario/read/size_limits.h"
+#include "frontends/scenario/read/type.h"
 
 namespace shardcheck {
 namespace {

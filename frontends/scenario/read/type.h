@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json.h"
 #include "base/spelling.h"
 
 namespace shardcheck {
@@ -77,5 +78,9 @@ inline Type either(std::vector<Type> alternatives) {
   return {.form = Form::kEither, .parts = std::move(alternatives)};
 }
 }  // namespace types
+
+// `value` in the one spelling that `type` has: "4" and 4.0 become 4, "BF16" becomes "bf16", and
+// a lone item becomes a list. Throws InputError, starting with the path of what does not fit.
+Json conform(const Json& value, const Type& type, const std::string& path = "");
 
 }  // namespace shardcheck

@@ -6,11 +6,11 @@
 #include <set>
 
 #include "base/errors.h"
-#include "frontends/scenario/read/compact_json.h"
-#include "frontends/scenario/read/conform.h"
 #include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/node.h"
 #include "frontends/scenario/read/overrides.h"
+#include "frontends/scenario/read/type.h"
+#include "frontends/scenario/read/writer.h"
 #include "frontends/scenario/shrink/refit.h"
 #include "frontends/scenario/shrink/search.h"
 

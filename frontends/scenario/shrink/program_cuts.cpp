@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "frontends/scenario/read/write_program.h"
+#include "frontends/scenario/read/writer.h"
 #include "frontends/scenario/shrink/search.h"
 
 namespace shardcheck::shrink {

@@ -11,11 +11,11 @@
 #include "base/text_file.h"
 #include "core/comm/rank_json.h"
 #include "core/job/parameters.h"
-#include "frontends/scenario/read/compact_json.h"
-#include "frontends/scenario/read/conform.h"
 #include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/overrides.h"
 #include "frontends/scenario/read/size_limits.h"
+#include "frontends/scenario/read/type.h"
+#include "frontends/scenario/read/writer.h"
 #include "frontends/scenario/shrink/search.h"
 
 namespace shardcheck {

@@ -1,12 +1,16 @@
-// A program as the text of a scenario file.
+// The text of a scenario file, from its document or from a program.
 #pragma once
 
 #include <string>
 
 #include "core/job/program.h"
 #include "core/record/finding.h"
+#include "base/json.h"
 
 namespace shardcheck {
+
+// JSON as people write scenarios: what fits on a line stays on one. Ends with a newline.
+std::string compact_json(const Json& document);
 
 // One line of text for each line of the program. `expected`, if given, becomes the file's `expect`:
 // its kind and its culprits.

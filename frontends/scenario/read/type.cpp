@@ -1,4 +1,3 @@
-#include "frontends/scenario/read/conform.h"
 
 #include <fmt/core.h>
 
@@ -9,6 +8,7 @@
 #include "base/errors.h"
 #include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/size_limits.h"
+#include "frontends/scenario/read/type.h"
 
 namespace shardcheck {
 namespace {
