@@ -17,14 +17,10 @@ class BackendArguments {
   }
   Option timeout_option() {
     constexpr int kDay = 24 * 60 * 60;
-    return {"--timeout",
-            &options_.timeout_seconds,
-            "SECONDS",
-            fmt::format("Diagnose a real backend after this long without progress (default: {})",
-                        options_.timeout_seconds),
-            false,
-            1,
-            kDay};
+    const std::string help =
+        fmt::format("Diagnose a real backend after this long without progress (default: {})",
+                    options_.timeout_seconds);
+    return {"--timeout", &options_.timeout_seconds, "SECONDS", help, false, 1, kDay};
   }
   Option rendezvous_option() {
     return {"--rendezvous", &options_.rendezvous, "HOST:PORT",

@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 
 #include "base/text_file.h"
 #include "cli/result_files.h"

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/text_file.h"

@@ -6,7 +6,6 @@
 
 #include "base/errors.h"
 #include "base/spelling.h"
-#include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
 namespace {

@@ -2,7 +2,6 @@
 // that span several keys, and throws InputError.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "core/job/scenario.h"

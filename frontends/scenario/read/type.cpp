@@ -1,14 +1,14 @@
 
+#include "frontends/scenario/read/type.h"
+
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 #include <optional>
 
 #include "base/errors.h"
 #include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/size_limits.h"
-#include "frontends/scenario/read/type.h"
 
 namespace shardcheck {
 namespace {

@@ -1,6 +1,5 @@
 #include "frontends/scenario/import/shell/condition.h"
 
-#include <algorithm>
 #include <cstdlib>
 
 #include "base/glob.h"

@@ -7,7 +7,6 @@
 #include "frontends/scenario/import/shell/condition.h"
 #include "frontends/scenario/import/shell/scanner.h"
 #include "frontends/scenario/import/shell/unknown.h"
-#include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck::shell {
 namespace {
