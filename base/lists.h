@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -10,6 +11,20 @@ namespace shardcheck {
 template <class T>
 void append(std::vector<T>& list, const std::vector<T>& more) {
   list.insert(list.end(), more.begin(), more.end());
+}
+
+template <class T, class Predicate>
+std::vector<T> filtered(std::vector<T> items, Predicate wanted) {
+  std::erase_if(items, std::not_fn(wanted));
+  return items;
+}
+
+template <class Items, class Function>
+auto transformed(Items&& items, Function function) {
+  std::vector<std::decay_t<decltype(std::invoke(function, *items.begin()))>> results;
+  results.reserve(items.size());
+  for (auto& item : items) results.push_back(std::invoke(function, item));
+  return results;
 }
 
 // These two take sorted sets.

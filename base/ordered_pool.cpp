@@ -12,48 +12,6 @@
 #include <vector>
 
 namespace shardcheck {
-namespace {
-
-class OrderedPool {
- public:
-  OrderedPool(std::size_t count, const std::function<Report(std::size_t)>& work)
-      : count_(count), work_(work) {}
-
-  void serve() {
-    try {
-      for (std::size_t index = next_work_++; index < count_; index = next_work_++) {
-        deliver(index, work_(index));
-      }
-    } catch (...) {
-      const std::lock_guard lock(mutex_);
-      next_work_ = count_;
-      if (!failure_) failure_ = std::current_exception();
-    }
-  }
-  void rethrow_failure() const {
-    if (failure_) std::rethrow_exception(failure_);
-  }
-
- private:
-  void deliver(std::size_t index, Report report) {
-    const std::lock_guard lock(mutex_);
-    ready_.emplace(index, std::move(report));
-    while (const auto due = ready_.extract(next_report_)) {
-      due.mapped()();
-      ++next_report_;
-    }
-  }
-
-  std::size_t count_;
-  const std::function<Report(std::size_t)>& work_;
-  std::atomic<std::size_t> next_work_ = 0;
-  std::mutex mutex_;
-  std::size_t next_report_ = 0;
-  std::map<std::size_t, Report> ready_;
-  std::exception_ptr failure_;
-};
-
-}  // namespace
 
 int usable_cores() {
 #ifdef __linux__
@@ -64,18 +22,35 @@ int usable_cores() {
 }
 
 void run_in_order(std::size_t count, int threads, const std::function<Report(std::size_t)>& work) {
-  OrderedPool pool(count, work);
+  std::atomic<std::size_t> next_work = 0;
+  std::mutex mutex;  // guards the next three
+  std::map<std::size_t, Report> ready;
+  std::size_t next_report = 0;
+  std::exception_ptr failure;
+  const auto serve = [&] {
+    try {
+      for (std::size_t index = next_work++; index < count; index = next_work++) {
+        Report report = work(index);
+        const std::lock_guard lock(mutex);
+        ready.emplace(index, std::move(report));
+        for (; const auto due = ready.extract(next_report); ++next_report) due.mapped()();
+      }
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      next_work = count;
+      if (!failure) failure = std::current_exception();
+    }
+  };
+
   std::vector<std::thread> helpers;
   try {
-    while (helpers.size() + 1 < std::min<std::size_t>(count, threads)) {
-      helpers.emplace_back([&pool] { pool.serve(); });
-    }
+    while (helpers.size() + 1 < std::min<std::size_t>(count, threads)) helpers.emplace_back(serve);
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
     // The threads that did start share the work.
   }
-  pool.serve();
+  serve();
   for (std::thread& helper : helpers) helper.join();
-  pool.rethrow_failure();
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace shardcheck

@@ -1,6 +1,6 @@
 #include "base/spelling.h"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -47,12 +47,7 @@ Words split(std::string_view text, std::string_view separators) {
 }
 
 std::string join(const Words& words, std::string_view separator) {
-  std::string text;
-  for (const std::string& word : words) {
-    if (&word != words.data()) text += separator;
-    text += word;
-  }
-  return text;
+  return fmt::format("{}", fmt::join(words, separator));
 }
 
 bool contains(const Words& words, std::string_view word) {
@@ -96,15 +91,8 @@ std::string canonical_word(std::string_view word) {
 }
 
 const std::string& nearest(std::string_view word, const Words& candidates) {
-  const std::string* best = &candidates.at(0);
-  std::size_t least = edit_distance(word, *best);
-  for (const std::string& candidate : candidates) {
-    const std::size_t distance = edit_distance(word, candidate);
-    if (distance >= least) continue;
-    least = distance;
-    best = &candidate;
-  }
-  return *best;
+  const auto distance = [&](const std::string& other) { return edit_distance(word, other); };
+  return candidates.at(std::ranges::min_element(candidates, {}, distance) - candidates.begin());
 }
 
 std::optional<std::string> likely_meant(std::string_view word, const Words& candidates) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/lists.h"
+
 namespace shardcheck {
 namespace {
 
@@ -12,10 +14,8 @@ bool agree(std::span<const Participant> participants) {
     if (shared_part(participant.request().signature) != first) return false;
   }
   if (first.op != Op::kAllToAll) return true;
-  std::vector<Pieces> pieces;
-  pieces.reserve(participants.size());
-  for (const Participant& member : participants) pieces.push_back(member.request().pieces());
-  return mismatched_pieces(pieces).empty();
+  const auto pieces_of = [](const Participant& member) { return member.request().pieces(); };
+  return mismatched_pieces(transformed(participants, pieces_of)).empty();
 }
 
 std::uint64_t pair_key(GlobalRank sender, GlobalRank receiver) {
@@ -35,8 +35,7 @@ Submission::Submission(GlobalRank rank, std::span<const Request> requests)
 void Matcher::post(Submission& submission) {
   std::vector<Tail>& tails = tails_[submission.rank_.value];
   for (const Lane& lane : submission.lanes_) {
-    const auto tail = std::find_if(tails.begin(), tails.end(),
-                                   [&](const Tail& other) { return other.lane == lane; });
+    const auto tail = std::ranges::find(tails, lane, &Tail::lane);
     if (tail == tails.end()) {
       tails.push_back({lane, &submission});
       continue;

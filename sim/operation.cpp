@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/lists.h"
+
 namespace shardcheck {
 
 // One matched call. The first participant to ask computes the results of all, outside any lock
@@ -26,9 +28,7 @@ class Exchange {
   void compute() {
     const std::size_t size = contributions_.size();
     if (reduces(signature_.op)) {
-      std::vector<ByteView> inputs;
-      inputs.reserve(size);
-      for (Contribution& contribution : contributions_) inputs.push_back(contribution.view());
+      const std::vector<ByteView> inputs = transformed(contributions_, &Contribution::view);
       results_ = reduce_buffers(inputs, signature_.dtype, signature_.reduce_op);
     } else if (signature_.op == Op::kAllToAll) {
       transpose_pieces();

@@ -2,13 +2,13 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <mutex>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "core/record/recording_comm.h"
 #include "sim/brief_lock.h"
 #include "sim/operation.h"
@@ -133,10 +133,7 @@ std::vector<History> simulate(int world_size, const std::function<void(Comm&)>& 
 
   scheduler.run([&](int rank) { comms[rank].execute(rank_main); });
 
-  std::vector<History> histories;
-  histories.reserve(comms.size());
-  for (SimComm& comm : comms) histories.push_back(comm.take_history());
-  return histories;
+  return transformed(comms, &SimComm::take_history);
 }
 
 }  // namespace shardcheck

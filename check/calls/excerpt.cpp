@@ -5,8 +5,9 @@
 #include "check/calls/partial_cause.h"
 
 namespace shardcheck {
-namespace calls {
 namespace {
+
+using namespace calls;
 
 constexpr std::uint32_t kMostCallsAround = 200;   // of one rank, on each side of the finding
 constexpr std::int64_t kLargestKeptCount = 4096;  // a simulated call holds real memory
@@ -17,23 +18,17 @@ class Excerpter {
       : run_(histories), finding_(finding), kind_(kind) {
     if (finding.kind != FindingKind::kMismatch) return;
     if (const std::optional<Diagnosis> diagnosis = find_partial_cause(run_, {})) {
-      for (const Match& match : diagnosis->matches) {
-        mismatched_.insert(match.present.begin(), match.present.end());
-      }
+      for (const CallRef call : calls_in(diagnosis->matches)) mismatched_.insert(call);
     }
   }
 
   std::vector<History> histories() {
-    std::vector<History> all;
-    for (const GlobalRank rank : run_.ranks()) all.push_back(history_of(rank));
-    return all;
+    return transformed(run_.ranks(), [&](GlobalRank rank) { return history_of(rank); });
   }
 
  private:
   bool is_shared(CallRef call) const {
-    const Place place = run_.place(call);
-    const Stream& stream = run_.streams()[place.stream];
-    return stream.calls_at(place.position).size() == stream.members.size();
+    return run_.partners(call).size() == run_.stream(call).members.size();
   }
 
   Calls chosen_calls(GlobalRank rank) const {
@@ -46,7 +41,7 @@ class Excerpter {
         calls.push_back(call);
         break;
       }
-      if (run_.event(call).state == EventState::kPending) {
+      if (run_.is_pending(call)) {
         if (mismatched_.empty() && ++open <= kMostCallsAround) calls.push_back(call);
       } else if (with_lead_up && run_.call_count(rank) <= kMostCallsAround && is_shared(call)) {
         calls.push_back(call);
@@ -87,7 +82,7 @@ class Excerpter {
         finding_.kind == FindingKind::kRankFailed && contains(finding_.culprits, rank);
     std::optional<CallRef> previous;
     for (const CallRef call : chosen_calls(rank)) {
-      const bool waits = run_.event(call).state == EventState::kPending;
+      const bool waits = run_.is_pending(call);
       if (waits && (fails || (run_.is_queued(call) && !mismatched_.contains(call)))) continue;
       Event& event = part.events.emplace_back(event_of(call));
       event.joins_previous &= previous && previous->index + 1 == call.index;
@@ -108,11 +103,10 @@ class Excerpter {
 };
 
 }  // namespace
-}  // namespace calls
 
 std::vector<History> excerpt_of(std::span<const History> histories, const Finding& finding,
                                 Excerpt kind) {
-  return calls::Excerpter(histories, finding, kind).histories();
+  return Excerpter(histories, finding, kind).histories();
 }
 
 }  // namespace shardcheck

@@ -17,14 +17,12 @@ using namespace calls;
 constexpr std::size_t kMostFindings = 8;
 
 void keep_earliest(std::vector<Finding>& findings) {
-  std::stable_sort(findings.begin(), findings.end(),
-                   [](const Finding& a, const Finding& b) { return a.step < b.step; });
+  std::ranges::stable_sort(findings, {}, &Finding::step);
   if (findings.size() > kMostFindings) findings.resize(kMostFindings);
 }
 
 void sort_by_step(const RunRecord& run, Calls& calls) {
-  std::stable_sort(calls.begin(), calls.end(),
-                   [&](CallRef a, CallRef b) { return run.step(a) < run.step(b); });
+  std::ranges::stable_sort(calls, {}, [&](CallRef call) { return run.step(call); });
 }
 
 Finding bad_rank_finding(const RunRecord& run, const Calls& calls) {
@@ -72,9 +70,10 @@ std::vector<Finding> find_breakdowns(const RunRecord& run, const Ranks& excused)
   Ranks failed;
   for (const GlobalRank rank : without(run.ranks(), excused)) {
     const std::vector<Event>& events = run.history(rank).events;
-    const auto bad = std::find_if(events.begin(), events.end(), [](const Event& event) {
+    const auto is_rejected = [](const Event& event) {
       return event.state == EventState::kRejected;
-    });
+    };
+    const auto bad = std::ranges::find_if(events, is_rejected);
     if (bad != events.end()) {
       rejected.push_back({rank, static_cast<std::uint32_t>(bad - events.begin())});
     } else if (run.history(rank).ending == Ending::kFailed) {
@@ -157,7 +156,7 @@ std::vector<Finding> explain_partial_histories(std::span<History> histories) {
   const auto shows_no_state = [](const History& history) {
     return history.partial->completion == Completion::kUnknown;
   };
-  if (std::all_of(histories.begin(), histories.end(), shows_no_state)) {
+  if (std::ranges::all_of(histories, shows_no_state)) {
     if (auto hazard = find_order_hazard(run)) return {std::move(*hazard)};
   }
   return {};

@@ -67,10 +67,7 @@ std::vector<LastCalls> last_calls(const RunRecord& run, const std::vector<Calls>
   std::map<GlobalRank, std::uint32_t> ends;
   for (const Calls& side : first_two(sides)) ends[side.front().rank] = side.front().index + 1;
   if (!absent.empty()) ends.try_emplace(absent.front(), run.call_count(absent.front()));
-  std::vector<LastCalls> last;
-  last.reserve(ends.size());
-  for (const auto& [rank, end] : ends) last.push_back(calls_before(run, {rank, end}));
-  return last;
+  return transformed(ends, [&](auto end) { return calls_before(run, {end.first, end.second}); });
 }
 
 std::optional<Hang::UnequalPiece> unequal_piece(const RunRecord& run, const Calls& calls) {
@@ -119,8 +116,8 @@ void add_hints(const RunRecord& run, const Diagnosis& diagnosis, Hang& hang) {
 
 void add_what_sets_apart(const RunRecord& run, const Ranks& culprits, Hang& hang) {
   const int stage = run.stage_of(culprits.front());
-  Ranks of_stage = run.ranks();
-  std::erase_if(of_stage, [&](GlobalRank rank) { return run.stage_of(rank) != stage; });
+  const Ranks of_stage =
+      filtered(run.ranks(), [&](GlobalRank rank) { return run.stage_of(rank) == stage; });
   if (culprits == of_stage && culprits != run.ranks()) hang.stage = stage;
   for (const std::string& note : run.history(culprits.front()).notes) {
     const auto noted = [&](GlobalRank rank) {
@@ -151,7 +148,7 @@ Hang hang_of(const RunRecord& run, const Diagnosis& diagnosis) {
   const Blame& blame = diagnosis.blame;
   const Match& first = diagnosis.matches.front();
   Calls present = calls_in(diagnosis.matches);
-  std::sort(present.begin(), present.end());
+  std::ranges::sort(present);
   const Ranks absent = absent_ranks(diagnosis, ranks_of(present));
   std::vector<Calls> sides = split_sides(run, blame, present);
   const bool differ = diagnosis.kind == FindingKind::kMismatch;
@@ -195,15 +192,13 @@ Stall stall_of(const RunRecord& run, const Diagnosis& diagnosis, const Calls& ov
   std::erase_if(waiting, [&](CallRef call) { return contains(blame.culprits, call.rank); });
   const auto is_queued = [&](CallRef call) { return run.is_queued(call); };
   if (!std::ranges::all_of(waiting, is_queued)) std::erase_if(waiting, is_queued);
-  std::sort(waiting.begin(), waiting.end());
-  Stall stall{.reason = blame.reason,
-              .call = side_of(run, {blame.call}),
-              .waiting = sides_of(run, alike_calls(run, waiting)),
-              .unrecorded = run.unrecorded(blame.suspects)};
-  for (const GlobalRank rank : blame.culprits) {
-    stall.culprits.push_back(stalled_culprit(run, rank, overtaken));
-  }
-  return stall;
+  std::ranges::sort(waiting);
+  const auto culprit = [&](GlobalRank rank) { return stalled_culprit(run, rank, overtaken); };
+  return {.reason = blame.reason,
+          .call = side_of(run, {blame.call}),
+          .culprits = transformed(blame.culprits, culprit),
+          .waiting = sides_of(run, alike_calls(run, waiting)),
+          .unrecorded = run.unrecorded(blame.suspects)};
 }
 
 }  // namespace

@@ -48,9 +48,7 @@ std::optional<Match> first_open(const RunRecord& run, const Stream& stream) {
   for (std::size_t member = 0; member < stream.members.size(); ++member) {
     std::size_t done = stream.calls[member].size();
     end = std::max(end, done);
-    while (done > 0 && run.event(*stream.call(member, done - 1)).state == EventState::kPending) {
-      --done;
-    }
+    while (done > 0 && run.is_pending(*stream.call(member, done - 1))) --done;
     position = std::max(position, done);
   }
   for (; position < end; ++position) {
@@ -61,8 +59,7 @@ std::optional<Match> first_open(const RunRecord& run, const Stream& stream) {
 }
 
 std::optional<Match> first_slip(const RunRecord& run, const Stream& stream) {
-  const auto longest = std::max_element(stream.calls.begin(), stream.calls.end(),
-                                        [](auto& a, auto& b) { return a.size() < b.size(); });
+  const auto longest = std::ranges::max_element(stream.calls, {}, std::ranges::size);
   const GlobalRank reference = stream.members[longest - stream.calls.begin()];
   // Unless sites are declared, a send and its receive are on different lines.
   const bool steps_only = stream.transfers && !run.is_declared();
@@ -143,16 +140,15 @@ Fallout::Fallout(const RunRecord& run, const std::vector<Match>& matches)
       if (run.event(call).state != EventState::kCompleted || place.stream < 0) continue;
       if (place.position >= spread_from[place.stream]) continue;
       spread_from[place.stream] = place.position;
-      append(carriers, run.streams()[place.stream].calls_at(place.position));
+      append(carriers, run.partners(call));
     }
   }
 }
 
 bool Fallout::reaches(const Match& match) const {
   const auto tainted = [&](CallRef call) { return call.index >= first_tainted_[call.rank.value]; };
-  return std::any_of(match.present.begin(), match.present.end(), tainted) ||
-         std::any_of(match.absent.begin(), match.absent.end(),
-                     [&](GlobalRank rank) { return reaches(rank); });
+  return std::ranges::any_of(match.present, tainted) ||
+         std::ranges::any_of(match.absent, [&](GlobalRank rank) { return reaches(rank); });
 }
 
 }  // namespace shardcheck::calls

@@ -56,16 +56,12 @@ Ranks outnumbered_by_other_groups(const RunRecord& run, const Match& match) {
   return in_line.empty() ? Ranks{} : without(members, in_line);
 }
 
-Ranks holders_of(const Match& match) { return ranks_of(match.present); }
-
 // Those who exited against those who wait for them directly.
 Ranks outnumbered_at_exit(const Cycle& cycle, const Ranks& exited) {
   Calls waiting;
   for (const Match& match : cycle.matches) {
     const auto has_exited = [&](GlobalRank rank) { return contains(exited, rank); };
-    if (std::any_of(match.absent.begin(), match.absent.end(), has_exited)) {
-      append(waiting, match.present);
-    }
+    if (std::ranges::any_of(match.absent, has_exited)) append(waiting, match.present);
   }
   const Ranks waiters = ranks_of(waiting);
   if (waiters.size() == exited.size() || without(waiters, exited) != waiters) return {};
@@ -89,7 +85,7 @@ std::int64_t count_like(const RunRecord& run, GlobalRank rank, CallRef like) {
 // A crowd waits for the ranks in `small`, which wait for some of the crowd. Either they went
 // astray, or those of the crowd left out a call that the rest of it made.
 Ranks outnumbered_beside(const RunRecord& run, const Ranks& crowd, const Match& small) {
-  Ranks holders = holders_of(small);
+  Ranks holders = ranks_of(small.present);
   const Ranks absent = sorted_set(small.absent);
   if (absent.empty() || !without(absent, crowd).empty()) return {};
   if (holders.size() > absent.size()) return {};  // a majority of its own
@@ -98,21 +94,18 @@ Ranks outnumbered_beside(const RunRecord& run, const Ranks& crowd, const Match& 
   const CallRef call = small.present.front();
   const std::int64_t made_by_absent = count_like(run, absent.front(), call);
   const Ranks bystanders = without(crowd, absent);
-  const auto made_more = std::count_if(bystanders.begin(), bystanders.end(), [&](GlobalRank rank) {
-    return count_like(run, rank, call) > made_by_absent;
-  });
+  const auto made_more = std::ranges::count_if(
+      bystanders, [&](GlobalRank rank) { return count_like(run, rank, call) > made_by_absent; });
   if (made_more > 0) return 2 * made_more > std::ssize(bystanders) ? absent : Ranks{};
   const auto votes = [&](GlobalRank rank) { return used_like_group(run, rank, run.group(call)); };
-  const bool outnumbered =
-      holders.size() < absent.size() || std::any_of(bystanders.begin(), bystanders.end(), votes);
+  const bool outnumbered = holders.size() < absent.size() || std::ranges::any_of(bystanders, votes);
   return outnumbered ? holders : Ranks{};
 }
 
 Ranks outnumbered_in_cycle(const RunRecord& run, const Cycle& cycle) {
-  const Match& largest = *std::max_element(
-      cycle.matches.begin(), cycle.matches.end(),
-      [](const Match& a, const Match& b) { return a.present.size() < b.present.size(); });
-  const Ranks crowd = holders_of(largest);
+  const auto callers = [](const Match& match) { return match.present.size(); };
+  const Match& largest = *std::ranges::max_element(cycle.matches, {}, callers);
+  const Ranks crowd = ranks_of(largest.present);
   if (crowd.size() <= largest.absent.size()) return {};
   Ranks odd;
   for (const Match& other : cycle.matches) {
@@ -150,7 +143,7 @@ Ranks outnumbered_in(const RunRecord& run, const Match& match) {
   const auto is_uneven_exchange = [&](CallRef call) { return !run.pieces(call).even(); };
   const auto shared = [&](CallRef call) { return shared_part(run.signature(call)); };
   Ranks odd;
-  if (std::none_of(calls.begin(), calls.end(), is_uneven_exchange)) {
+  if (std::ranges::none_of(calls, is_uneven_exchange)) {
     odd = ranks_of(dissenters(calls, arguments));
   } else if (classes_by(calls, shared).size() > 1) {
     odd = ranks_of(dissenters(calls, shared));
@@ -161,13 +154,12 @@ Ranks outnumbered_in(const RunRecord& run, const Match& match) {
 }
 
 Ranks outnumbered_in(const RunRecord& run, const Cycle& cycle) {
-  Ranks exited;
-  for (const Match& match : cycle.matches) {
-    std::copy_if(match.absent.begin(), match.absent.end(), std::back_inserter(exited),
-                 [&](GlobalRank rank) { return run.history(rank).ending == Ending::kReturned; });
-  }
-  if (exited.empty()) return outnumbered_in_cycle(run, cycle);
-  return outnumbered_at_exit(cycle, sorted_set(std::move(exited)));
+  Ranks absent;
+  for (const Match& match : cycle.matches) append(absent, match.absent);
+  const Ranks exited = filtered(sorted_set(std::move(absent)), [&](GlobalRank rank) {
+    return run.history(rank).ending == Ending::kReturned;
+  });
+  return exited.empty() ? outnumbered_in_cycle(run, cycle) : outnumbered_at_exit(cycle, exited);
 }
 
 }  // namespace shardcheck::calls

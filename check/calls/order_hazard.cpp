@@ -19,7 +19,7 @@ struct Edge {
 // behind a cycle.
 class Replay {
  public:
-  explicit Replay(const RunRecord& run) : run_(run), meetings_(run.streams().size()) {
+  explicit Replay(const RunRecord& run) : run_(run) {
     for (const GlobalRank rank : run.ranks()) {
       std::uint8_t last_thread = 0;
       for (const Event& event : run.history(rank).events)
@@ -37,30 +37,25 @@ class Replay {
 
   // Empty if there is none.
   std::vector<Edge> cycle() const {
-    const auto stuck = std::find_if(cursors_.begin(), cursors_.end(), [&](const Cursor& cursor) {
+    const auto stuck = std::ranges::find_if(cursors_, [&](const Cursor& cursor) {
       return cursor.at.index < run_.call_count(cursor.at.rank);
     });
     if (stuck == cursors_.end()) return {};
     std::vector<Edge> path;  // backwards in launch order
-    std::map<MeetingKey, std::size_t> visited;
+    std::map<Place, std::size_t> visited;
     CallRef call = stuck->at;
-    while (visited.try_emplace(key_of(call), path.size()).second) {
+    while (visited.try_emplace(run_.place(call), path.size()).second) {
       path.push_back(edge_into(call));
       call = path.back().first;
     }
-    return {path.rbegin(), path.rend() - static_cast<std::ptrdiff_t>(visited.at(key_of(call)))};
+    return {path.rbegin(), path.rend() - static_cast<std::ptrdiff_t>(visited.at(run_.place(call)))};
   }
 
  private:
-  using MeetingKey = std::pair<std::int32_t, std::uint32_t>;
   struct Cursor {
     CallRef at;
     int thread = 0;
   };
-
-  MeetingKey key_of(CallRef call) const {
-    return {run_.place(call).stream, run_.place(call).position};
-  }
 
   bool takes_part(const Cursor& cursor) const {
     const Event& event = run_.event(cursor.at);
@@ -74,19 +69,17 @@ class Replay {
     while (cursor.at.index < end && !takes_part(cursor)) ++cursor.at.index;
     if (cursor.at.index == end) return;
     const Place place = run_.place(cursor.at);
-    auto& open = meetings_[place.stream];
-    std::vector<std::size_t>& arrived = open[place.position];
+    std::vector<std::size_t>& arrived = meetings_[place];
     arrived.push_back(index);
-    if (arrived.size() < run_.streams()[place.stream].members.size()) return;
+    if (arrived.size() < run_.stream(cursor.at).members.size()) return;
     for (const std::size_t member : arrived) ++cursors_[member].at.index;
     append(movable_, arrived);
-    open.erase(place.position);
+    meetings_.erase(place);
   }
 
   // A member that has yet to reach the meeting of `call`, with the call that holds it back.
   Edge edge_into(CallRef call) const {
-    const Place place = run_.place(call);
-    for (const CallRef member : run_.streams()[place.stream].calls_at(place.position)) {
+    for (const CallRef member : run_.partners(call)) {
       const Cursor& cursor = cursors_[first_cursor_[member.rank.value] + run_.event(member).thread];
       if (cursor.at.index < member.index) return {cursor.at, member};
     }
@@ -97,17 +90,14 @@ class Replay {
   std::vector<Cursor> cursors_;
   std::vector<std::size_t> first_cursor_;  // by rank
   std::vector<std::size_t> movable_;
-  std::vector<std::map<std::uint32_t, std::vector<std::size_t>>> meetings_;  // by stream, position
+  std::map<Place, std::vector<std::size_t>> meetings_;  // the cursors that have arrived
 };
 
 // All ranks that launched the edge's two collectives in its order.
 std::pair<Calls, Calls> followers_of(const RunRecord& run, const Edge& edge) {
-  const auto partners = [&](CallRef call) {
-    return run.streams()[run.place(call).stream].calls_at(run.place(call).position);
-  };
-  const Calls seconds = partners(edge.second);
+  const Calls seconds = run.partners(edge.second);
   std::pair<Calls, Calls> found;
-  for (const CallRef first : partners(edge.first)) {
+  for (const CallRef first : run.partners(edge.first)) {
     const auto second = std::lower_bound(seconds.begin(), seconds.end(), first);
     if (second == seconds.end() || second->rank != first.rank) continue;
     if (run.event(*second).thread != run.event(first).thread) continue;
@@ -120,7 +110,7 @@ std::pair<Calls, Calls> followers_of(const RunRecord& run, const Edge& edge) {
 // The side that left its own pattern at the cycle, or else the smaller of two.
 Ranks blame(const RunRecord& run, const std::vector<Ranks>& sides, const Ranks& all, int step) {
   Ranks breakers = StepPatterns(run).breakers(all, step);
-  if (std::find(sides.begin(), sides.end(), breakers) != sides.end()) return breakers;
+  if (std::ranges::find(sides, breakers) != sides.end()) return breakers;
   if (sides.size() != 2 || sides[0].size() == sides[1].size()) return {};
   return sides[0].size() < sides[1].size() ? sides[0] : sides[1];
 }

@@ -15,15 +15,12 @@ using Matches = std::vector<Match>;
 std::optional<Match> first_mismatch(const RunRecord& run, const Stream& stream) {
   std::map<std::uint32_t, CallRef> models;
   std::uint32_t first = Partial::kNowhere;
-  for (std::size_t member = 0; member < stream.members.size(); ++member) {
-    for (const std::uint32_t index : stream.calls[member]) {
-      const CallRef call{stream.members[member], index};
-      const std::uint32_t position = run.place(call).position;
-      if (position >= first) break;
-      const CallRef model = models.try_emplace(position, call).first->second;
-      const bool same_pieces = run.signature(call).count == run.signature(model).count;
-      if (!can_meet(run, call, model) || !same_pieces) first = position;
-    }
+  for (const CallRef call : stream.all_calls()) {
+    const std::uint32_t position = run.place(call).position;
+    if (position >= first) continue;
+    const CallRef model = models.try_emplace(position, call).first->second;
+    const bool same_pieces = run.signature(call).count == run.signature(model).count;
+    if (!can_meet(run, call, model) || !same_pieces) first = position;
   }
   if (first == Partial::kNowhere) return std::nullopt;
   return match_at(run, stream, first);
@@ -31,29 +28,17 @@ std::optional<Match> first_mismatch(const RunRecord& run, const Stream& stream) 
 
 std::optional<Match> first_pending(const RunRecord& run, const Stream& stream) {
   std::uint32_t first = Partial::kNowhere;
-  for (std::size_t member = 0; member < stream.members.size(); ++member) {
-    for (const std::uint32_t index : stream.calls[member]) {
-      const CallRef call{stream.members[member], index};
-      if (run.event(call).state != EventState::kPending) continue;
-      first = std::min(first, run.place(call).position);
-      break;
-    }
+  for (const CallRef call : stream.all_calls()) {
+    if (run.is_pending(call)) first = std::min(first, run.place(call).position);
   }
   if (first == Partial::kNowhere) return std::nullopt;
   return match_at(run, stream, first);
 }
 
-template <class Predicate>
-Matches those(Matches matches, Predicate wanted) {
-  std::erase_if(matches, [&](const Match& match) { return !wanted(match); });
-  return matches;
-}
-
 // Those with culprits, as one; or else all.
 Diagnosis fold(std::vector<Diagnosis> diagnoses) {
   const auto undecided = [](const Diagnosis& one) { return one.blame.culprits.empty(); };
-  if (!std::all_of(diagnoses.begin(), diagnoses.end(), undecided))
-    std::erase_if(diagnoses, undecided);
+  if (!std::ranges::all_of(diagnoses, undecided)) std::erase_if(diagnoses, undecided);
   return merged(diagnoses);
 }
 
@@ -70,7 +55,7 @@ class PartialJudge {
   // Transfers may be paired wrongly where calls are lost, so their mismatch is weaker evidence.
   std::optional<Diagnosis> diagnose() {
     const auto is_sure = [&](const Match& one) { return !one.stream->transfers || holds_all(); };
-    std::optional<Diagnosis> found = by_mismatch(those(mismatches_, is_sure));
+    std::optional<Diagnosis> found = by_mismatch(filtered(mismatches_, is_sure));
     if (!found) found = by_stalls();
     if (!found) found = by_mismatch(mismatches_);
     if (!found) found = by_cycles();
@@ -81,8 +66,8 @@ class PartialJudge {
  private:
   // Whether every rank's record reaches back to its first call.
   bool holds_all() const {
-    return std::none_of(run_.ranks().begin(), run_.ranks().end(),
-                        [&](GlobalRank rank) { return lost_calls(run_, rank); });
+    return std::ranges::none_of(run_.ranks(),
+                                [&](GlobalRank rank) { return lost_calls(run_, rank); });
   }
 
   // `calls` are the ones in question, and `outnumbered` is asked if no pattern decides.
@@ -99,7 +84,7 @@ class PartialJudge {
     Matches causes = mismatches;
     for (Match& match : causes) match.settled = true;
     const Fallout fallout(run_, causes);
-    causes = those(mismatches, [&](Match match) {
+    causes = filtered(mismatches, [&](Match match) {
       match.absent.clear();
       return !fallout.reaches(match);
     });
@@ -115,14 +100,13 @@ class PartialJudge {
   // The calls that wait for one of `ranks` directly, those that are next in line first.
   Matches awaiting(const Ranks& ranks) const {
     const auto is_one = [&](GlobalRank rank) { return contains(ranks, rank); };
-    Matches found = those(open_, [&](const Match& match) {
-      return std::any_of(match.stream->members.begin(), match.stream->members.end(), is_one) &&
+    Matches found = filtered(open_, [&](const Match& match) {
+      return std::ranges::any_of(match.stream->members, is_one) &&
              !without(ranks_of(match.present), ranks).empty();
     });
     const auto is_next = [&](CallRef call) { return !is_one(call.rank) && !run_.is_queued(call); };
-    const Matches next = those(found, [&](const Match& match) {
-      return std::any_of(match.present.begin(), match.present.end(), is_next);
-    });
+    const Matches next = filtered(
+        found, [&](const Match& one) { return std::ranges::any_of(one.present, is_next); });
     return next.empty() ? found : next;
   }
 
@@ -130,8 +114,8 @@ class PartialJudge {
     const Matches matches = awaiting(ranks);
     if (matches.empty()) return std::nullopt;
     const Calls calls = calls_in(matches);
-    const CallRef call = *std::find_if(calls.begin(), calls.end(),
-                                       [&](CallRef one) { return !contains(ranks, one.rank); });
+    const CallRef call =
+        *std::ranges::find_if(calls, [&](CallRef one) { return !contains(ranks, one.rank); });
     return Diagnosis{FindingKind::kRankFailed, {reason, call, ranks}, matches};
   }
 
@@ -162,8 +146,8 @@ class PartialJudge {
     const Calls stuck = blocking_calls(run_, without(run_.ranks(), idle));
     if (idle.size() < stuck.size()) return stopped;
     const auto all_have = [&](std::initializer_list<Pattern> patterns) {
-      return std::all_of(stuck.begin(), stuck.end(), [&](CallRef call) {
-        return std::count(patterns.begin(), patterns.end(), patterns_.up_to(call).pattern) > 0;
+      return std::ranges::all_of(stuck, [&](CallRef call) {
+        return std::ranges::count(patterns, patterns_.up_to(call).pattern) > 0;
       });
     };
     if (idle.size() == stuck.size() && all_have({Pattern::kKept})) return stopped;
@@ -209,9 +193,8 @@ class PartialJudge {
   // Calls that wait for no rank whose record we have.
   std::optional<Diagnosis> by_dead_ends() const {
     const auto is_queued = [&](CallRef call) { return run_.is_queued(call); };
-    Matches ends = those(open_, [&](const Match& match) {
-      return match.absent.empty() &&
-             std::none_of(match.present.begin(), match.present.end(), is_queued);
+    Matches ends = filtered(open_, [&](const Match& match) {
+      return match.absent.empty() && std::ranges::none_of(match.present, is_queued);
     });
     if (ends.empty()) ends = open_;
     if (ends.empty()) return std::nullopt;
@@ -225,7 +208,7 @@ class PartialJudge {
     if (auto found = accuse(Reason::kStalled, sorted_set(std::move(unstarted)))) return found;
     const Calls calls = calls_in(ends);
     Blame blame{Reason::kUnseen, calls.front()};
-    if (std::any_of(ends.begin(), ends.end(), [&](const Match& end) { return is_guessed(end); })) {
+    if (std::ranges::any_of(ends, [&](const Match& end) { return is_guessed(end); })) {
       // Any rank may be a member that never came.
       unseen = lost_ranks().empty() ? run_.ranks() : lost_ranks();
     } else if (unseen.empty()) {

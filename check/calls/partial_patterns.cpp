@@ -67,7 +67,7 @@ Conduct PartialPatterns::up_to(CallRef last) {
     const CallRef made{last.rank, static_cast<std::uint32_t>(first.index + repeat.end)};
     const CallRef due{last.rank, static_cast<std::uint32_t>(made.index - repeat.period)};
     const auto round = std::span(tokens).subspan(repeat.end - repeat.period, repeat.period);
-    const bool familiar = std::find(round.begin(), round.end(), tokens[repeat.end]) != round.end();
+    const bool familiar = std::ranges::find(round, tokens[repeat.end]) != round.end();
     const bool only_arguments = run_.group(made) == run_.group(due) &&
                                 run_.signature(made).op == run_.signature(due).op &&
                                 run_.site(made) == run_.site(due) && repeat.period > 1;

@@ -48,18 +48,17 @@ class LogReplay {
   void post(CallRef call) {
     const Place place = run_.place(call);
     if (place.stream < 0) return;
-    const Stream& stream = run_.streams()[place.stream];
-    const auto [meeting, added] = awaited_.try_emplace({place.stream, place.position});
-    if (added) meeting->second = stream.calls_at(place.position).size();
+    const auto [meeting, added] = awaited_.try_emplace(place);
+    if (added) meeting->second = run_.partners(call).size();
     if (--meeting->second > 0) return;
     awaited_.erase(meeting);
-    append(movable_, stream.members);
+    append(movable_, run_.stream(call).members);
   }
 
   bool can_finish(CallRef call) const {
-    if (run_.event(call).state == EventState::kPending) return false;
+    if (run_.is_pending(call)) return false;
     if (is_transfer(run_.signature(call).op) && !transfers_block_) return true;
-    return !awaited_.contains({run_.place(call).stream, run_.place(call).position});
+    return !awaited_.contains(run_.place(call));
   }
 
   const RunRecord& run_;
@@ -67,7 +66,7 @@ class LogReplay {
   std::vector<std::uint32_t> next_;    // by rank
   std::vector<std::uint32_t> posted_;  // by rank
   Ranks movable_;
-  std::map<std::pair<std::int32_t, std::uint32_t>, std::size_t> awaited_;  // members, by place
+  std::map<Place, std::size_t> awaited_;  // members, by place
 };
 
 class Reconciler {
@@ -83,13 +82,12 @@ class Reconciler {
     }
     find_waits_in_logs();
     for (const GlobalRank rank : run_.ranks()) doubt_last_call(rank);
-    std::sort(overtaken_.begin(), overtaken_.end());
+    std::ranges::sort(overtaken_);
     return std::move(overtaken_);
   }
 
  private:
   Partial& partial(GlobalRank rank) { return *histories_[rank.value].partial; }
-  bool is_pending(CallRef call) const { return run_.event(call).state == EventState::kPending; }
   void set(CallRef call, bool finished) {
     histories_[call.rank.value].events[call.index].state =
         finished ? EventState::kCompleted : EventState::kPending;
@@ -97,7 +95,7 @@ class Reconciler {
 
   std::uint32_t reached(const Stream& stream, GlobalRank rank) const {
     const std::vector<Group>& groups = run_.history(rank).groups;
-    const auto found = std::find(groups.begin(), groups.end(), *stream.group);
+    const auto found = std::ranges::find(groups, *stream.group);
     if (found == groups.end()) return kNowhere;
     return run_.partial(rank).groups[found - groups.begin()].reached;
   }
@@ -108,8 +106,8 @@ class Reconciler {
     for (std::size_t member = 0; member < stream.members.size(); ++member) {
       const GlobalRank rank = stream.members[member];
       const std::vector<std::uint32_t>& calls = stream.calls[member];
-      const auto open = std::find_if(calls.begin(), calls.end(), [&](std::uint32_t index) {
-        return is_pending({rank, index});
+      const auto open = std::ranges::find_if(calls, [&](std::uint32_t index) {
+        return run_.is_pending({rank, index});
       });
       const std::uint32_t finished =
           open == calls.end() ? reached(stream, rank) : run_.place({rank, *open}).position;
@@ -128,10 +126,9 @@ class Reconciler {
       if (run_.partial(rank).completion == Completion::kEnded && next + 1 == finished) continue;
       const Calls calls = stream.calls_at(next);
       const auto needed_it = [&](CallRef call) {
-        return !is_pending(call) && !has_root(run_.signature(call).op);
+        return !run_.is_pending(call) && !has_root(run_.signature(call).op);
       };
-      if (std::any_of(calls.begin(), calls.end(), needed_it))
-        partial(rank).record = Record::kOutdated;
+      if (std::ranges::any_of(calls, needed_it)) partial(rank).record = Record::kOutdated;
     }
   }
 
@@ -141,12 +138,9 @@ class Reconciler {
     for (const GlobalRank rank : stream.members) {
       if (run_.is_current(rank)) made_by_all = std::min(made_by_all, reached(stream, rank));
     }
-    for (std::size_t member = 0; member < stream.members.size(); ++member) {
-      for (const std::uint32_t index : stream.calls[member]) {
-        const CallRef call{stream.members[member], index};
-        const std::uint32_t position = run_.place(call).position;
-        settle(call, position < made_by_all, position < finished);
-      }
+    for (const CallRef call : stream.all_calls()) {
+      const std::uint32_t position = run_.place(call).position;
+      settle(call, position < made_by_all, position < finished);
     }
   }
 
@@ -156,9 +150,9 @@ class Reconciler {
         // Creating a communicator is logged only while it is unfinished.
         return set(call, made_by_all && run_.signature(call).op != Op::kBarrier);
       case Completion::kEnded:
-        return set(call, made_by_all && (finished_by_some || !is_pending(call)));
+        return set(call, made_by_all && (finished_by_some || !run_.is_pending(call)));
       case Completion::kExact:
-        if (!is_pending(call) || !made_by_all || !finished_by_some) return;
+        if (!run_.is_pending(call) || !made_by_all || !finished_by_some) return;
         // A root, or a link of a chain, finishes without the members after it.
         if (has_root(run_.signature(call).op)) {
           partial(call.rank).may_wait_unseen = true;
@@ -185,8 +179,8 @@ class Reconciler {
     const auto is_logged = [&](GlobalRank rank) {
       return run_.partial(rank).completion == Completion::kUnknown;
     };
-    if (std::none_of(run_.ranks().begin(), run_.ranks().end(), is_logged)) return;
-    Calls blocked = run_.find_calls([&](CallRef call) { return is_pending(call); });
+    if (std::ranges::none_of(run_.ranks(), is_logged)) return;
+    Calls blocked = run_.find_calls([&](CallRef call) { return run_.is_pending(call); });
     if (blocked.empty()) return;
     const std::vector<std::uint32_t> at_worst = LogReplay(run_, true).run();
     const std::vector<std::uint32_t> at_best = LogReplay(run_, false).run();
@@ -202,8 +196,7 @@ class Reconciler {
 
   void block(CallRef call, Calls& blocked) {
     if (run_.event(call).state != EventState::kCompleted) return;
-    const Place place = run_.place(call);
-    for (const CallRef partner : run_.streams()[place.stream].calls_at(place.position)) {
+    for (const CallRef partner : run_.partners(call)) {
       set(partner, false);
       blocked.push_back(partner);
     }
@@ -232,7 +225,7 @@ class Reconciler {
     const Ranks& candidates = guessed ? run_.ranks() : group.members();
     const auto is_lost = [&](GlobalRank member) { return !run_.is_current(member); };
     partial(rank).may_wait_unseen |=
-        std::any_of(candidates.begin(), candidates.end(), is_lost) ||
+        std::ranges::any_of(candidates, is_lost) ||
         (guessed && (group.size() == 1 || run_.place(last).position == 0));
   }
 

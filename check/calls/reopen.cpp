@@ -26,7 +26,6 @@ void excuse_failures(int from_step, std::vector<History>& histories) {
 }  // namespace
 
 bool reopen_unmatched_calls(std::vector<History>& histories) {
-  calls::Calls reopened;
   bool any_disagree = false;
   const calls::RunRecord run(histories);
   for (const calls::Stream& stream : run.streams()) {
@@ -40,12 +39,9 @@ bool reopen_unmatched_calls(std::vector<History>& histories) {
     }
     for (std::size_t member = 0; member < stream.members.size(); ++member) {
       for (std::size_t at = first; const auto call = stream.call(member, at); ++at) {
-        reopened.push_back(*call);
+        histories[call->rank.value].events[call->index].state = EventState::kPending;
       }
     }
-  }
-  for (const calls::CallRef call : reopened) {
-    histories[call.rank.value].events[call.index].state = EventState::kPending;
   }
   return any_disagree;
 }

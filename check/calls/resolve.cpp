@@ -32,7 +32,7 @@ Side side_of(const RunRecord& run, const Calls& alike) {
             .group = run.group(first),
             .spot = spot_of(history, run.event(first).label),
             .description = std::string(run.description(first)),
-            .pending = run.event(first).state == EventState::kPending,
+            .pending = run.is_pending(first),
             .queued = run.is_queued(first)};
   const bool has_peers = (has_root(made.op) || is_transfer(made.op)) &&
                          !(run.is_partial() && made.peer == kUnknownRoot);
@@ -58,10 +58,7 @@ Side side_of(const RunRecord& run, const Calls& alike) {
 }
 
 std::vector<Side> sides_of(const RunRecord& run, const std::vector<Calls>& classes) {
-  std::vector<Side> sides;
-  sides.reserve(classes.size());
-  for (const Calls& alike : classes) sides.push_back(side_of(run, alike));
-  return sides;
+  return transformed(classes, [&](const Calls& alike) { return side_of(run, alike); });
 }
 
 LastCalls calls_before(const RunRecord& run, CallRef end) {

@@ -136,12 +136,8 @@ Diagnosis fold_first(const RunRecord& run, const Fallout& fallout,
     return std::tuple{run.step(blame.call), run.key(blame.call).site, blame.culprits.empty(),
                       by_conduct ? Reason::kMinority : blame.reason};
   };
-  const Diagnosis* first = &diagnoses.front();
-  auto best = precedence(*first);
-  for (const Diagnosis& other : diagnoses) {
-    if (const auto own = precedence(other); own < best)
-      std::tie(first, best) = std::pair{&other, own};
-  }
+  const auto precedences = transformed(diagnoses, precedence);
+  const Diagnosis* first = &diagnoses[std::ranges::min_element(precedences) - precedences.begin()];
 
   std::vector<Diagnosis> alike{*first};
   for (const Diagnosis& other : diagnoses) {
@@ -152,8 +148,9 @@ Diagnosis fold_first(const RunRecord& run, const Fallout& fallout,
 
 bool broke_down(const History& history) {
   return history.ending == Ending::kFailed ||
-         std::any_of(history.events.begin(), history.events.end(),
-                     [](const Event& event) { return event.state == EventState::kRejected; });
+         std::ranges::any_of(history.events, [](const Event& event) {
+           return event.state == EventState::kRejected;
+         });
 }
 
 }  // namespace
@@ -167,9 +164,8 @@ RootCause find_root_cause(const RunRecord& run) {
     auto found = run.is_declared() ? judge.judge(match) : judge_with_hindsight(run, judge, match);
     if (found) diagnoses.push_back(std::move(*found));
   }
-  Ranks broken;
-  std::copy_if(run.ranks().begin(), run.ranks().end(), std::back_inserter(broken),
-               [&](GlobalRank rank) { return broke_down(run.history(rank)); });
+  const Ranks broken =
+      filtered(run.ranks(), [&](GlobalRank rank) { return broke_down(run.history(rank)); });
   if (diagnoses.empty() && broken.empty()) {
     for (const Cycle& cycle : find_cycles(run, matches)) diagnoses.push_back(judge.judge(cycle));
   }
@@ -183,10 +179,9 @@ RootCause find_root_cause(const RunRecord& run) {
   const Fallout fallout(run, matches);
   RootCause cause{fold_first(run, fallout, diagnoses)};
   const Ranks& culprits = cause.diagnosis->blame.culprits;
-  std::copy_if(broken.begin(), broken.end(), std::back_inserter(cause.misled),
-               [&](GlobalRank rank) {
-                 return fallout.reaches(rank) || (run.is_declared() && contains(culprits, rank));
-               });
+  cause.misled = filtered(broken, [&](GlobalRank rank) {
+    return fallout.reaches(rank) || (run.is_declared() && contains(culprits, rank));
+  });
   return cause;
 }
 

@@ -24,6 +24,14 @@ Calls Stream::calls_at(std::size_t position) const {
   return present;
 }
 
+Calls Stream::all_calls() const {
+  Calls all;
+  for (std::size_t member = 0; member < members.size(); ++member) {
+    for (const std::uint32_t index : calls[member]) all.push_back({members[member], index});
+  }
+  return all;
+}
+
 RunRecord::RunRecord(std::span<const History> histories, JobFacts facts)
     : histories_(histories), facts_(std::move(facts)), places_(histories.size()) {
   for (int rank = 0; rank < std::ssize(histories); ++rank) ranks_.push_back({rank});
@@ -142,13 +150,6 @@ Pieces RunRecord::pieces(CallRef call) const {
   const auto found = uneven.find(call.index);
   return {signature(call).count / group(call).size(),
           found == uneven.end() ? nullptr : &found->second};
-}
-
-Ranks ranks_of(const Calls& calls) {
-  Ranks ranks;
-  ranks.reserve(calls.size());
-  for (const CallRef call : calls) ranks.push_back(call.rank);
-  return sorted_set(std::move(ranks));
 }
 
 }  // namespace shardcheck::calls

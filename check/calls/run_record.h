@@ -32,11 +32,13 @@ struct Stream {
 
   std::optional<CallRef> call(std::size_t member, std::size_t position) const;
   Calls calls_at(std::size_t position) const;
+  Calls all_calls() const;  // member by member
 };
 
 struct Place {
   std::int32_t stream = -1;  // none for a local or rejected call, or if its partners are lost
   std::uint32_t position = 0;
+  auto operator<=>(const Place&) const = default;
 };
 
 class RunRecord {
@@ -60,9 +62,8 @@ class RunRecord {
   bool is_current(GlobalRank rank) const {
     return !is_partial() || partial(rank).record == Record::kCurrent;
   }
-  Ranks unrecorded(Ranks ranks) const {
-    std::erase_if(ranks, [&](GlobalRank rank) { return is_current(rank); });
-    return ranks;
+  Ranks unrecorded(const Ranks& ranks) const {
+    return filtered(ranks, [&](GlobalRank rank) { return !is_current(rank); });
   }
   // In a partial run, what stands for the op and its arguments; empty if the signature does.
   std::string_view description(CallRef call) const {
@@ -76,7 +77,11 @@ class RunRecord {
   const Signature& signature(CallRef call) const { return event(call).signature; }
   const Group& group(CallRef call) const { return history(call.rank).groups[event(call).group]; }
   Place place(CallRef call) const { return places_[call.rank.value][call.index]; }
+  // These two take a call that has a place. It is among its own partners.
+  const Stream& stream(CallRef call) const { return streams_[place(call).stream]; }
+  Calls partners(CallRef call) const { return stream(call).calls_at(place(call).position); }
   Pieces pieces(CallRef call) const;
+  bool is_pending(CallRef call) const { return event(call).state == EventState::kPending; }
   // Pending, and not even begun: an earlier call of its rank holds one of its lanes.
   bool is_queued(CallRef call) const { return queued_.contains(call); }
 
@@ -130,6 +135,6 @@ class RunRecord {
   bool is_declared_ = true;
 };
 
-Ranks ranks_of(const Calls& calls);
+inline Ranks ranks_of(const Calls& calls) { return sorted_set(transformed(calls, &CallRef::rank)); }
 
 }  // namespace shardcheck::calls

@@ -16,7 +16,7 @@ bool shows_a_wait(const RunRecord& run, const Match& match) {
 std::optional<std::vector<Signature>> open_transfers(const RunRecord& run, CallRef end) {
   std::vector<Signature> open;
   for (CallRef call{end.rank}; call < end; ++call.index) {
-    if (run.event(call).state != EventState::kPending) continue;
+    if (!run.is_pending(call)) continue;
     if (!is_transfer(run.signature(call).op)) return std::nullopt;
     open.push_back(run.signature(call));
     open.back().peer = {};
@@ -31,16 +31,15 @@ bool last_call_finished(const RunRecord& run, GlobalRank rank) {
 
 // With one call, the rank may instead be waiting for a member that died in the middle of it.
 bool is_alone_in(const RunRecord& run, CallRef call, const Calls& overtaken, const Ranks& accused) {
-  const Place place = run.place(call);
-  const Stream& stream = run.streams()[place.stream];
+  const Stream& stream = run.stream(call);
   const auto is_partner = [&](CallRef other) {
-    return other != call && run.place(other).stream == place.stream;
+    return other != call && run.place(other).stream == run.place(call).stream;
   };
   const auto is_doubtful = [&](GlobalRank member) {
     return member != call.rank && (contains(accused, member) || !run.is_current(member));
   };
-  return std::none_of(overtaken.begin(), overtaken.end(), is_partner) &&
-         std::none_of(stream.members.begin(), stream.members.end(), is_doubtful);
+  return std::ranges::none_of(overtaken, is_partner) &&
+         std::ranges::none_of(stream.members, is_doubtful);
 }
 
 }  // namespace
@@ -75,11 +74,9 @@ Ranks idle_ranks(const RunRecord& run, const std::vector<Match>& open) {
     if (shows_a_wait(run, match)) append(awaited, match.absent);
   }
   const Ranks outpaced = outpaced_ranks(run, open);
-  Ranks idle = sorted_set(std::move(awaited));
-  std::erase_if(idle, [&](GlobalRank rank) {
-    return blocking_call(run, rank) && !(contains(outpaced, rank) && last_call_finished(run, rank));
+  return filtered(sorted_set(std::move(awaited)), [&](GlobalRank rank) {
+    return !blocking_call(run, rank) || (contains(outpaced, rank) && last_call_finished(run, rank));
   });
-  return idle;
 }
 
 Ranks outpaced_ranks(const RunRecord& run, const std::vector<Match>& open) {
@@ -104,13 +101,10 @@ Ranks outpaced_ranks(const RunRecord& run, const std::vector<Match>& open) {
 }
 
 Ranks unstarted_ranks(const RunRecord& run, const Match& match) {
-  Calls unstarted = match.present;
-  std::erase_if(unstarted, [&](CallRef call) {
-    return run.event(call).started || run.event(call).state != EventState::kPending;
-  });
   const auto has_started = [&](CallRef call) { return run.event(call).started; };
-  const bool timed = std::any_of(match.present.begin(), match.present.end(), has_started);
-  return timed ? ranks_of(unstarted) : Ranks{};
+  if (std::ranges::none_of(match.present, has_started)) return {};  // the devices were not timed
+  const auto waits = [&](CallRef call) { return run.is_pending(call) && !has_started(call); };
+  return ranks_of(filtered(match.present, waits));
 }
 
 }  // namespace shardcheck::calls

@@ -15,8 +15,7 @@ bool same_kind(const Token& a, const Token& b) {
 }
 
 bool is_new(const Token& token, std::span<const Token> earlier) {
-  return std::none_of(earlier.begin(), earlier.end(),
-                      [&](const Token& other) { return same_kind(token, other); });
+  return std::ranges::none_of(earlier, [&](const Token& other) { return same_kind(token, other); });
 }
 
 Pattern against_last_step(const Tokens& last, const Tokens& now, bool step_is_over) {

@@ -24,7 +24,7 @@ Blame accuse(Reason reason, const Calls& calls) { return {reason, calls.front(),
 
 std::optional<Blame> StrayCalls::blame(const Match& match, const Calls& side) {
   if (side.size() == match.stream->members.size()) return std::nullopt;
-  if (auto found = repeated(match, side)) return found;
+  if (is_repeated(match, side.front())) return accuse(Reason::kRepeated, side);
   if (auto found = made_elsewhere(match, side)) return found;
   if (on_foreign_group(side.front())) return accuse(Reason::kRegrouped, side);
   if (misaddressed(side.front())) return accuse(Reason::kMisaddressed, side);
@@ -35,14 +35,12 @@ std::optional<Blame> StrayCalls::blame(const Match& match, const Calls& side) {
 }
 
 // Up to this position all members made the same calls, so one member's past stands for all.
-std::optional<Blame> StrayCalls::repeated(const Match& match, const Calls& side) const {
+bool StrayCalls::is_repeated(const Match& match, CallRef call) const {
   for (std::size_t position = 0; position < match.position; ++position) {
     const auto earlier = match.stream->call(0, position);
-    if (earlier && run_.key(*earlier) == run_.key(side.front())) {
-      return accuse(Reason::kRepeated, side);
-    }
+    if (earlier && run_.key(*earlier) == run_.key(call)) return true;
   }
-  return std::nullopt;
+  return false;
 }
 
 // Looks for members that made the side's call on a group that the side did not use for it.
@@ -99,7 +97,7 @@ bool StrayCalls::on_foreign_group(CallRef call) {
   const GroupUse& own = use.groups.at(name);
   if (own.first_step < run_.step(call)) return false;
   if (run_.site_of(run_.key(call))->only_on_groups) return true;
-  return std::any_of(use.groups.begin(), use.groups.end(), [&](const auto& entry) {
+  return std::ranges::any_of(use.groups, [&](const auto& entry) {
     const auto& [other_name, other] = entry;
     if (plain_name(run_, other_name) == plain_name(run_, name)) return false;
     const bool outnumbered = !own.completed && other.ranks.size() > own.ranks.size() &&

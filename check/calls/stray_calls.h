@@ -18,7 +18,7 @@ class StrayCalls {
   std::optional<Blame> blame(const Match& match, const Calls& side);
 
  private:
-  std::optional<Blame> repeated(const Match& match, const Calls& side) const;
+  bool is_repeated(const Match& match, CallRef call) const;
   std::optional<Blame> made_elsewhere(const Match& match, const Calls& side);
   std::optional<Blame> choose_group(const Calls& here, const Calls& there);
   bool on_foreign_group(CallRef call);

@@ -19,6 +19,11 @@ constexpr std::size_t kCallsThatTellRanksApart = 8;
 
 class Clock {
  public:
+  struct Span {
+    int start = -1;
+    int end = -1;
+  };
+
   explicit Clock(const RunRecord& run) : run_(run), next_(run.ranks().size()) {
     for (const GlobalRank rank : run.ranks()) spans_.emplace_back(run.call_count(rank));
     for (bool unfinished = true; unfinished;) {
@@ -26,21 +31,14 @@ class Clock {
       for (const GlobalRank rank : run.ranks()) moved |= advance(rank, false);
       if (moved) continue;
       // Asynchronous calls can complete in an order that no blocking run could.
-      unfinished = std::any_of(run.ranks().begin(), run.ranks().end(),
-                               [this](GlobalRank rank) { return advance(rank, true); });
+      unfinished =
+          std::ranges::any_of(run.ranks(), [this](GlobalRank rank) { return advance(rank, true); });
     }
   }
 
-  std::pair<int, int> span(CallRef call) const {
-    const Span& timed = spans_[call.rank.value][call.index];
-    return {timed.start, timed.end};
-  }
+  Span span(CallRef call) const { return spans_[call.rank.value][call.index]; }
 
  private:
-  struct Span {
-    int start = -1;
-    int end = -1;
-  };
   struct Meeting {
     std::size_t arrived = 0;
     int last_start = 0;
@@ -68,7 +66,7 @@ class Clock {
       Meeting* meeting = meeting_of(call);
       if (meeting == nullptr) continue;
       if (arrives) *meeting = {meeting->arrived + 1, std::max(meeting->last_start, start)};
-      ready &= meeting->arrived >= run_.streams()[run_.place(call).stream].members.size();
+      ready &= meeting->arrived >= run_.stream(call).members.size();
       end = std::max(end, meeting->last_start + 1);
     }
     if (!ready && !forced) return false;
@@ -95,7 +93,7 @@ calls::Calls last_calls(const RunRecord& run, GlobalRank rank, std::size_t most)
   for (CallRef call{rank, run.call_count(rank)}; call.index-- > 0 && calls.size() < most;) {
     if (run.event(call).state != EventState::kLocal) calls.push_back(call);
   }
-  std::reverse(calls.begin(), calls.end());
+  std::ranges::reverse(calls);
   return calls;
 }
 
@@ -134,8 +132,8 @@ std::vector<LaneWait> find_waits(const RunRecord& run, const std::vector<Timelin
     std::set<int> awaited;
     for (const CallRef call : last_calls(run, lanes[lane].ranks.front(), SIZE_MAX)) {
       const calls::Place place = run.place(call);
-      if (run.event(call).state != EventState::kPending || place.stream < 0) continue;
-      const calls::Stream& stream = run.streams()[place.stream];
+      if (!run.is_pending(call) || place.stream < 0) continue;
+      const calls::Stream& stream = run.stream(call);
       for (std::size_t member = 0; member < stream.members.size(); ++member) {
         const auto other = stream.call(member, place.position);
         if (other && shared_part(run.signature(*other)) == shared_part(run.signature(call)))
@@ -164,9 +162,10 @@ Timeline fold_like_ranks(const RunRecord& run, const Clock& clock, const Ranks& 
     }
     return likeness;
   });
-  Timeline timeline;
-  for (const Ranks& ranks : classes)
-    timeline.lanes.push_back(make_lane(run, clock, ranks, kCallsShown));
+  const auto lane_of = [&](const Ranks& ranks) {
+    return make_lane(run, clock, ranks, kCallsShown);
+  };
+  Timeline timeline{transformed(classes, lane_of)};
   timeline.waits = find_waits(run, timeline.lanes);
   return timeline;
 }
@@ -182,10 +181,8 @@ void draw_calls(std::span<const History> histories, const Drawings& wanted, Resu
         run, clock, result.findings.empty() ? Ranks{} : result.findings.front().culprits);
   }
   if (!wanted.trace) return;
-  result.trace = {};
-  for (const GlobalRank rank : run.ranks()) {
-    result.trace.lanes.push_back(make_lane(run, clock, {rank}, SIZE_MAX));
-  }
+  const auto lane_of = [&](GlobalRank rank) { return make_lane(run, clock, {rank}, SIZE_MAX); };
+  result.trace = {transformed(run.ranks(), lane_of)};
 }
 
 }  // namespace shardcheck

@@ -42,21 +42,19 @@ std::vector<std::vector<int>> closed_cycles(const Graph& graph) {
     std::vector<int> component;
     finish_order(reversed, *start, seen, component);
     // Components appear sources first, so an edge that leaves this one meets an unseen node.
-    const auto stays = [&](int node) {
-      return std::all_of(graph[node].begin(), graph[node].end(), [&](int to) { return seen[to]; });
-    };
-    if (component.size() < 2 || !std::all_of(component.begin(), component.end(), stays)) continue;
-    std::sort(component.begin(), component.end());
+    const auto is_seen = [&](int node) -> bool { return seen[node]; };
+    const auto stays = [&](int node) { return std::ranges::all_of(graph[node], is_seen); };
+    if (component.size() < 2 || !std::ranges::all_of(component, stays)) continue;
+    std::ranges::sort(component);
     cycles.push_back(std::move(component));
   }
-  std::sort(cycles.begin(), cycles.end());
+  std::ranges::sort(cycles);
   return cycles;
 }
 
 // Whether the rank waits for this call, or for one that may be queued behind it.
 bool holds_up_its_rank(const RunRecord& run, CallRef call) {
-  if (run.is_partial())
-    return run.event(call).state == EventState::kPending && !run.is_queued(call);
+  if (run.is_partial()) return run.is_pending(call) && !run.is_queued(call);
   const History& history = run.history(call.rank);
   if (history.ending == Ending::kReturned) return true;
   return std::any_of(history.events.begin() + call.index, history.events.end(),
@@ -71,7 +69,7 @@ std::optional<CallRef> first_unfinished(const RunRecord& run, GlobalRank rank) {
   std::optional<CallRef> transfer;
   bool passed = false;
   for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
-    if (run.event(call).state != EventState::kPending) {
+    if (!run.is_pending(call)) {
       passed = true;
     } else if (!is_transfer(run.signature(call).op)) {
       return transfer && !passed ? transfer : call;
@@ -90,12 +88,10 @@ std::optional<CallRef> blocking_call(const RunRecord& run, GlobalRank rank) {
   for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
     const Event& event = run.event(call);
     if (event.state != EventState::kPending || !event.awaited) continue;
-    const Place place = run.place(call);
-    const Stream& stream = run.streams()[place.stream];
     const bool others_follow =
         call.index + 1 < run.call_count(rank) && run.event({rank, call.index + 1}).joins_previous;
     // Of a batch, name a transfer that has no partner.
-    if (!others_follow || stream.calls_at(place.position).size() < 2) return call;
+    if (!others_follow || run.partners(call).size() < 2) return call;
   }
   return std::nullopt;
 }

@@ -28,7 +28,7 @@ std::optional<Blame> WentPast::blame(const Match& match, const std::vector<Calls
     const auto charges_it = [&](const Blame& other) {
       return contains(other.culprits, charge.call.rank);
     };
-    if (std::any_of(charges.begin(), charges.end(), charges_it)) continue;
+    if (std::ranges::any_of(charges, charges_it)) continue;
     return run_.is_declared() ? weigh_declared(charge, match) : weigh_undeclared(charge, match);
   }
   return std::nullopt;
@@ -84,7 +84,7 @@ std::optional<bool> WentPast::siblings_made(CallRef call, const Match& match) {
 Blame WentPast::weigh_undeclared(const Blame& charge, const Match& match) {
   const Ranks holders = uncharged_holders(charge, match);
   const auto all_have = [&](const Ranks& ranks, Pattern pattern) {
-    return std::all_of(ranks.begin(), ranks.end(), [&](GlobalRank rank) {
+    return std::ranges::all_of(ranks, [&](GlobalRank rank) {
       return patterns_.of(rank, run_.step(charge.call)) == pattern;
     });
   };
@@ -97,7 +97,7 @@ Blame WentPast::weigh_undeclared(const Blame& charge, const Match& match) {
   if (all_have(holders, Pattern::kKept) && !charged_kept) return charge;
 
   const auto has_label = [&](CallRef call) { return run_.key(call) == run_.key(charge.call); };
-  const auto votes = 2 * std::count_if(match.present.begin(), match.present.end(), has_label);
+  const auto votes = 2 * std::ranges::count_if(match.present, has_label);
   const auto members = std::ssize(match.stream->members);
   if (votes > members) return charge;
   const int uses = uses_of_label(charge.call, {charge.call.rank, charge.call.index + 1});

@@ -212,9 +212,7 @@ Wording word(const Finding& finding, const Stall& stall) {
   Rows rows;
   const auto conduct = [&](const Stall::Culprit& one) { return conduct_of(finding.axes, one); };
   add_rows(classes_by(stall.culprits, conduct), rows, [&](const auto& alike) {
-    Ranks ranks;
-    for (const Stall::Culprit& culprit : alike) ranks.push_back(culprit.rank);
-    return Detail{name_ranks(ranks), conduct(alike.front())};
+    return Detail{name_ranks(transformed(alike, &Stall::Culprit::rank)), conduct(alike.front())};
   });
   Ranks described;
   const auto waits = [&](const Side& side) {

@@ -1,6 +1,5 @@
 #include "core/comm/reduction.h"
 
-#include <algorithm>
 #include <cmath>
 #include <type_traits>
 

@@ -66,8 +66,7 @@ std::vector<Bucket> to_least_loaded_owner(const Items& items, int shards) {
   std::vector<Bucket> buckets;
   std::vector<std::int64_t> loads(shards);
   for (Items& group : decay_groups(items)) {
-    std::stable_sort(group.begin(), group.end(),
-                     [](const LayoutItem& a, const LayoutItem& b) { return a.size() > b.size(); });
+    std::ranges::stable_sort(group, std::greater(), &LayoutItem::size);
     for (const LayoutItem& item : group) {
       const auto least = std::min_element(loads.begin(), loads.end());
       *least += item.size();

@@ -1,6 +1,6 @@
 #include "core/job/mesh.h"
 
-#include <map>
+#include "base/lists.h"
 
 namespace shardcheck {
 namespace {
@@ -56,16 +56,9 @@ std::array<int, 3> group_key(GroupKind kind, int rank, const Mesh& mesh) {
   return {stage, at.edp, kind == GroupKind::kEtp ? at.ep : 0};
 }
 
-GroupSplit make_split(GroupKind kind, const Mesh& mesh) {
-  std::map<std::array<int, 3>, std::size_t> group_of_key;
-  std::vector<Ranks> members;
-  for (int rank = 0; rank < mesh.world_size(); ++rank) {
-    const auto [entry, added] =
-        group_of_key.try_emplace(group_key(kind, rank, mesh), members.size());
-    if (added) members.emplace_back();
-    members[entry->second].push_back({rank});
-  }
-  return {axis_of(kind).name, std::move(members), mesh.world_size()};
+GroupSplit make_split(GroupKind kind, const Group& world, const Mesh& mesh) {
+  const auto key_of = [&](GlobalRank rank) { return group_key(kind, rank.value, mesh); };
+  return {axis_of(kind).name, classes_by(world.members(), key_of), world.size()};
 }
 
 }  // namespace
@@ -75,8 +68,9 @@ Mesh::Mesh(const Parallel& parallel)
   for (int rank = 0; rank < world_size(); ++rank) {
     coordinates_[rank] = coordinates_of(rank, digits_, parallel);
   }
+  const Group world = Group::world(world_size());
   for (std::size_t kind = 0; kind < kGroupAxes.size(); ++kind) {
-    splits_.push_back(make_split(static_cast<GroupKind>(kind), *this));
+    splits_.push_back(make_split(static_cast<GroupKind>(kind), world, *this));
   }
   for (const Axis* axis : listed_axes()) axes_.push_back(along(*axis));
 }
@@ -100,9 +94,7 @@ std::vector<GroupKind> Mesh::group_kinds(bool has_experts) const {
 }
 
 MeshAxis Mesh::along(const Axis& axis) const {
-  MeshAxis result{axis.name};
-  for (const Coordinates& at : coordinates_) result.coordinates.push_back(at.*axis.coordinate);
-  return result;
+  return {axis.name, transformed(coordinates_, axis.coordinate)};
 }
 
 }  // namespace shardcheck

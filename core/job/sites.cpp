@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/spelling.h"
 #include "core/job/mesh.h"
 
 namespace shardcheck {
@@ -136,15 +137,6 @@ constexpr auto kSites = std::to_array<SiteInfo>({
     {"save.gather", kCheckpoint, "", "assemble whole tensors to save", kCollective},
 });
 
-std::vector<std::string_view> words(std::string_view text) {
-  std::vector<std::string_view> list;
-  while (!text.empty()) {
-    list.push_back(text.substr(0, text.find(' ')));
-    text.remove_prefix(std::min(text.size(), list.back().size() + 1));
-  }
-  return list;
-}
-
 // Only sharding and overlap rightly bring a step's own sites into the microbatch loop.
 bool is_once_a_step(const SiteInfo& site, const Parallel* parallel) {
   if (site.phase == kUpdate) return true;  // these move with the update that makes them
@@ -177,18 +169,14 @@ SiteFacts facts_of(const SiteInfo& site, const Parallel* parallel) {
 
 }  // namespace
 
-bool SiteInfo::takes(FaultOp op) const {
-  const std::vector<std::string_view> list = words(operators);
-  return std::find(list.begin(), list.end(), name_of(op)) != list.end();
-}
+bool SiteInfo::takes(FaultOp op) const { return contains(split(operators, " "), name_of(op)); }
 
-std::vector<std::string_view> SiteInfo::tag_list() const { return words(tags); }
+std::vector<std::string> SiteInfo::tag_list() const { return split(tags, " "); }
 
 std::span<const SiteInfo> all_sites() { return kSites; }
 
 const SiteInfo* find_site(std::string_view name) {
-  const auto* found = std::find_if(kSites.begin(), kSites.end(),
-                                   [name](const SiteInfo& site) { return site.name == name; });
+  const auto* found = std::ranges::find(kSites, name, &SiteInfo::name);
   return found == kSites.end() ? nullptr : found;
 }
 
@@ -199,9 +187,7 @@ JobFacts engine_facts(const Mesh* mesh) {
   for (const SiteInfo& site : kSites) facts.sites.push_back(facts_of(site, parallel));
   if (mesh == nullptr) return facts;
   facts.axes = mesh->axes();
-  for (GlobalRank rank; rank.value < mesh->world_size(); ++rank.value) {
-    facts.stages.push_back(mesh->coordinates(rank).pp);
-  }
+  facts.stages = mesh->along(axis_of(GroupKind::kPp)).coordinates;
   facts.interleaved = parallel->chunks > 1;
   facts.same_tensors = parallel->layout != LayoutKind::kWholeParam;
   return facts;

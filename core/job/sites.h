@@ -49,7 +49,7 @@ struct SiteInfo {
   Timing timing = Timing::kPlain;
 
   bool takes(FaultOp op) const;
-  std::vector<std::string_view> tag_list() const;
+  std::vector<std::string> tag_list() const;
 };
 
 // In the order in which a step meets them.
