@@ -1,6 +1,7 @@
 // What went wrong and who did it, pointing into the histories.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "check/calls/match.h"
@@ -48,5 +49,16 @@ inline Diagnosis merged(std::span<const Diagnosis> diagnoses) {
   folded.blame.suspects = sorted_set(std::move(folded.blame.suspects));
   return folded;
 }
+
+struct RootCause {
+  std::optional<Diagnosis> diagnosis;  // the first deadlock or mismatch
+  Ranks misled;                        // failed or passed a bad rank only as a consequence of it
+};
+
+// Ranks that wait for a failed rank give no diagnosis: the failure is their cause.
+RootCause find_root_cause(const RunRecord& run);
+
+// The root cause in partial histories that `reconcile` has seen, and returned `overtaken` for.
+std::optional<Diagnosis> find_partial_cause(const RunRecord& run, const Calls& overtaken);
 
 }  // namespace shardcheck::calls

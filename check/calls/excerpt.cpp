@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "check/calls/partial_cause.h"
+#include "check/calls/diagnosis.h"
 
 namespace shardcheck {
 namespace {

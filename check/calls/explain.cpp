@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "check/calls/diagnosis.h"
 #include "check/calls/hang_finding.h"
 #include "check/calls/order_hazard.h"
-#include "check/calls/partial_cause.h"
 #include "check/calls/reconcile.h"
 #include "check/calls/resolve.h"
-#include "check/calls/root_cause.h"
 
 namespace shardcheck {
 namespace {

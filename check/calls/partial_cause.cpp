@@ -1,7 +1,7 @@
-#include "check/calls/partial_cause.h"
-
+// The root cause in dumps and logs.
 #include <algorithm>
 
+#include "check/calls/diagnosis.h"
 #include "check/calls/minority.h"
 #include "check/calls/partial_patterns.h"
 #include "check/calls/stalls.h"

@@ -1,7 +1,7 @@
-#include "check/calls/root_cause.h"
-
+// The root cause in whole histories.
 #include <algorithm>
 
+#include "check/calls/diagnosis.h"
 #include "check/calls/minority.h"
 #include "check/calls/step_patterns.h"
 #include "check/calls/stray_calls.h"
