@@ -142,14 +142,9 @@ Ranks outnumbered_in(const RunRecord& run, const Match& match) {
   };
   const auto is_uneven_exchange = [&](CallRef call) { return !run.pieces(call).even(); };
   const auto shared = [&](CallRef call) { return shared_part(run.signature(call)); };
-  Ranks odd;
-  if (std::ranges::none_of(calls, is_uneven_exchange)) {
-    odd = ranks_of(dissenters(calls, arguments));
-  } else if (classes_by(calls, shared).size() > 1) {
-    odd = ranks_of(dissenters(calls, shared));
-  } else {
-    return odd_one_in_all_to_all(run, calls);
-  }
+  const bool uneven = std::ranges::any_of(calls, is_uneven_exchange);
+  if (uneven && classes_by(calls, shared).size() == 1) return odd_one_in_all_to_all(run, calls);
+  const Ranks odd = ranks_of(uneven ? dissenters(calls, shared) : dissenters(calls, arguments));
   return odd.empty() && run.is_declared() ? outnumbered_by_other_groups(run, match) : odd;
 }
 

@@ -164,13 +164,9 @@ class Reconciler {
   }
 
   void settle_transfers(const Stream& stream) {
-    for (const std::size_t member : {0, 1}) {
-      for (const std::uint32_t index : stream.calls[member]) {
-        const CallRef call{stream.members[member], index};
-        if (run_.partial(call.rank).completion != Completion::kUnknown) continue;
-        const bool met = stream.call(1 - member, run_.place(call).position).has_value();
-        set(call, met || !run_.is_current(stream.members[1 - member]));
-      }
+    for (const CallRef call : stream.all_calls()) {
+      if (run_.partial(call.rank).completion != Completion::kUnknown) continue;
+      set(call, run_.partners(call).size() == 2 || !run_.is_current(run_.signature(call).peer));
     }
   }
 
@@ -180,7 +176,7 @@ class Reconciler {
       return run_.partial(rank).completion == Completion::kUnknown;
     };
     if (std::ranges::none_of(run_.ranks(), is_logged)) return;
-    Calls blocked = run_.find_calls([&](CallRef call) { return run_.is_pending(call); });
+    Calls blocked = run_.find_calls(run_.ranks(), [&](CallRef c) { return run_.is_pending(c); });
     if (blocked.empty()) return;
     const std::vector<std::uint32_t> at_worst = LogReplay(run_, true).run();
     const std::vector<std::uint32_t> at_best = LogReplay(run_, false).run();

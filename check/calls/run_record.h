@@ -99,11 +99,11 @@ class RunRecord {
   }
   int step(CallRef call) const { return event(call).label.step; }
 
-  // Every call of the run for which `wanted` holds.
+  // Every call of `ranks` for which `wanted` holds, but for rejected ones.
   template <class Predicate>
-  Calls find_calls(Predicate wanted) const {
+  Calls find_calls(const Ranks& ranks, Predicate wanted) const {
     Calls found;
-    for (const GlobalRank rank : ranks_) {
+    for (const GlobalRank rank : ranks) {
       for (CallRef call{rank}; call.index < call_count(rank); ++call.index) {
         if (event(call).state != EventState::kRejected && wanted(call)) found.push_back(call);
       }

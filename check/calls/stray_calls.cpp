@@ -47,12 +47,7 @@ bool StrayCalls::is_repeated(const Match& match, CallRef call) const {
 std::optional<Blame> StrayCalls::made_elsewhere(const Match& match, const Calls& side) {
   const Stream& stream = *match.stream;
   const auto calls_like = [&](GlobalRank rank, const Intent& intent) {
-    Calls found;
-    for (CallRef call{rank}; call.index < run_.call_count(rank); ++call.index) {
-      const bool rejected = run_.event(call).state == EventState::kRejected;
-      if (!rejected && intent.is(run_, call)) found.push_back(call);
-    }
-    return found;
+    return run_.find_calls({rank}, [&](CallRef call) { return intent.is(run_, call); });
   };
   std::set<std::string> used_by_side;
   for (const CallRef call : calls_like(side.front().rank, intent_of(run_, side.front()))) {
@@ -122,7 +117,8 @@ const StrayCalls::SiteUse& StrayCalls::use_of_site(CallRef call) {
   const auto [entry, added] = uses_.try_emplace(site);
   SiteUse& use = entry->second;
   if (!added) return use;
-  for (const CallRef made : run_.find_calls([&](CallRef c) { return run_.key(c).site == site; })) {
+  const auto is_at_site = [&](CallRef made) { return run_.key(made).site == site; };
+  for (const CallRef made : run_.find_calls(run_.ranks(), is_at_site)) {
     const StoredLabel key = run_.key(made);
     GroupUse& group = use.groups[run_.group(made).name()];
     group.first_step = std::min(group.first_step, key.step);

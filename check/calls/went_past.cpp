@@ -109,10 +109,9 @@ Blame WentPast::weigh_undeclared(const Blame& charge, const Match& match) {
 // The calls before `end`, of its rank, that have the label and op of `like`.
 int WentPast::uses_of_label(CallRef like, CallRef end) const {
   int uses = 0;
+  const Op op = run_.signature(like).op;
   for (CallRef call{end.rank}; call < end; ++call.index) {
-    if (run_.key(call) == run_.key(like) && run_.signature(call).op == run_.signature(like).op) {
-      ++uses;
-    }
+    if (run_.key(call) == run_.key(like) && run_.signature(call).op == op) ++uses;
   }
   return uses;
 }
