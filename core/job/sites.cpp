@@ -171,8 +171,6 @@ SiteFacts facts_of(const SiteInfo& site, const Parallel* parallel) {
 
 bool SiteInfo::takes(FaultOp op) const { return contains(split(operators, " "), name_of(op)); }
 
-std::vector<std::string> SiteInfo::tag_list() const { return split(tags, " "); }
-
 std::span<const SiteInfo> all_sites() { return kSites; }
 
 const SiteInfo* find_site(std::string_view name) {

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "base/names.h"
 #include "core/record/job_facts.h"
@@ -49,7 +48,6 @@ struct SiteInfo {
   Timing timing = Timing::kPlain;
 
   bool takes(FaultOp op) const;
-  std::vector<std::string> tag_list() const;
 };
 
 // In the order in which a step meets them.

@@ -1,3 +1,4 @@
+#include "base/spelling.h"
 #include "tests/frontends/scenario/read/reading.h"
 
 namespace shardcheck {
@@ -24,7 +25,7 @@ TEST(Faults, ReadTheirArguments) {
   EXPECT_EQ(fault_of("reindex", "param.broadcast", R"("value": "group_rank")").index_rule,
             IndexRule::kGroupRank);
   EXPECT_EQ(fault_of("reindex", "param.broadcast", R"("value": 3)").index, 3);
-  EXPECT_EQ(fault_of("retag", "norm.owner").tag, find_site("norm.owner")->tag_list()[0]);
+  EXPECT_EQ(fault_of("retag", "norm.owner").tag, split(find_site("norm.owner")->tags, " ")[0]);
   EXPECT_EQ(fault_of("retag", "norm.owner", R"("value": "replica")").tag, "replica");
   EXPECT_EQ(fault_of("regroup", "grad.reduce_dp", R"("to": "tp")").group, GroupKind::kTp);
   EXPECT_EQ(fault_of("cast", "grad.reduce_dp", R"("dtype": "float16")").dtype, DType::kFp16);

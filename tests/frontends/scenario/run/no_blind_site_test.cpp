@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/spelling.h"
 #include "tests/frontends/scenario/run/run_text.h"
 
 namespace shardcheck {
@@ -65,7 +66,7 @@ std::vector<std::string> arguments(const SiteInfo& site, FaultOp op) {
       return {R"(, "value": "bf16")"};
     case FaultOp::kRetag: {
       std::vector<std::string> list;
-      for (const std::string_view tag : site.tag_list()) {
+      for (const std::string_view tag : split(site.tags, " ")) {
         list.push_back(fmt::format(R"(, "value": "{}")", tag));
       }
       return list;
