@@ -1,1 +1,1 @@
-shardcheck_library(check hot USES shardcheck_core)
+shardcheck_library(check hot USES shardcheck_core Boost::headers)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/lists.h"
 #include "check/text/wording.h"
 #include "cli/text.h"
 
@@ -79,8 +80,7 @@ Words pass_row(const PassSummary& pass) {
 std::string comparison_text(const Result& result, const std::string& command,
                             const Console& console) {
   const bool clean = result.verdict() == Verdict::kClean;
-  std::vector<Words> rows;
-  for (const PassSummary& pass : result.passes) rows.push_back(pass_row(pass));
+  std::vector<Words> rows = transformed(result.passes, pass_row);
   const auto skipped = std::ranges::count_if(result.steps, &StepSummary::skipped);
   if (skipped > 0) rows.push_back({"overflow", count_of(skipped, "step") + " skipped"});
   if (!clean || !result.as_expected()) rows.push_back({"reproduce", command});

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/atomic_file.h"
+#include "base/lists.h"
 #include "check/text/wording.h"
 #include "cli/command.h"
 #include "cli/result_files.h"
@@ -54,8 +55,9 @@ class TorchCommand final : public Command {
 
     Console& reader = files_.takes_stdout() ? err : out;
     const std::vector<Detail> stacks = stack_rows(run.stacks, run.stacks.size());
-    std::vector<Words> table;
-    for (const Detail& row : stacks) table.push_back({row.label, row.text});
+    const auto table = transformed(stacks, [](const Detail& row) {
+      return Words{row.label, row.text};
+    });
     reader.write(fmt::format("{}: {}\n{}{}", reader.styled(Style::kBold, result.name),
                              count_of(result.world_size, "rank"),
                              outcome_text(result, command_line(), reader), format_table(table)));

@@ -97,8 +97,9 @@ double FaultInjector::value_of(Quantity quantity, const Visit& visit) const {
       return parallel.world_size();
     case Quantity::kTokenRatio:
       return visit.token_ratio;
+    default:
+      return parallel.*kAxes[static_cast<int>(quantity)].degree;
   }
-  return parallel.*kAxes[static_cast<int>(quantity)].degree;
 }
 
 double FaultInjector::factor(const Visit& visit) {

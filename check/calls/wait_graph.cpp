@@ -1,57 +1,27 @@
 #include "check/calls/wait_graph.h"
 
 #include <algorithm>
+#include <boost/graph/adjacency_list.hpp>
+#include <boost/graph/strong_components.hpp>
 
 namespace shardcheck::calls {
 namespace {
 
-using Graph = std::vector<std::vector<int>>;  // each node's successors
+using Graph = boost::adjacency_list<>;
 
-// Depth first, with a stack of its own: a chain of waits can be as long as the world is large.
-void finish_order(const Graph& graph, int start, std::vector<bool>& seen, std::vector<int>& order) {
-  std::vector<std::pair<int, std::size_t>> path{{start, 0}};
-  seen[start] = true;
-  while (!path.empty()) {
-    auto& [node, edge] = path.back();
-    if (edge == graph[node].size()) {
-      order.push_back(node);
-      path.pop_back();
-    } else if (const int next = graph[node][edge++]; !seen[next]) {
-      seen[next] = true;
-      path.emplace_back(next, 0);
-    }
-  }
-}
-
-// The strongly connected components that no edge leaves, each sorted, without lone nodes. This is
-// Kosaraju's algorithm.
+// The strongly connected components that no edge leaves, each sorted, without lone nodes.
 std::vector<std::vector<int>> closed_cycles(const Graph& graph) {
-  const int size = static_cast<int>(graph.size());
-  Graph reversed(size);
-  std::vector<bool> seen(size);
-  std::vector<int> order;
-  for (int node = 0; node < size; ++node) {
-    for (const int next : graph[node]) reversed[next].push_back(node);
-    if (!seen[node]) finish_order(graph, node, seen, order);
+  std::vector<int> component(num_vertices(graph));
+  std::vector<std::vector<int>> cycles(boost::strong_components(graph, component.data()));
+  for (int node = 0; node < std::ssize(component); ++node) cycles[component[node]].push_back(node);
+  for (const auto edge : boost::make_iterator_range(edges(graph))) {
+    const int from = component[source(edge, graph)];
+    if (from != component[target(edge, graph)]) cycles[from].clear();
   }
-
-  std::vector<std::vector<int>> cycles;
-  seen.assign(size, false);
-  for (auto start = order.rbegin(); start != order.rend(); ++start) {
-    if (seen[*start]) continue;
-    std::vector<int> component;
-    finish_order(reversed, *start, seen, component);
-    // Components appear sources first, so an edge that leaves this one meets an unseen node.
-    const auto is_seen = [&](int node) -> bool { return seen[node]; };
-    const auto stays = [&](int node) { return std::ranges::all_of(graph[node], is_seen); };
-    if (component.size() < 2 || !std::ranges::all_of(component, stays)) continue;
-    std::ranges::sort(component);
-    cycles.push_back(std::move(component));
-  }
+  std::erase_if(cycles, [](const std::vector<int>& nodes) { return nodes.size() < 2; });
   std::ranges::sort(cycles);
   return cycles;
 }
-
 // Whether the rank waits for this call, or for one that may be queued behind it.
 bool holds_up_its_rank(const RunRecord& run, CallRef call) {
   if (run.is_partial()) return run.is_pending(call) && !run.is_queued(call);
@@ -108,16 +78,16 @@ Calls blocking_calls(const RunRecord& run, const Ranks& ranks) {
 std::vector<Cycle> find_cycles(const RunRecord& run, const std::vector<Match>& open) {
   const int ranks = static_cast<int>(run.ranks().size());
   Graph graph(ranks + open.size());
-  for (int node = ranks; node < std::ssize(graph); ++node) {
+  for (int node = ranks; node < ranks + std::ssize(open); ++node) {
     const Match& match = open[node - ranks];
     for (const CallRef call : match.present) {
-      if (holds_up_its_rank(run, call)) graph[call.rank.value].push_back(node);
-      if (run.is_queued(call)) graph[node].push_back(call.rank.value);
+      if (holds_up_its_rank(run, call)) add_edge(call.rank.value, node, graph);
+      if (run.is_queued(call)) add_edge(node, call.rank.value, graph);
     }
     for (const GlobalRank rank : match.absent) {
-      graph[node].push_back(rank.value);
+      add_edge(node, rank.value, graph);
       // This edge ties all the calls that wait for one exited rank into one cycle.
-      if (run.history(rank).ending == Ending::kReturned) graph[rank.value].push_back(node);
+      if (run.history(rank).ending == Ending::kReturned) add_edge(rank.value, node, graph);
     }
   }
 

@@ -3,31 +3,41 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/json.h"
+#include "base/shape.h"
+#include "base/spelling.h"
 #include "real/channel.h"
 
 namespace shardcheck::torch {
 
 using real::Channel;
 
-// Reads a JSON object. A key that is absent, or of another type, reads as zero, false or empty.
+// Reads a JSON object. A key that is absent or null reads as zero, false or empty.
 class Fields {
  public:
   explicit Fields(const Json& object) : object_(&object) {}
-
-  std::int64_t integer(std::string_view key) const;
-  int index(std::string_view key) const { return static_cast<int>(integer(key)); }
-  double real(std::string_view key) const;
-  bool flag(std::string_view key) const;
-  std::string text(std::string_view key) const;
-  std::vector<std::int64_t> integers(std::string_view key) const;
-  std::vector<std::string> texts(std::string_view key) const;
-  std::vector<Fields> objects(std::string_view key) const;
+  std::int64_t integer(const char* key) const { return get<std::int64_t>(key); }
+  int index(const char* key) const { return get<int>(key); }
+  double real(const char* key) const { return get<double>(key); }
+  bool flag(const char* key) const { return get<bool>(key); }
+  std::string text(const char* key) const { return get<std::string>(key); }
+  Shape integers(const char* key) const { return get<Shape>(key); }
+  Words texts(const char* key) const { return get<Words>(key); }
+  std::vector<Fields> objects(const char* key) const {
+    const Json* list = find_member(*object_, key);
+    return list != nullptr ? std::vector<Fields>(list->begin(), list->end())
+                           : std::vector<Fields>();
+  }
 
  private:
+  template <class T>
+  T get(const char* key) const {
+    const auto found = object_->find(key);
+    return found == object_->end() || found->is_null() ? T{} : found->template get<T>();
+  }
+
   const Json* object_;
 };
 

@@ -9,7 +9,7 @@ namespace shardcheck::torch {
 namespace {
 
 template <NamedEnum Enum>
-Enum named(const Fields& fields, std::string_view key) {
+Enum named(const Fields& fields, const char* key) {
   return parse_name<Enum>(fields.text(key)).value();
 }
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/node.h"
 #include "frontends/scenario/read/size_limits.h"
@@ -131,9 +132,8 @@ void put_uneven_stages(Draft& draft, const std::vector<int>& layers) {
   }
   int least = std::ranges::max(layers);
   for (const int count : layers) least = count > 0 ? std::min(least, count) : least;
-  std::vector<int> small;
-  for (const int count : layers) small.push_back((count > 0) + (count > least));
-  draft.put("model.layers_per_stage", small);
+  const auto small = [least](int count) { return (count > 0) + (count > least); };
+  draft.put("model.layers_per_stage", transformed(layers, small));
 }
 
 void put_experts(Draft& draft, int experts, int top_k, int ep) {

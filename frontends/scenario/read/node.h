@@ -42,7 +42,7 @@ class Node {
     }
   }
   template <class T>
-  T value_or(T fallback) const {
+  T value_or(const T& fallback) const {
     return *this ? as<T>() : fallback;
   }
   // Leaves `target` alone if the node is absent.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/lists.h"
 #include "core/job/placement.h"
 #include "frontends/scenario/read/sections.h"
 
@@ -146,8 +147,8 @@ void read_parameter_globs(const Node& root, Job& job) {
 
 void read_infinities(const Node& node, Job& job) {
   if (!node) return;
-  std::vector<Placement> placements;
-  for (const Launch& launch : job.launches) placements.emplace_back(job, launch);
+  const auto placements =
+      transformed(job.launches, [&](const Launch& launch) { return Placement(job, launch); });
   for (const Node& item : node.items()) {
     const int step = item["step"].as<int>();
     if (step > job.steps())

@@ -50,7 +50,7 @@ std::optional<Json> conform_scalar(const Json& value, const Type& type) {
     if (text != nullptr) return value;
     if (value.is_number_integer()) return describe_json(value);
   } else if (text != nullptr) {
-    const std::string word = canonical_word(*text);
+    std::string word = canonical_word(*text);
     if (contains(type.choices, word)) return word;
     if (type.form == Form::kFlag && (word == "true" || word == "false")) return word == "true";
   } else if (type.form == Form::kFlag ? value.is_boolean()
