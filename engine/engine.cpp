@@ -46,14 +46,7 @@ void run_all(const std::vector<Action>& actions) {
 
 class Trainer {
  public:
-  explicit Trainer(RankContext& context)
-      : context_(context),
-        shards_(context),
-        weights_(context, shards_),
-        gradients_(context, shards_),
-        scaling_(context, shards_, gradients_),
-        clipping_(context, shards_, gradients_),
-        optimizer_(context, shards_, weights_, gradients_) {}
+  explicit Trainer(RankContext& context) : context_(context) {}
 
   void run() {
     const Launch& launch = context_.placement.launch();
@@ -166,12 +159,12 @@ class Trainer {
   }
 
   RankContext& context_;
-  Shards shards_;
-  Weights weights_;
-  GradientStore gradients_;
-  LossScaling scaling_;
-  Clipping clipping_;
-  ShardedOptimizer optimizer_;
+  Shards shards_{context_};
+  Weights weights_{context_, shards_};
+  GradientStore gradients_{context_, shards_};
+  LossScaling scaling_{context_, shards_, gradients_};
+  Clipping clipping_{context_, shards_, gradients_};
+  ShardedOptimizer optimizer_{context_, shards_, weights_, gradients_};
   std::optional<int> open_step_;  // its working weights are still to be observed
 };
 
@@ -194,7 +187,7 @@ LaunchPlan::LaunchPlan(const Job& planned_job, const Launch& launch, const Preci
 
 void run_rank(const LaunchPlan& plan, FaultSet& faults, Comm& comm, Device& device,
               SnapshotSink& sink) {
-  RankContext context(plan, faults, comm, device, sink);
+  RankContext context{plan, faults, comm, device, sink};
   context.faults.begin_step(plan.placement.launch().first_step - 1);
   if (plan.placement.holdings(context.rank).trains_nothing()) {
     comm.note("has no trainable parameters");

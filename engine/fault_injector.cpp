@@ -21,10 +21,6 @@ std::int64_t checked_index(std::int64_t index, std::int64_t count) {
 
 }  // namespace
 
-FaultInjector::FaultInjector(FaultSet& set, const Placement& placement, GlobalRank rank,
-                             DType working)
-    : set_(set), placement_(placement), rank_(rank), working_(working) {}
-
 void FaultInjector::begin_step(int step) {
   step_ = step;
   local_overflow_ = false;

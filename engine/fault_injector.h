@@ -54,7 +54,8 @@ struct Action {
 
 class FaultInjector {
  public:
-  FaultInjector(FaultSet& set, const Placement& placement, GlobalRank rank, DType working);
+  FaultInjector(FaultSet& set, const Placement& placement, GlobalRank rank, DType working)
+      : set_(set), placement_(placement), rank_(rank), working_(working) {}
 
   void begin_step(int step);
   int step() const { return step_; }

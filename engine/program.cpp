@@ -10,19 +10,15 @@
 namespace shardcheck {
 namespace {
 
-class ProgramRun {
- public:
-  ProgramRun(const Program& program, Comm& comm, Device& device)
-      : program_(program), comm_(comm), device_(device) {}
-
+struct ProgramRun {
   void run_line(const ProgramLine& line) {
     const Label label{.step = line.step, .site = line.site};
-    comm_.mark(label);
+    comm.mark(label);
     switch (line.kind) {
       case LineKind::kCalls:
         return make_calls(line, label);
       case LineKind::kWait:
-        return comm_.wait(started(line.handle).work);
+        return comm.wait(started(line.handle).work);
       case LineKind::kRead:
       case LineKind::kWrite:
         return touch_buffers(line);
@@ -31,7 +27,6 @@ class ProgramRun {
     }
   }
 
- private:
   struct Started {
     std::vector<Call> calls;
     Work work;
@@ -44,19 +39,19 @@ class ProgramRun {
       call.label = label;
       call.batched = line.batch;
     }
-    if (line.handle.empty()) return comm_.run(calls);
-    const Work work = comm_.start(calls);
-    started_.insert_or_assign(line.handle, Started{std::move(calls), work});
+    if (line.handle.empty()) return comm.run(calls);
+    const Work work = comm.start(calls);
+    by_handle.insert_or_assign(line.handle, Started{std::move(calls), work});
   }
 
   Call make_call(const ProgramCall& spec) {
     Call call{.op = spec.op,
-              .group = spec.group < 0 ? comm_.world() : program_.groups.at(spec.group),
+              .group = spec.group < 0 ? comm.world() : program.groups.at(spec.group),
               .reduce_op = spec.reduce_op,
               .peer = spec.peer,
               .send_counts = spec.send_counts,
               .recv_counts = spec.recv_counts};
-    const auto buffer = [&](std::int64_t size) { return device_.allocate(size, spec.dtype); };
+    const auto buffer = [&](std::int64_t size) { return device.allocate(size, spec.dtype); };
     const auto all_pieces = [&](const std::vector<std::int64_t>& counts) {
       return buffer(counts.empty() ? spec.count * call.group.size()
                                    : std::reduce(counts.begin(), counts.end()));
@@ -80,24 +75,24 @@ class ProgramRun {
       for (const Tensor& buffer : {call.input, call.output}) {
         if (buffer.size() == 0) continue;
         if (line.kind == LineKind::kRead) {
-          device_.download(buffer);
+          device.download(buffer);
         } else {
-          device_.upload(std::vector<double>(buffer.size(), 1), buffer);
+          device.upload(std::vector<double>(buffer.size(), 1), buffer);
         }
       }
     }
   }
 
   const Started& started(const std::string& handle) const {
-    const auto found = started_.find(handle);
-    if (found != started_.end()) return found->second;
+    const auto found = by_handle.find(handle);
+    if (found != by_handle.end()) return found->second;
     throw std::invalid_argument(fmt::format("this rank started no call named \"{}\"", handle));
   }
 
-  const Program& program_;
-  Comm& comm_;
-  Device& device_;
-  std::map<std::string, Started> started_;
+  const Program& program;
+  Comm& comm;
+  Device& device;
+  std::map<std::string, Started> by_handle;
 };
 
 }  // namespace
@@ -114,7 +109,7 @@ std::vector<GroupSplit> splits_of(const Program& program) {
 void run_program(const Program& program, std::span<const GroupSplit> splits, Comm& comm,
                  Device& device) {
   for (const GroupSplit& split : splits) comm.create_groups(split, {.subject = split.name()});
-  ProgramRun run(program, comm, device);
+  ProgramRun run{program, comm, device};
   for (const ProgramLine& line : program.lines) {
     if (std::binary_search(line.ranks.begin(), line.ranks.end(), comm.rank())) run.run_line(line);
   }

@@ -8,21 +8,6 @@
 namespace shardcheck {
 
 struct RankContext {
-  RankContext(const LaunchPlan& launch_plan, FaultSet& fault_set, Comm& rank_comm, Device& device,
-              SnapshotSink& snapshot_sink)
-      : plan(launch_plan),
-        job(plan.job),
-        placement(plan.placement),
-        parallel(placement.launch().parallel),
-        precision(plan.precision),
-        comm(rank_comm),
-        sink(snapshot_sink),
-        rank(comm.rank()),
-        at(placement.mesh().coordinates(rank)),
-        maths(device),
-        faults(fault_set, placement, rank, precision.working),
-        network(comm, maths, faults) {}
-
   int step() const { return faults.step(); }
   const Group& group(GroupKind kind) const { return placement.mesh().group(kind, rank); }
   bool is_last_stage() const { return at.pp == parallel.pp - 1; }
@@ -49,17 +34,21 @@ struct RankContext {
   }
 
   const LaunchPlan& plan;
-  const Job& job;
-  const Placement& placement;
-  const Parallel& parallel;
-  const Precision& precision;
+  FaultSet& fault_set;
   Comm& comm;
+  Device& device;
   SnapshotSink& sink;
-  GlobalRank rank;
-  const Coordinates& at;
-  Maths maths;
-  FaultInjector faults;
-  Network network;
+
+  // The rest follows from those.
+  const Job& job = plan.job;
+  const Placement& placement = plan.placement;
+  const Parallel& parallel = placement.launch().parallel;
+  const Precision& precision = plan.precision;
+  GlobalRank rank = comm.rank();
+  const Coordinates& at = placement.mesh().coordinates(rank);
+  Maths maths{device};
+  FaultInjector faults{fault_set, placement, rank, precision.working};
+  Network network{comm, maths, faults};
 };
 
 }  // namespace shardcheck

@@ -43,51 +43,46 @@ void expect_that(bool holds, const char* complaint) {
   if (!holds) throw WireError(complaint);
 }
 
-class UpdateReader {
- public:
-  UpdateReader(std::string_view update, GlobalRank rank, int world_size, History& history)
-      : in_(update), rank_(rank), world_size_(world_size), history_(history) {}
-
+struct UpdateReader {
   void apply() {
-    repeat([&] { history_.strings.push_back(in_.next<std::string>()); });
+    repeat([&] { history.strings.push_back(in.next<std::string>()); });
     repeat([&] {
-      auto name = in_.next<std::string>();
-      history_.groups.emplace_back(std::move(name), members());
+      auto name = in.next<std::string>();
+      history.groups.emplace_back(std::move(name), members());
     });
     repeat([&] { add_split(); });
-    repeat([&] { read_progress(history_.events[event_index()]); });
+    repeat([&] { read_progress(history.events[event_index()]); });
     repeat([&] { add_event(); });
-    repeat([&] { history_.races.push_back({event_index(), up_to(Access::kWrite), label()}); });
-    repeat([&] { history_.notes.push_back(in_.next<std::string>()); });
-    history_.ending = up_to(Ending::kFailed);
-    in_.get(history_.failure);
-    history_.failed_at = label();
-    expect_that(in_.rest().empty(), "bytes follow its end");
+    repeat([&] { history.races.push_back({event_index(), up_to(Access::kWrite), label()}); });
+    repeat([&] { history.notes.push_back(in.next<std::string>()); });
+    history.ending = up_to(Ending::kFailed);
+    in.get(history.failure);
+    history.failed_at = label();
+    expect_that(in.rest().empty(), "bytes follow its end");
   }
 
- private:
   template <class Read>
   void repeat(Read read) {
-    for (std::size_t left = in_.count(); left > 0; --left) read();
+    for (std::size_t left = in.count(); left > 0; --left) read();
   }
 
   template <class Enum>
   Enum up_to(Enum last) {
-    const auto value = in_.next<Enum>();
+    const auto value = in.next<Enum>();
     expect_that(value <= last, "it holds an unknown code");
     return value;
   }
 
   std::uint32_t event_index() {
-    const auto index = in_.next<std::uint32_t>();
-    expect_that(index < history_.events.size(), "it names a call that it lacks");
+    const auto index = in.next<std::uint32_t>();
+    expect_that(index < history.events.size(), "it names a call that it lacks");
     return index;
   }
 
   StoredLabel label() {
     StoredLabel read;
-    in_.get(read.step, read.site, read.subject, read.microbatch, read.instance);
-    expect_that(std::max(read.site, read.subject) < history_.strings.size(),
+    in.get(read.step, read.site, read.subject, read.microbatch, read.instance);
+    expect_that(std::max(read.site, read.subject) < history.strings.size(),
                 "it names a string that it lacks");
     return read;
   }
@@ -95,8 +90,8 @@ class UpdateReader {
   Ranks members() {
     Ranks ranks;
     repeat([&] {
-      const int member = in_.next<int>();
-      expect_that(member >= 0 && member < world_size_, "a group reaches outside the world");
+      const int member = in.next<int>();
+      expect_that(member >= 0 && member < world_size, "a group reaches outside the world");
       ranks.push_back({member});
     });
     expect_that(!ranks.empty(), "a group is empty");
@@ -104,53 +99,53 @@ class UpdateReader {
   }
 
   void add_split() {
-    const auto name = in_.next<std::string>();
+    const auto name = in.next<std::string>();
     std::vector<Ranks> groups;
     repeat([&] { groups.push_back(members()); });
-    history_.splits.emplace_back(name, std::move(groups), world_size_);
+    history.splits.emplace_back(name, std::move(groups), world_size);
   }
 
   void read_progress(Event& event) {
     event.state = up_to(EventState::kRejected);
-    event.awaited = in_.next<bool>();
+    event.awaited = in.next<bool>();
     if (event.state == EventState::kRejected) return;
-    const Group& group = history_.groups[event.group];
+    const Group& group = history.groups[event.group];
     const Op op = event.signature.op;
     const bool names_a_rank = has_root(op) || is_transfer(op);
-    expect_that(group.rank_of(rank_) && (!names_a_rank || group.rank_of(event.signature.peer)),
+    expect_that(group.rank_of(rank) && (!names_a_rank || group.rank_of(event.signature.peer)),
                 "a call was accepted for a rank outside its group");
   }
 
   void add_event() {
     Event event;
     Signature& made = event.signature;
-    in_.get(made.count, made.peer.value);
+    in.get(made.count, made.peer.value);
     made.op = up_to(Op::kCreateGroup);
     made.dtype = up_to(DType::kUint8);
     made.reduce_op = up_to(ReduceOp::kProd);
     event.label = label();
-    in_.get(event.group, event.thread);
-    expect_that(event.group < history_.groups.size(), "it names a group that it lacks");
-    event.batched = in_.next<bool>();
-    event.joins_previous = in_.next<bool>();
-    expect_that(!event.joins_previous || !history_.events.empty(), "a batch has no start");
+    in.get(event.group, event.thread);
+    expect_that(event.group < history.groups.size(), "it names a group that it lacks");
+    event.batched = in.next<bool>();
+    event.joins_previous = in.next<bool>();
+    expect_that(!event.joins_previous || !history.events.empty(), "a batch has no start");
     read_progress(event);
-    if (in_.next<bool>()) add_pieces(history_.groups[event.group]);
-    history_.events.push_back(event);
+    if (in.next<bool>()) add_pieces(history.groups[event.group]);
+    history.events.push_back(event);
   }
 
   void add_pieces(const Group& group) {
     PieceCounts counts;
-    in_.get(counts.send, counts.recv);
+    in.get(counts.send, counts.recv);
     expect_that(std::ssize(counts.send) == group.size() && std::ssize(counts.recv) == group.size(),
                 "the pieces of an all_to_all do not fit its group");
-    history_.uneven_pieces.emplace(history_.events.size(), std::move(counts));
+    history.uneven_pieces.emplace(history.events.size(), std::move(counts));
   }
 
-  WireReader in_;
-  GlobalRank rank_;
-  int world_size_;
-  History& history_;
+  WireReader in;
+  GlobalRank rank;
+  int world_size;
+  History& history;
 };
 
 }  // namespace
@@ -183,7 +178,7 @@ std::string HistoryEncoder::update(const History& history) {
 
 void apply_history_update(std::string_view update, GlobalRank rank, int world_size,
                           History& history) {
-  UpdateReader(update, rank, world_size, history).apply();
+  UpdateReader{WireReader(update), rank, world_size, history}.apply();
 }
 
 }  // namespace shardcheck

@@ -44,64 +44,55 @@ Tensor partial_token_vectors(const LayerContext& layer, Tape& tape) {
 }
 
 // The rank's heads, as batches of matrices by (sequence, head).
-class Heads {
- public:
-  explicit Heads(const LayerContext& layer)
-      : maths_(layer.maths()),
-        sequences_(layer.batch.sequences),
-        heads_(layer.model().heads / layer.rank.parallel.tp),
-        length_(layer.batch.length),
-        width_(layer.model().hidden / layer.model().heads) {}
+struct Heads {
+  const LayerContext& layer;
+  std::int64_t sequences = layer.batch.sequences;
+  std::int64_t count = layer.model().heads / layer.rank.parallel.tp;
+  std::int64_t length = layer.batch.length;
+  std::int64_t width = layer.model().hidden / layer.model().heads;
 
-  std::int64_t length() const { return length_; }
-  double score_scale() const { return 1 / std::sqrt(static_cast<double>(width_)); }
+  double score_scale() const { return 1 / std::sqrt(static_cast<double>(width)); }
 
   // alpha a b^T, from two tensors of token features
   Tensor compare(const Tensor& a, const Tensor& b, double alpha) const {
-    Tensor out = maths_.zeros(sequences_ * heads_ * length_ * length_, a.dtype());
-    maths_.device().multiply({length_, length_, width_, sequences_, heads_}, alpha, features(a),
-                             flipped(features(b)), pairs(out));
+    Tensor out = layer.maths().zeros(sequences * count * length * length, a.dtype());
+    layer.maths().device().multiply({length, length, width, sequences, count}, alpha, features(a),
+                                    flipped(features(b)), pairs(out));
     return out;
   }
   // alpha w v, or alpha w^T v, from token-pair weights and token features
   Tensor mix(const Tensor& w, bool transpose, const Tensor& v, double alpha) const {
-    Tensor out = maths_.zeros_like(v);
-    maths_.device().multiply({length_, width_, length_, sequences_, heads_}, alpha,
-                             transpose ? flipped(pairs(w)) : pairs(w), features(v), features(out));
+    Tensor out = layer.maths().zeros_like(v);
+    layer.maths().device().multiply({length, width, length, sequences, count}, alpha,
+                                    transpose ? flipped(pairs(w)) : pairs(w), features(v),
+                                    features(out));
     return out;
   }
 
- private:
   Matrices features(const Tensor& x) const {
-    return {by_rows(x, heads_ * width_), length_ * heads_ * width_, width_};
+    return {by_rows(x, count * width), length * count * width, width};
   }
   Matrices pairs(const Tensor& x) const {
-    return {by_rows(x, length_), heads_ * length_ * length_, length_ * length_};
+    return {by_rows(x, length), count * length * length, length * length};
   }
   static Matrices flipped(const Matrices& batch) {
     return {transposed(batch.matrix), batch.outer_stride, batch.inner_stride};
   }
-
-  const Maths& maths_;
-  std::int64_t sequences_;
-  std::int64_t heads_;
-  std::int64_t length_;
-  std::int64_t width_;
 };
 
 Tensor self_attention(const LayerContext& layer, Tape& tape, const Tensor& x) {
   const Maths& maths = layer.maths();
-  const Heads heads(layer);
+  const Heads heads{layer};
   std::array<Tape, 3> projections;
   const Tensor q = affine(layer, projections[0], x, kQuery);
   const Tensor k = affine(layer, projections[1], x, kQuery + 2);
   const Tensor v = affine(layer, projections[2], x, kQuery + 4);
   const Tensor weights =
       maths.mapped_rows(layer.model().causal ? RowFormula::kCausalSoftmax : RowFormula::kSoftmax,
-                        heads.length(), heads.compare(q, k, heads.score_scale()), {}, x.dtype());
+                        heads.length, heads.compare(q, k, heads.score_scale()), {}, x.dtype());
   tape.record(
       [&maths, heads, q, k, v, weights, projections = std::move(projections)](const Tensor& dy) {
-        const Tensor d_scores = maths.mapped_rows(RowFormula::kSoftmaxBackward, heads.length(),
+        const Tensor d_scores = maths.mapped_rows(RowFormula::kSoftmaxBackward, heads.length,
                                                   weights, heads.compare(dy, v, 1), dy.dtype());
         Tensor dx = projections[0](heads.mix(d_scores, false, k, heads.score_scale()));
         maths.add_to(dx, projections[1](heads.mix(d_scores, true, q, heads.score_scale())));

@@ -5,13 +5,6 @@
 
 namespace shardcheck {
 
-Clipping::Clipping(RankContext& context, const Shards& shards, const GradientStore& gradients)
-    : context_(context),
-      shards_(shards),
-      gradients_(gradients),
-      dense_squares_(context.maths.zeros(1, context.precision.master)),
-      expert_squares_(context.maths.zeros(1, context.precision.master)) {}
-
 bool Clipping::counts(const LocalParameter& parameter) const {
   const std::string_view right = parameter.is_tied_copy ? "copy"
                                  : parameter.split_dim  ? "shard"

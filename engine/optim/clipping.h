@@ -7,7 +7,8 @@ namespace shardcheck {
 
 class Clipping {
  public:
-  Clipping(RankContext& context, const Shards& shards, const GradientStore& gradients);
+  Clipping(RankContext& context, const Shards& shards, const GradientStore& gradients)
+      : context_(context), shards_(shards), gradients_(gradients) {}
 
   // In this order, with reduce() for dp, tp, edp, ep and pp.
   void sum_local_squares();
@@ -22,8 +23,8 @@ class Clipping {
   const Shards& shards_;
   const GradientStore& gradients_;
   // Apart, since they are spread over the stage's ranks in different ways.
-  Tensor dense_squares_;
-  Tensor expert_squares_;
+  Tensor dense_squares_ = context_.maths.zeros(1, context_.precision.master);
+  Tensor expert_squares_ = context_.maths.zeros(1, context_.precision.master);
 };
 
 }  // namespace shardcheck

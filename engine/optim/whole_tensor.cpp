@@ -5,9 +5,6 @@
 
 namespace shardcheck {
 
-WholeTensor::WholeTensor(RankContext& context, const LocalParameter& parameter, bool local_only)
-    : context_(context), parameter_(parameter), local_only_(local_only) {}
-
 bool WholeTensor::involves_rank(const LocalParameter& parameter) {
   return !parameter.bucket->layout->owner || parameter.owned.size > 0;
 }

@@ -9,7 +9,8 @@ namespace shardcheck {
 class WholeTensor {
  public:
   // With `local_only`, the rank's own piece is taken for the whole.
-  WholeTensor(RankContext& context, const LocalParameter& parameter, bool local_only);
+  WholeTensor(RankContext& context, const LocalParameter& parameter, bool local_only)
+      : context_(context), parameter_(parameter), local_only_(local_only) {}
 
   // Whether the rank has a part to play: under `whole_param` only the owner does.
   static bool involves_rank(const LocalParameter& parameter);
