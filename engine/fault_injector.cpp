@@ -55,31 +55,26 @@ bool FaultInjector::selects(const Where& where, const Visit& visit) const {
          (where.params.empty() || std::ranges::any_of(visit.parameters, is_named));
 }
 
-template <class Use>
-void FaultInjector::for_each_firing(FaultOp op, const Visit& visit, Use use) {
+std::vector<const Fault*> FaultInjector::firing(FaultOp op, const Visit& visit, bool by_reduce_op) {
+  std::vector<const Fault*> found;
   for (std::size_t index = 0; index < set_.faults().size(); ++index) {
     const Fault& fault = set_.faults()[index];
     if (fault.op != op || fault.site != visit.site || !selects(fault.where, visit)) continue;
-    if (use(fault)) set_.set_fired(index);
+    if (op == FaultOp::kRescale && fault.reduce_op.has_value() != by_reduce_op) continue;
+    set_.set_fired(index);
+    found.push_back(&fault);
   }
+  return found;
 }
 
 const Fault* FaultInjector::fire(FaultOp op, const Visit& visit) {
-  const Fault* last = nullptr;
-  for_each_firing(op, visit, [&last](const Fault& fault) {
-    last = &fault;
-    return true;
-  });
-  return last;
+  const std::vector<const Fault*> found = firing(op, visit);
+  return found.empty() ? nullptr : found.back();
 }
 
 int FaultInjector::times(const Visit& visit) {
-  int count = 1;
-  for_each_firing(FaultOp::kRepeat, visit, [&count](const Fault&) {
-    ++count;
-    return true;
-  });
-  return fire(FaultOp::kSkip, visit) != nullptr ? 0 : count;
+  const auto repeats = static_cast<int>(firing(FaultOp::kRepeat, visit).size());
+  return fire(FaultOp::kSkip, visit) != nullptr ? 0 : 1 + repeats;
 }
 
 double FaultInjector::value_of(Quantity quantity, const Visit& visit) const {
@@ -100,22 +95,17 @@ double FaultInjector::value_of(Quantity quantity, const Visit& visit) const {
 
 double FaultInjector::factor(const Visit& visit) {
   double product = 1;
-  for_each_firing(FaultOp::kRescale, visit, [&](const Fault& fault) {
-    if (fault.reduce_op) return false;
-    const Factor& wrong = fault.factor;
+  for (const Fault* fault : firing(FaultOp::kRescale, visit)) {
+    const Factor& wrong = fault->factor;
     const double named = wrong.quantity ? value_of(*wrong.quantity, visit) : 1;
     product *= wrong.inverse ? wrong.number / named : wrong.number * named;
-    return true;
-  });
+  }
   return product;
 }
 
 ReduceOp FaultInjector::reduce_op(const Visit& visit, ReduceOp right) {
-  for_each_firing(FaultOp::kRescale, visit, [&right](const Fault& fault) {
-    right = fault.reduce_op.value_or(right);
-    return fault.reduce_op.has_value();
-  });
-  return right;
+  const auto found = firing(FaultOp::kRescale, visit, /*by_reduce_op=*/true);
+  return found.empty() ? right : found.back()->reduce_op.value_or(right);
 }
 
 double FaultInjector::multiplier(const Visit& visit, double right) {

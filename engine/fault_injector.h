@@ -84,9 +84,8 @@ class FaultInjector {
   const Fault* moved(const Visit& visit) { return fire(FaultOp::kMove, visit); }
 
  private:
-  // Calls `use` with each fault of this kind that fires.
-  template <class Use>
-  void for_each_firing(FaultOp op, const Visit& visit, Use use);
+  // The faults of this kind that fire. A rescale gives either a factor or a reduce op.
+  std::vector<const Fault*> firing(FaultOp op, const Visit& visit, bool by_reduce_op = false);
   // The last of them, or null.
   const Fault* fire(FaultOp op, const Visit& visit);
   bool selects(const Where& where, const Visit& visit) const;

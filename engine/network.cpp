@@ -22,16 +22,18 @@ Work Network::issue(Visit visit, Call call, bool async) {
   return issue_prescaled(visit, std::move(call), async);
 }
 
-Work Network::issue_prescaled(Visit visit, Call call, bool async) {
-  const Group right_group = call.group;
-  visit.group = right_group.name();
+void Network::address(Visit& visit, Call& call) {
+  visit.group = call.group.name();  // every group outlives its calls
   call.label = label(visit);
   comm_.mark(call.label);
-  if (call.op == Op::kBroadcast || call.op == Op::kReduce) {
-    call.peer = faults_.peer(visit, right_group, call.peer);
-  }
+  if (has_root(call.op) || is_transfer(call.op))
+    call.peer = faults_.peer(visit, call.group, call.peer);
+  call.group = faults_.group(visit, call.group);
+}
+
+Work Network::issue_prescaled(Visit visit, Call call, bool async) {
+  address(visit, call);
   if (reduces(call.op)) call.reduce_op = faults_.reduce_op(visit, call.reduce_op);
-  call.group = faults_.group(visit, right_group);
   const DType wire = faults_.dtype(visit, call.output.dtype());
   for (int left = faults_.times(visit); left > 0; --left) {
     if (wire != call.output.dtype()) {
@@ -62,15 +64,8 @@ void Network::exchange(const std::vector<Transfer>& transfers) {
   std::vector<Call> calls;
   std::vector<Call> repeats;
   std::optional<Op> goes_first;
-  for (Transfer transfer : transfers) {
-    Visit& visit = transfer.visit;
-    Call& call = transfer.call;
-    const Group right_group = call.group;
-    visit.group = right_group.name();
-    call.label = label(visit);
-    comm_.mark(call.label);
-    call.peer = faults_.peer(visit, right_group, call.peer);
-    call.group = faults_.group(visit, right_group);
+  for (auto [visit, call] : transfers) {
+    address(visit, call);
     if (call.op == Op::kSend) {
       const double factor = faults_.factor(visit);
       if (factor != 1) call.input = maths_.mapped({Formula::kScale, factor}, call.input);

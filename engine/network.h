@@ -37,6 +37,8 @@ class Network {
   void exchange(const std::vector<Transfer>& transfers);
 
  private:
+  // Labels the call, and gives it the peer and the group that the faults say.
+  void address(Visit& visit, Call& call);
   void run_narrowed(Call call, DType dtype);
 
   Comm& comm_;

@@ -28,6 +28,19 @@ struct RankContext {
     comm.mark(network.label(visit));
     for (int left = faults.times(visit); left > 0; --left) body();
   }
+  // These two are sites that fill `target`, and may round it through a wrong type.
+  void copy_at_site(const Visit& visit, const Tensor& source, const Tensor& target) {
+    at_site(visit, [&] {
+      maths.copy(source, target);
+      maths.round_through(target, faults.dtype(visit, target.dtype()));
+    });
+  }
+  void upload_at_site(const Visit& visit, std::span<const double> values, const Tensor& target) {
+    at_site(visit, [&] {
+      device.upload(values, target);
+      maths.round_through(target, faults.dtype(visit, target.dtype()));
+    });
+  }
 
   void observe(Phase what, double value) {
     sink.record(rank, {.what = what, .step = step(), .values = {value}});

@@ -12,12 +12,6 @@
 namespace shardcheck {
 namespace {
 
-template <class Kernel>
-void in_compute_type(std::initializer_list<const Tensor*> operands, Kernel kernel) {
-  if (needs_fp64(operands)) return kernel(double{});
-  kernel(float{});
-}
-
 // One loop for each formula, so that the choice is made outside it.
 template <class T, Formula kFormula>
 void map_loop(const Constants<T>& constants, Extent extent, Cursor<T> a, Cursor<T> b,

@@ -144,10 +144,8 @@ void multiply_as(const ProductShape& shape, T alpha, const Matrices& a, const Ma
 void CpuDevice::multiply(const ProductShape& shape, double alpha, const Matrices& a,
                          const Matrices& b, const Matrices& out) {
   if (shape.rows * shape.cols == 0) return;
-  if (needs_fp64({&a.matrix.tensor, &b.matrix.tensor, &out.matrix.tensor})) {
-    return multiply_as(shape, alpha, a, b, out);
-  }
-  multiply_as(shape, static_cast<float>(alpha), a, b, out);
+  in_compute_type({&a.matrix.tensor, &b.matrix.tensor, &out.matrix.tensor},
+                  [&]<class T>(T) { multiply_as(shape, static_cast<T>(alpha), a, b, out); });
 }
 
 }  // namespace shardcheck

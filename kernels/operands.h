@@ -2,6 +2,7 @@
 // buffer of the wrong size; that must fail the rank, not the process.
 #pragma once
 
+#include <algorithm>
 #include <initializer_list>
 #include <span>
 
@@ -28,11 +29,16 @@ void check_operands(Formula formula, const Strided& a, const Strided& b);
 
 // Whether a call with these operands computes in fp64.
 inline bool needs_fp64(std::initializer_list<const Tensor*> operands) {
-  bool wide = false;
-  for (const Tensor* operand : operands) {
-    wide |= operand->defined() && operand->dtype() == DType::kFp64;
-  }
-  return wide;
+  return std::any_of(operands.begin(), operands.end(), [](const Tensor* operand) {
+    return operand->defined() && operand->dtype() == DType::kFp64;
+  });
+}
+
+// Calls `kernel` with a value of the type that such a call computes in.
+template <class Kernel>
+void in_compute_type(std::initializer_list<const Tensor*> operands, Kernel kernel) {
+  if (needs_fp64(operands)) return kernel(double{});
+  kernel(float{});
 }
 
 }  // namespace shardcheck

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -11,7 +12,7 @@
 
 namespace shardcheck::oracle {
 
-// Adds up the weight gradients of microbatches, in fp64.
+// What some of a step's microbatches come to. Their weight gradients are added up in fp64.
 class GradientSum {
  public:
   explicit GradientSum(const std::vector<Parameter>& parameters) {
@@ -33,6 +34,9 @@ class GradientSum {
   }
 
   void add(const GradientSum& other) {
+    if (loss && other.loss) *loss += *other.loss;
+    peak = std::max(peak, other.peak);
+    routing_regret = std::max(routing_regret, other.routing_regret);
     for (std::size_t p = 0; p < sums_.size(); ++p) {
       for (std::size_t i = 0; i < sums_[p].size(); ++i) {
         sums_[p][i] += other.sums_[p][i];
@@ -41,9 +45,9 @@ class GradientSum {
     }
   }
 
-  // Fills in `values` and `summand_size`.
   Gradients unscaled(double backward_scale) && {
-    Gradients result{.values = std::move(sums_)};
+    Gradients result{
+        .loss = loss, .values = std::move(sums_), .peak = peak, .routing_regret = routing_regret};
     for (Values& sum : result.values) {
       for (double& element : sum) element /= backward_scale;
     }
@@ -54,24 +58,13 @@ class GradientSum {
     return result;
   }
 
- private:
-  TensorSet sums_;
-  TensorSet magnitudes_;
-};
-
-// What some of a step's microbatches come to.
-struct PartialGradients {
-  GradientSum sum;
-  double loss = 0;
+  std::optional<double> loss;
   double peak = 0;
   double routing_regret = 0;
 
-  void add(const PartialGradients& other) {
-    sum.add(other.sum);
-    loss += other.loss;
-    peak = std::max(peak, other.peak);
-    routing_regret = std::max(routing_regret, other.routing_regret);
-  }
+ private:
+  TensorSet sums_;
+  TensorSet magnitudes_;
 };
 
 }  // namespace shardcheck::oracle

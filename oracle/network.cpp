@@ -154,9 +154,9 @@ class Network {
 
 }  // namespace
 
-PartialGradients network_gradients(const Job& job, const std::vector<Parameter>& parameters,
-                                   const TensorSet& weights, const GradientQuery& query,
-                                   std::int64_t labelled_tokens) {
+GradientSum network_gradients(const Job& job, const std::vector<Parameter>& parameters,
+                              const TensorSet& weights, const GradientQuery& query,
+                              std::int64_t labelled_tokens) {
   Pass pass(job, parameters, weights, query);
   Network network(pass, parameters);
   double total_loss = 0;

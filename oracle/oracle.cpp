@@ -113,22 +113,17 @@ class Oracle final : public Reference {
   Gradients compute_gradients(const TensorSet& weights, GradientQuery query) const {
     if (!query.microbatches) query.microbatches = {0, microbatch_count(query.step)};
     if (job_.model.optimizer_only()) return seeded_gradients(query);
-    PartialGradients total = sum_in_parts(weights, query);
-    Gradients result = std::move(total.sum).unscaled(query.backward_scale);
-    result.loss = total.loss;
-    result.peak = total.peak;
-    result.routing_regret = total.routing_regret;
-    return result;
+    return sum_in_parts(weights, query).unscaled(query.backward_scale);
   }
 
   // The parts depend on the query alone, so any number of workers gives the same bits.
-  PartialGradients sum_in_parts(const TensorSet& weights, const GradientQuery& query) const {
+  GradientSum sum_in_parts(const TensorSet& weights, const GradientQuery& query) const {
     const std::int64_t first = query.microbatches->first;
     const std::int64_t count = query.microbatches->second - first;
     std::int64_t parts = 1;
     while (parts < kMostParts && 16 * parts * parts <= count) parts *= 2;
     const std::int64_t tokens = labelled_tokens(query.step);
-    std::optional<PartialGradients> total;
+    std::optional<GradientSum> total;
     run_in_order(parts, workers_, [&](std::int64_t index) -> Report {
       GradientQuery own = query;
       own.microbatches = {first + count * index / parts, first + count * (index + 1) / parts};
@@ -156,9 +151,8 @@ class Oracle final : public Reference {
         sum.add(i, summand);
       }
     }
-    Gradients result = std::move(sum).unscaled(query.backward_scale);
-    result.peak = working.peak();
-    return result;
+    sum.peak = working.peak();
+    return std::move(sum).unscaled(query.backward_scale);
   }
 
   Job job_;

@@ -70,10 +70,12 @@ class Pass {
     sum_.add(weight.index, elements_of(gradient));
   }
 
-  void note_regret(double regret) { regret_ = std::max(regret_, regret); }
+  void note_regret(double regret) { sum_.routing_regret = std::max(sum_.routing_regret, regret); }
 
-  PartialGradients finish(double loss) && {
-    return {std::move(sum_), loss, working_.peak(), regret_};
+  GradientSum finish(double loss) && {
+    sum_.loss = loss;
+    sum_.peak = working_.peak();
+    return std::move(sum_);
   }
 
  private:
@@ -86,7 +88,6 @@ class Pass {
   Microbatch batch_;
   Rounder working_;
   GradientSum sum_;
-  double regret_ = 0;
 };
 
 }  // namespace shardcheck::oracle

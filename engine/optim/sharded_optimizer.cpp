@@ -114,7 +114,6 @@ void ShardedOptimizer::load(const OptimizerStates& saved, int update_count) {
   update_count_ = update_count;
   for (const Entry& entry : entries_) {
     const LocalParameter& parameter = *entry.parameter;
-    const Visit visit = parameter.visit("load.state");
     for (std::size_t state = 0; state < entry.states.size(); ++state) {
       const Tensor& target = entry.states[state];
       const bool per_element = entry.forms[state] == StateForm::kPerElement;
@@ -122,10 +121,7 @@ void ShardedOptimizer::load(const OptimizerStates& saved, int update_count) {
           values_of_block(saved[parameter.index][state], per_element ? parameter.whole->cols() : 1,
                           state_block(entry.forms[state], parameter.block),
                           per_element ? parameter.owned.begin : 0, target.size());
-      context_.at_site(visit, [&] {
-        context_.maths.device().upload(values, target);
-        context_.maths.round_through(target, context_.faults.dtype(visit, target.dtype()));
-      });
+      context_.upload_at_site(parameter.visit("load.state"), values, target);
     }
   }
 }

@@ -20,9 +20,11 @@ void WholeTensor::sum(std::string_view site, const Group& group, const Tensor& t
   context_.network.all_reduce(visit, group, tensor);
 }
 
-void WholeTensor::sum_over_shards(std::string_view site, const Tensor& tensor) {
-  if (context_.parallel.zero == 0 || parameter_.bucket->layout->owner) return;
-  sum(site, *parameter_.bucket->group, tensor);
+// Uneven pieces are joined by a sum in which all but one term are zero, which is exact.
+Tensor WholeTensor::join_shards(std::string_view site, const Tensor& slice) {
+  const LocalBucket& bucket = *parameter_.bucket;
+  if (context_.parallel.zero > 0 && !bucket.layout->owner) sum(site, *bucket.group, slice);
+  return slice;
 }
 
 void WholeTensor::sum_over_slices(std::string_view site, const Tensor& tensor) {
@@ -33,7 +35,7 @@ void WholeTensor::sum_over_slices(std::string_view site, const Tensor& tensor) {
 double WholeTensor::norm(const Tensor& segment) {
   // In fp64, where the squares of tiny gradients do not underflow.
   const Tensor squares = context_.maths.reduced(Reduction::kSumOfSquares, segment, DType::kFp64);
-  sum_over_shards("optim.reduce_dp", squares);
+  join_shards("optim.reduce_dp", squares);
   sum_over_slices("optim.reduce_tp", squares);
   return std::sqrt(context_.maths.to_host(squares));
 }
@@ -46,7 +48,7 @@ double WholeTensor::root_mean_square(const Tensor& segment) {
 Tensor WholeTensor::row_means(const Tensor& segment) {
   Tensor sums =
       context_.maths.row_totals(Reduction::kSum, spread(segment), local_extent(), segment.dtype());
-  sum_over_shards("optim.reduce_dp", sums);
+  join_shards("optim.reduce_dp", sums);
   if (parameter_.split_dim == 1) sum_over_slices("optim.reduce_tp", sums);
   context_.maths.scale(sums, 1 / static_cast<double>(extent().cols));
   return sums;
@@ -54,7 +56,7 @@ Tensor WholeTensor::row_means(const Tensor& segment) {
 
 Tensor WholeTensor::column_means(const Tensor& segment) {
   Tensor sums = context_.maths.column_sums(spread(segment), local_extent(), segment.dtype());
-  sum_over_shards("optim.reduce_dp", sums);
+  join_shards("optim.reduce_dp", sums);
   if (parameter_.split_dim == 0) sum_over_slices("optim.reduce_tp", sums);
   context_.maths.scale(sums, 1 / static_cast<double>(extent().rows));
   return sums;
@@ -80,12 +82,6 @@ Maths::Window WholeTensor::window(StateForm form) const {
   return {local_only_ ? 0 : part.whole_index(0, whole.cols),
           {part.rows, part.cols},
           {whole.rows, whole.cols}};
-}
-
-// Uneven pieces are joined by a sum in which all but one term are zero, which is exact.
-Tensor WholeTensor::join_shards(std::string_view site, const Tensor& slice) {
-  sum_over_shards(site, slice);
-  return slice;
 }
 
 Tensor WholeTensor::join_slices(std::string_view site, const Tensor& slice, StateForm form) {

@@ -37,7 +37,6 @@ class WholeTensor {
   Tensor own_slice(const Tensor& whole) const;
 
  private:
-  void sum_over_shards(std::string_view site, const Tensor& tensor);
   void sum_over_slices(std::string_view site, const Tensor& tensor);
   void sum(std::string_view site, const Group& group, const Tensor& tensor);
   Maths::Window window(StateForm form) const;

@@ -16,9 +16,6 @@ struct LocalBucket {
   std::string_view name;  // of its first parameter
 
   Visit visit(std::string_view site) const { return {site, parameters, name}; }
-  Tensor shard_of(const Tensor& whole) const {
-    return whole.slice(layout->shard_begin(shard), layout->shard_size(shard));
-  }
 };
 
 struct LocalParameter {

@@ -10,7 +10,8 @@ Weights::Weights(RankContext& context, const Shards& shards) : context_(context)
   for (const LocalBucket& bucket : shards.buckets()) {
     Buffers& buffers = buffers_.emplace_back();
     buffers.whole = context.maths.zeros(bucket.layout->size, precision.working);
-    buffers.shard = bucket.shard_of(buffers.whole);
+    buffers.shard = buffers.whole.slice(bucket.layout->shard_begin(bucket.shard),
+                                        bucket.layout->shard_size(bucket.shard));
     buffers.master = context.maths.zeros(buffers.shard.size(), precision.master);
   }
   for (const LocalParameter& parameter : shards.parameters()) {
@@ -51,27 +52,17 @@ void Weights::sync_tied() {
 
 void Weights::take_master() {
   for (const LocalParameter* parameter : shards_.trainable()) {
-    const Visit visit = parameter->visit("init.master");
-    context_.at_site(visit, [&] {
-      const Tensor copy = master(*parameter);
-      context_.maths.copy(parameter->within_shard(buffers_[parameter->bucket->index].shard), copy);
-      context_.maths.round_through(copy, context_.faults.dtype(visit, copy.dtype()));
-    });
+    context_.copy_at_site(parameter->visit("init.master"), own_working(*parameter),
+                          master(*parameter));
   }
 }
 
 void Weights::load(const TensorSet& saved) {
   for (const LocalParameter* parameter : shards_.trainable()) {
     const Values values = values_of_block(saved[parameter->index], *parameter);
-    const auto read = [&](std::string_view site, std::int64_t begin, const Tensor& target) {
-      const Visit visit = parameter->visit(site);
-      context_.at_site(visit, [&] {
-        context_.maths.device().upload(std::span(values).subspan(begin, target.size()), target);
-        context_.maths.round_through(target, context_.faults.dtype(visit, target.dtype()));
-      });
-    };
-    read("load.weights", 0, working(*parameter));
-    read("load.master", parameter->owned.begin, master(*parameter));
+    const auto own = std::span(values).subspan(parameter->owned.begin, parameter->owned.size);
+    context_.upload_at_site(parameter->visit("load.weights"), values, working(*parameter));
+    context_.upload_at_site(parameter->visit("load.master"), own, master(*parameter));
   }
 }
 
@@ -134,12 +125,8 @@ void Weights::release(const Visit& user) {
 void Weights::refresh() {
   for (const LocalParameter* parameter : shards_.trainable()) {
     if (parameter->owned.size == 0) continue;
-    const Visit visit = parameter->visit("param.refresh");
-    context_.at_site(visit, [&] {
-      const Tensor target = parameter->within_shard(buffers_[parameter->bucket->index].shard);
-      context_.maths.copy(master(*parameter), target);
-      context_.maths.round_through(target, context_.faults.dtype(visit, target.dtype()));
-    });
+    context_.copy_at_site(parameter->visit("param.refresh"), master(*parameter),
+                          own_working(*parameter));
   }
 }
 
@@ -169,8 +156,7 @@ void Weights::observe_masters(int step) const {
 void Weights::observe_working(int step) const {
   for (const LocalParameter& parameter : shards_.parameters()) {
     if (parameter.bucket != nullptr && keeps_only_shards()) {
-      observe_owned(context_, {Phase::kWorking, step}, parameter,
-                    parameter.within_shard(buffers_[parameter.bucket->index].shard));
+      observe_owned(context_, {Phase::kWorking, step}, parameter, own_working(parameter));
     } else {
       context_.sink.record(context_.rank,
                            {Phase::kWorking, step, parameter.index, -1, parameter.block, 0,

@@ -43,6 +43,9 @@ class Weights {
   };
 
   bool keeps_only_shards() const { return context_.parallel.zero == 3; }
+  Tensor own_working(const LocalParameter& parameter) const {
+    return parameter.within_shard(buffers_[parameter.bucket->index].shard);
+  }
   void gather(const LocalBucket& bucket, Visit visit);
 
   RankContext& context_;
