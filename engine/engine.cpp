@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "engine/model/workload.h"
 #include "engine/optim/clipping.h"
 #include "engine/optim/loss_scaling.h"
@@ -21,11 +22,8 @@ std::vector<GroupSplit> plan_tied_pairs(const Mesh& mesh) {
   std::ranges::stable_sort(pairs, {},
                            [&mesh](const Ranks& pair) { return mesh.coordinates(pair[0]).dp; });
   if (pairs.size() > kMostSingleCalls) return {GroupSplit("tied", pairs, mesh.world_size())};
-  std::vector<GroupSplit> splits;
-  splits.reserve(pairs.size());
-  for (const Ranks& pair : pairs)
-    splits.emplace_back("tied", std::vector<Ranks>{pair}, mesh.world_size());
-  return splits;
+  return transformed(
+      pairs, [&mesh](const Ranks& pair) { return GroupSplit("tied", {pair}, mesh.world_size()); });
 }
 
 void create_groups(RankContext& context) {

@@ -7,6 +7,8 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "base/lists.h"
+
 namespace shardcheck {
 namespace {
 
@@ -98,12 +100,9 @@ struct ProgramRun {
 }  // namespace
 
 std::vector<GroupSplit> splits_of(const Program& program) {
-  std::vector<GroupSplit> splits;
-  splits.reserve(program.groups.size());
-  for (const Group& group : program.groups) {
-    splits.push_back({group.name(), {group.members()}, program.world_size});
-  }
-  return splits;
+  return transformed(program.groups, [&program](const Group& group) {
+    return GroupSplit(group.name(), {group.members()}, program.world_size);
+  });
 }
 
 void run_program(const Program& program, std::span<const GroupSplit> splits, Comm& comm,

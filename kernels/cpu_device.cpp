@@ -62,12 +62,6 @@ constexpr auto map_loops(std::index_sequence<kIndex...> /*unused*/) {
 
 }  // namespace
 
-Tensor CpuDevice::allocate(std::int64_t size, DType dtype) { return Tensor::on_host(size, dtype); }
-
-Tensor CpuDevice::allocate_output(std::int64_t size, DType dtype) {
-  return Tensor::uninitialised_on_host(size, dtype);
-}
-
 void CpuDevice::upload(std::span<const double> values, const Tensor& out) {
   const HostBuffer<double> buffer(out, std::ssize(values), Access::kWrite);
   std::copy(values.begin(), values.end(), buffer.data());

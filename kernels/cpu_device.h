@@ -7,8 +7,10 @@ namespace shardcheck {
 // Tensors in host memory. It has no state, so ranks may share one.
 class CpuDevice : public Device {
  public:
-  Tensor allocate(std::int64_t size, DType dtype) override;
-  Tensor allocate_output(std::int64_t size, DType dtype) override;
+  Tensor allocate(std::int64_t size, DType dtype) override { return Tensor::on_host(size, dtype); }
+  Tensor allocate_output(std::int64_t size, DType dtype) override {
+    return Tensor::uninitialised_on_host(size, dtype);
+  }
   void upload(std::span<const double> values, const Tensor& out) override;
   std::vector<double> download(const Tensor& tensor) override;
   void map(const Elementwise& f, Extent extent, const Strided& a, const Strided& b,

@@ -74,21 +74,17 @@ class Mixture final : public Branch {
     return rows;
   }
 
-  const std::vector<int>* replayed_choices(const Pass& pass) const {
-    const Routing* routing = pass.query().routing;
-    if (routing == nullptr) return nullptr;
-    const auto entry = routing->find({pass.id().index, layer_});
-    return entry == routing->end() ? nullptr : &entry->second;
-  }
-
   std::vector<int> choose(Pass& pass) {
     const Model& model = pass.job().model;
     const RoutingProblem problem{elements_of(gates_), model.experts, model.top_k,
                                  allowed_experts(pass.job(), pass.id(), layer_)};
-    if (const std::vector<int>* replayed = replayed_choices(pass)) {
-      if (can_follow(problem, *replayed)) {
-        pass.note_regret(regret_of(problem, *replayed));
-        return *replayed;
+    const Routing* routing = pass.query().routing;
+    if (const std::pair key{pass.id().index, layer_};
+        routing != nullptr && routing->contains(key)) {
+      const std::vector<int>& replayed = routing->at(key);
+      if (can_follow(problem, replayed)) {
+        pass.note_regret(regret_of(problem, replayed));
+        return replayed;
       }
       pass.note_regret(std::numeric_limits<double>::infinity());
     }

@@ -219,11 +219,8 @@ class Rules {
 }  // namespace
 
 void update_parameter(const ParameterUpdate& update, DType arithmetic) {
-  if (arithmetic == DType::kFp64) {
-    Rules<double>::apply(update);
-  } else {
-    Rules<float>::apply(update);
-  }
+  if (arithmetic == DType::kFp64) return Rules<double>::apply(update);
+  Rules<float>::apply(update);
 }
 
 }  // namespace shardcheck::oracle

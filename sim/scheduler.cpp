@@ -21,8 +21,7 @@ constexpr bool kFibersWork = true;
 #endif
 
 int count_workers(int ranks, int wanted) {
-  if (wanted <= 0) wanted = usable_cores();
-  return std::clamp(wanted, 1, ranks);
+  return std::clamp(wanted > 0 ? wanted : usable_cores(), 1, ranks);
 }
 
 // Neighbours talk most, so they share a worker; blocks stay small so that every worker has a part

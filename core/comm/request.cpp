@@ -14,10 +14,6 @@ namespace {
                                           call.group.name(), call.group.size(), reason));
 }
 
-bool has_two_buffers(Op op) {
-  return op == Op::kAllGather || op == Op::kReduceScatter || op == Op::kAllToAll;
-}
-
 void check_types(const Call& call) {
   if (!call.input.defined() || !call.output.defined()) return;
   if (call.input.dtype() == call.output.dtype()) return;
@@ -87,7 +83,7 @@ Request make_request(const Call& call, GlobalRank caller) {
   if (call.op == Op::kCreateGroup) refuse(call, "groups are made by create_groups");
   if (call.op == Op::kBarrier) return request;
 
-  if (has_two_buffers(call.op)) {
+  if (call.op == Op::kAllGather || call.op == Op::kReduceScatter || call.op == Op::kAllToAll) {
     check_types(call);
     if (call.op == Op::kAllGather) check_sizes(call, call.group.size(), 1);
     if (call.op == Op::kReduceScatter) check_sizes(call, 1, call.group.size());

@@ -81,10 +81,9 @@ std::vector<int> allowed_experts(const Job& job, MicrobatchId id, int layer) {
 }
 
 bool uses_block(const Job& job, MicrobatchId id, const std::string& block) {
-  return std::none_of(job.model.unused.begin(), job.model.unused.end(),
-                      [&](const UnusedRule& rule) {
-                        return picks(rule.where, job, id) && matches_any(rule.blocks, block);
-                      });
+  return std::ranges::none_of(job.model.unused, [&](const UnusedRule& rule) {
+    return picks(rule.where, job, id) && matches_any(rule.blocks, block);
+  });
 }
 
 }  // namespace shardcheck

@@ -56,11 +56,6 @@ std::array<int, 3> group_key(GroupKind kind, int rank, const Mesh& mesh) {
   return {stage, at.edp, kind == GroupKind::kEtp ? at.ep : 0};
 }
 
-GroupSplit make_split(GroupKind kind, const Group& world, const Mesh& mesh) {
-  const auto key_of = [&](GlobalRank rank) { return group_key(kind, rank.value, mesh); };
-  return {axis_of(kind).name, classes_by(world.members(), key_of), world.size()};
-}
-
 }  // namespace
 
 Mesh::Mesh(const Parallel& parallel)
@@ -69,8 +64,10 @@ Mesh::Mesh(const Parallel& parallel)
     coordinates_[rank] = coordinates_of(rank, digits_, parallel);
   }
   const Group world = Group::world(world_size());
-  for (std::size_t kind = 0; kind < kGroupAxes.size(); ++kind) {
-    splits_.push_back(make_split(static_cast<GroupKind>(kind), world, *this));
+  for (std::size_t index = 0; index < kGroupAxes.size(); ++index) {
+    const auto kind = static_cast<GroupKind>(index);
+    const auto key_of = [&](GlobalRank rank) { return group_key(kind, rank.value, *this); };
+    splits_.emplace_back(axis_of(kind).name, classes_by(world.members(), key_of), world.size());
   }
   for (const Axis* axis : listed_axes()) axes_.push_back(along(*axis));
 }

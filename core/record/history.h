@@ -2,6 +2,7 @@
 // and the call checker sees nothing else.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -117,11 +118,9 @@ struct History {
 
   // The rank function returned and nothing is left unmatched.
   bool finished() const {
-    if (ending != Ending::kReturned) return false;
-    for (const Event& event : events) {
-      if (event.state == EventState::kPending || event.state == EventState::kRejected) return false;
-    }
-    return true;
+    return ending == Ending::kReturned && std::ranges::none_of(events, [](const Event& event) {
+             return event.state == EventState::kPending || event.state == EventState::kRejected;
+           });
   }
 };
 

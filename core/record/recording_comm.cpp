@@ -25,10 +25,6 @@ void RecordingComm::create_groups(const GroupSplit& split, const Label& label) {
   if (const Group* own = split.group_of(rank_)) created_.push_back(own->id());
 }
 
-Work RecordingComm::start(std::span<const Call> calls) { return begin(calls, false); }
-
-void RecordingComm::run(std::span<const Call> calls) { wait(begin(calls, true)); }
-
 Work RecordingComm::begin(std::span<const Call> calls, bool blocking) {
   if (stopped_) stop();
   if (stopped_ || calls.empty()) return {};

@@ -26,9 +26,9 @@ class RecordingComm : public Comm {
   GlobalRank rank() const final { return rank_; }
   const Group& world() const final { return world_; }
   void create_groups(const GroupSplit& split, const Label& label) final;
-  Work start(std::span<const Call> calls) final;
+  Work start(std::span<const Call> calls) final { return begin(calls, false); }
   void wait(Work work) final;
-  void run(std::span<const Call> calls) final;
+  void run(std::span<const Call> calls) final { wait(begin(calls, true)); }
   void mark(const Label& label) final;
   void note(std::string_view fact) final { recorder_.add_note(fact); }
 

@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/lists.h"
 #include "engine/model/blocks.h"
 #include "engine/model/primitives.h"
 
@@ -31,11 +32,9 @@ Tensor look_up(const LayerContext& layer, Tape& tape, const LocalParameter& tabl
 Tensor partial_token_vectors(const LayerContext& layer, Tape& tape) {
   const LocalParameter& table = layer.parameter(0);
   const Block& block = table.block;
-  std::vector<std::int64_t> rows;
-  rows.reserve(layer.batch.tokens.size());
-  for (const int token : layer.batch.tokens) {
-    rows.push_back(token < block.first_row + block.rows ? token - block.first_row : -1);
-  }
+  const auto rows = transformed(layer.batch.tokens, [&block](int token) {
+    return token < block.first_row + block.rows ? token - block.first_row : -1;
+  });
   const Tensor found = look_up(layer, tape, table, rows);
   const Maths::Window columns{
       block.first_col, {layer.tokens(), block.cols}, {layer.tokens(), layer.model().hidden}};

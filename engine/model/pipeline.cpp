@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 
+#include "base/lists.h"
 #include "engine/model/blocks.h"
 #include "engine/model/workload.h"
 
@@ -191,20 +192,15 @@ class Stage {
   // Rows of each arrival: what its sender says, or else what the data says.
   std::vector<std::int64_t> arriving_rows(const Turn& turn, const Tensor& output) const {
     const Maths& maths = context_.maths;
-    std::vector<std::int64_t> rows;
     if (!context_.parallel.exchange_shapes) {
       const int shares = context_.parallel.sequence_parallel ? context_.parallel.tp : 1;
-      for (const ChunkPass& pass : turn.arrivals) {
-        rows.push_back(std::ssize(load(pass.microbatch).tokens) / shares);
-      }
-      return rows;
+      return transformed(turn.arrivals, [&](const ChunkPass& pass) {
+        return std::ssize(load(pass.microbatch).tokens) / shares;
+      });
     }
-    std::vector<Transfer> shapes;
-    shapes.reserve(turn.arrivals.size() + 1);
-    for (const ChunkPass& pass : turn.arrivals) {
-      shapes.push_back(
-          transfer("pp.exchange_shape", Op::kRecv, pass, maths.zeros(2, DType::kInt64)));
-    }
+    std::vector<Transfer> shapes = transformed(turn.arrivals, [&](const ChunkPass& pass) {
+      return transfer("pp.exchange_shape", Op::kRecv, pass, maths.zeros(2, DType::kInt64));
+    });
     if (turn.sends) {
       const double hidden = context_.job.model.hidden;
       const Values shape{static_cast<double>(output.size()) / hidden, hidden};
@@ -212,10 +208,9 @@ class Stage {
                                 maths.from_host(shape, DType::kInt64)));
     }
     context_.network.exchange(shapes);
-    for (std::size_t i = 0; i < turn.arrivals.size(); ++i) {
-      rows.push_back(static_cast<std::int64_t>(maths.to_host(shapes[i].call.output)));
-    }
-    return rows;
+    return transformed(std::span(shapes).first(turn.arrivals.size()), [&](const Transfer& shape) {
+      return static_cast<std::int64_t>(maths.to_host(shape.call.output));
+    });
   }
 
   void hand_over(const Turn& turn, const Tensor& output) {

@@ -12,8 +12,6 @@ LossScaling::LossScaling(RankContext& context, const Shards& shards, const Gradi
   overflows_allowed_ = rules_->hysteresis;
 }
 
-void LossScaling::begin_step() { overflowed_ = false; }
-
 void LossScaling::check() {
   if (!rules_) return;
   const Maths& maths = context_.maths;

@@ -13,7 +13,7 @@ class LossScaling {
   double scale() const { return scale_; }
   bool overflowed() const { return overflowed_; }
 
-  void begin_step();
+  void begin_step() { overflowed_ = false; }
   // In this order.
   void check();
   void agree();
