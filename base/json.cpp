@@ -71,11 +71,7 @@ std::string syntax_cause(std::string_view message) {
 }
 
 // Receives the library's SAX events. Its own builder takes quadratic time over an object's keys.
-class Builder {
- public:
-  explicit Builder(std::string_view text) : text_(text) {}
-  Json take() && { return std::move(root_); }
-
+struct Builder {
   bool null() { return add({}); }
   bool boolean(bool flag) { return add(flag); }
   bool number_integer(std::int64_t integer) { return add(integer); }
@@ -101,15 +97,14 @@ class Builder {
   }
 
   bool key(std::string& name) {
-    open_.back().keys.push_back(name);
-    if (open_.back().seen.insert(name).second) return true;
+    unclosed.back().keys.push_back(name);
+    if (unclosed.back().seen.insert(name).second) return true;
     throw InputError(path() + ": duplicate key; keep one of the two");
   }
   bool parse_error(std::size_t read, const std::string& /*token*/, const Json::exception& error) {
-    fail_at(text_, std::max<std::size_t>(read, 1) - 1, syntax_cause(error.what()));
+    fail_at(source, std::max<std::size_t>(read, 1) - 1, syntax_cause(error.what()));
   }
 
- private:
   struct Container {
     Json::array_t values;
     Words keys;  // none in a list
@@ -117,30 +112,30 @@ class Builder {
   };
 
   bool open() {
-    if (open_.size() == kMaxNesting) throw InputError(nested_too_deep());
-    open_.emplace_back();
+    if (unclosed.size() == kMaxNesting) throw InputError(nested_too_deep());
+    unclosed.emplace_back();
     return true;
   }
   Container close() {
-    Container finished = std::move(open_.back());
-    open_.pop_back();
+    Container finished = std::move(unclosed.back());
+    unclosed.pop_back();
     return finished;
   }
   bool add(Json value) {
-    (open_.empty() ? root_ : open_.back().values.emplace_back()) = std::move(value);
+    (unclosed.empty() ? root : unclosed.back().values.emplace_back()) = std::move(value);
     return true;
   }
   std::string path() const {
     std::string text;
-    for (const auto& [values, keys, seen] : open_) {
+    for (const auto& [values, keys, seen] : unclosed) {
       text = keys.empty() ? item_path(text, values.size()) : child_path(text, keys.back());
     }
     return text;
   }
 
-  std::string_view text_;
-  std::vector<Container> open_;
-  Json root_;
+  std::string_view source;
+  std::vector<Container> unclosed;
+  Json root;
 };
 
 }  // namespace
@@ -152,9 +147,9 @@ std::string nested_too_deep() {
 Json parse_json(std::string text) {
   blank_extensions(text);
   if (trim(text).empty()) throw InputError("the file is empty");
-  Builder builder(text);
+  Builder builder{text};
   Json::sax_parse(text, &builder);
-  return std::move(builder).take();
+  return std::move(builder.root);
 }
 
 std::string format_json(const Json& json) {

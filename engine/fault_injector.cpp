@@ -6,13 +6,10 @@
 #include <stdexcept>
 
 #include "base/glob.h"
+#include "core/job/inputs.h"
 
 namespace shardcheck {
 namespace {
-
-bool allows(const std::vector<int>& list, int value) {
-  return list.empty() || std::find(list.begin(), list.end(), value) != list.end();
-}
 
 std::int64_t checked_index(std::int64_t index, std::int64_t count) {
   if (index >= 0 && index < count) return index;
@@ -46,10 +43,10 @@ bool FaultInjector::selects(const Where& where, const Visit& visit) const {
     return matches_any(where.params, placement_.parameters()[parameter].name);
   };
   const auto is_at = [&at](const AxisSelector& selector) {
-    return allows(selector.coordinates, at.*selector.axis->coordinate);
+    return picks(selector.coordinates, at.*selector.axis->coordinate);
   };
-  return allows(where.rank, rank_.value) && std::ranges::all_of(where.axes, is_at) &&
-         allows(where.step, step_) && allows(where.microbatch, visit.microbatch) &&
+  return picks(where.rank, rank_.value) && std::ranges::all_of(where.axes, is_at) &&
+         picks(where.step, step_) && picks(where.microbatch, visit.microbatch) &&
          (!where.when || holds(*where.when, visit)) &&
          (where.group.empty() || matches_any(where.group, std::string(visit.group))) &&
          (where.params.empty() || std::ranges::any_of(visit.parameters, is_named));

@@ -26,8 +26,9 @@ void Network::address(Visit& visit, Call& call) {
   visit.group = call.group.name();  // every group outlives its calls
   call.label = label(visit);
   comm_.mark(call.label);
-  if (has_root(call.op) || is_transfer(call.op))
+  if (has_root(call.op) || is_transfer(call.op)) {
     call.peer = faults_.peer(visit, call.group, call.peer);
+  }
   call.group = faults_.group(visit, call.group);
 }
 

@@ -117,35 +117,30 @@ struct Product {
   Cursor<T> out;
 };
 
-template <class T>
-void multiply_as(const ProductShape& shape, T alpha, const Matrices& a, const Matrices& b,
-                 const Matrices& out) {
-  const auto buffer = [&shape](const Matrices& batch, Extent extent, Access access) {
-    return HostBuffer<T>(batch.matrix.tensor, reach_of(batch, extent, shape), access);
-  };
-  const HostBuffer<T> left = buffer(a, {shape.rows, shape.depth}, Access::kRead);
-  const HostBuffer<T> right = buffer(b, {shape.depth, shape.cols}, Access::kRead);
-  const HostBuffer<T> result = buffer(out, {shape.rows, shape.cols}, Access::kWrite);
-  for (std::int64_t outer = 0; outer < shape.outer; ++outer) {
-    for (std::int64_t inner = 0; inner < shape.inner; ++inner) {
-      const auto matrix = [&](const HostBuffer<T>& values, const Matrices& batch) {
-        return Cursor<T>{values.data() + outer * batch.outer_stride + inner * batch.inner_stride,
-                         batch.matrix.row_stride, batch.matrix.col_stride};
-      };
-      vectorised([product = Product<T>{shape, alpha, matrix(left, a), matrix(right, b),
-                                       matrix(result, out)}] { Product<T>(product).compute(); });
-    }
-  }
-  result.store();
-}
-
 }  // namespace
 
 void CpuDevice::multiply(const ProductShape& shape, double alpha, const Matrices& a,
                          const Matrices& b, const Matrices& out) {
   if (shape.rows * shape.cols == 0) return;
-  in_compute_type({&a.matrix.tensor, &b.matrix.tensor, &out.matrix.tensor},
-                  [&]<class T>(T) { multiply_as(shape, static_cast<T>(alpha), a, b, out); });
+  in_compute_type({&a.matrix.tensor, &b.matrix.tensor, &out.matrix.tensor}, [&]<class T>(T) {
+    const auto buffer = [&shape](const Matrices& batch, Extent extent, Access access) {
+      return HostBuffer<T>(batch.matrix.tensor, reach_of(batch, extent, shape), access);
+    };
+    const HostBuffer<T> left = buffer(a, {shape.rows, shape.depth}, Access::kRead);
+    const HostBuffer<T> right = buffer(b, {shape.depth, shape.cols}, Access::kRead);
+    const HostBuffer<T> result = buffer(out, {shape.rows, shape.cols}, Access::kWrite);
+    for (std::int64_t outer = 0; outer < shape.outer; ++outer) {
+      for (std::int64_t inner = 0; inner < shape.inner; ++inner) {
+        const auto matrix = [&](const HostBuffer<T>& values, const Matrices& batch) {
+          return Cursor<T>{values.data() + outer * batch.outer_stride + inner * batch.inner_stride,
+                           batch.matrix.row_stride, batch.matrix.col_stride};
+        };
+        vectorised([product = Product<T>{shape, T(alpha), matrix(left, a), matrix(right, b),
+                                         matrix(result, out)}] { Product<T>(product).compute(); });
+      }
+    }
+    result.store();
+  });
 }
 
 }  // namespace shardcheck

@@ -56,7 +56,10 @@ void Scheduler::run(const std::function<void(int)>& body) {
     });
   }
   const auto work = [&](Worker& worker) {
-    os_threads_ ? run_thread(worker, body) : run_fibers(worker);
+    if (!os_threads_) return run_fibers(worker);
+    if (!next_ready(worker)) return;
+    body(worker.ranks.front());
+    end_turn();
   };
   std::vector<std::jthread> threads;
   threads.reserve(workers_.size());
@@ -84,12 +87,6 @@ void Scheduler::run_fibers(Worker& worker) {
   for (const int rank : worker.ranks) {
     while (live_[rank] != 0) fibers_[rank]->resume();
   }
-}
-
-void Scheduler::run_thread(Worker& worker, const std::function<void(int)>& body) {
-  if (!next_ready(worker)) return;
-  body(worker.ranks.front());
-  end_turn();
 }
 
 void Scheduler::park(int rank) {

@@ -38,7 +38,6 @@ class Scheduler {
   void end_turn();
   void halt();
   void run_fibers(Worker& worker);
-  void run_thread(Worker& worker, const std::function<void(int)>& body);
 
   bool os_threads_;
   std::vector<Worker> workers_;

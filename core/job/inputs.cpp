@@ -9,11 +9,7 @@
 namespace shardcheck {
 namespace {
 
-bool picks(const std::vector<int>& list, int value) {
-  return list.empty() || std::find(list.begin(), list.end(), value) != list.end();
-}
-
-bool picks(const BatchSelector& selector, const Job& job, MicrobatchId id) {
+bool selects(const BatchSelector& selector, const Job& job, MicrobatchId id) {
   const int per_replica = job.launch_at(id.step).microbatches;
   return picks(selector.steps, id.step) && picks(selector.dp, id.index / per_replica) &&
          picks(selector.microbatches, id.index % per_replica);
@@ -29,6 +25,10 @@ int length_quantum(const Job& job) {
 }
 
 }  // namespace
+
+bool picks(const std::vector<int>& list, int value) {
+  return list.empty() || std::find(list.begin(), list.end(), value) != list.end();
+}
 
 Values SeededTensor::first(std::int64_t count) const {
   Values values(count);
@@ -73,7 +73,7 @@ std::vector<int> allowed_experts(const Job& job, MicrobatchId id, int layer) {
   std::vector<int> allowed(job.model.experts);
   std::iota(allowed.begin(), allowed.end(), 0);
   for (const RoutingRule& rule : job.model.routing) {
-    if (!picks(rule.where, job, id) || !picks(rule.layers, layer)) continue;
+    if (!selects(rule.where, job, id) || !picks(rule.layers, layer)) continue;
     std::erase_if(allowed, [&rule](int expert) { return !picks(rule.experts, expert); });
     break;
   }
@@ -82,7 +82,7 @@ std::vector<int> allowed_experts(const Job& job, MicrobatchId id, int layer) {
 
 bool uses_block(const Job& job, MicrobatchId id, const std::string& block) {
   return std::ranges::none_of(job.model.unused, [&](const UnusedRule& rule) {
-    return picks(rule.where, job, id) && matches_any(rule.blocks, block);
+    return selects(rule.where, job, id) && matches_any(rule.blocks, block);
   });
 }
 

@@ -42,6 +42,9 @@ struct Microbatch {
 
 Microbatch make_microbatch(const Job& job, MicrobatchId id);
 
+// An empty list picks every value.
+bool picks(const std::vector<int>& list, int value);
+
 // The experts that tokens may choose from, ascending; at least top_k of them.
 std::vector<int> allowed_experts(const Job& job, MicrobatchId id, int layer);
 

@@ -5,7 +5,6 @@
 #include <memory>
 #include <string>
 
-#include "base/lists.h"
 #include "base/names.h"
 #include "base/shape.h"
 #include "core/comm/rank.h"
@@ -112,7 +111,11 @@ struct ShardedTensor {
       for (std::int64_t i = 0; i < length; ++i) visit(index + i, shard.values[at + i]);
     });
   }
-  Ranks holders() const { return sorted_set(transformed(shards, &Shard::rank)); }
+  Ranks holders() const {
+    Ranks ranks;
+    for (const Shard& shard : shards) ranks.push_back(shard.rank);
+    return sorted_set(std::move(ranks));
+  }
 };
 
 }  // namespace shardcheck

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/lists.h"
 #include "engine/model/blocks.h"
 #include "engine/model/primitives.h"
 
@@ -40,9 +41,8 @@ Tensor token_weights(const LayerContext& layer, const LossTerms& loss) {
   visit.token_ratio = loss.step_tokens / layer.rank.placement.launch().global_microbatches() /
                       static_cast<double>(labelled);
   const double weight = layer.rank.faults.multiplier(visit, 1 / loss.step_tokens);
-  Values weights;
-  for (const int label : labels) weights.push_back(label == kNoLabel ? 0 : weight);
-  return layer.maths().from_host(weights, layer.wide());
+  const auto weight_of = [weight](int label) { return label == kNoLabel ? 0 : weight; };
+  return layer.maths().from_host(transformed(labels, weight_of), layer.wide());
 }
 
 // Cross-entropy that never gathers the logits: ranks exchange three numbers for each token.

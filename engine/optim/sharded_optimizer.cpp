@@ -83,7 +83,7 @@ Tensor ShardedOptimizer::place_for_saving(const LocalParameter& parameter,
 void ShardedOptimizer::save(Snapshot snapshot, const LocalParameter& parameter, WholeTensor& whole,
                             const Tensor& held, StateForm form) const {
   const Tensor slice = form == StateForm::kPerElement
-                           ? whole.join_shards("save.gather", place_for_saving(parameter, held))
+                           ? whole.sum_over_shards("save.gather", place_for_saving(parameter, held))
                            : held;
   const Tensor joined = whole.join_slices("save.gather", slice, form);
 

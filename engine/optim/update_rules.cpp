@@ -170,10 +170,10 @@ void muon(const Update& u) {
       u.options.nesterov
           ? u.maths.mapped({Formula::kSum, 1 - momentum, momentum}, u.gradient, buffer)
           : buffer;
-  const Tensor matrix =
-      u.whole.join_slices("optim.gather_matrix_tp",
-                          u.whole.join_shards("optim.gather_matrix_dp", u.whole.spread(direction)),
-                          StateForm::kPerElement);
+  const Tensor matrix = u.whole.join_slices(
+      "optim.gather_matrix_tp",
+      u.whole.sum_over_shards("optim.gather_matrix_dp", u.whole.spread(direction)),
+      StateForm::kPerElement);
   const Extent extent = u.whole.extent();
   orthogonalise(u, matrix, extent);
   const auto rows = static_cast<double>(extent.rows);

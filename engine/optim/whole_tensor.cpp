@@ -21,7 +21,7 @@ void WholeTensor::sum(std::string_view site, const Group& group, const Tensor& t
 }
 
 // Uneven pieces are joined by a sum in which all but one term are zero, which is exact.
-Tensor WholeTensor::join_shards(std::string_view site, const Tensor& slice) {
+Tensor WholeTensor::sum_over_shards(std::string_view site, const Tensor& slice) {
   const LocalBucket& bucket = *parameter_.bucket;
   if (context_.parallel.zero > 0 && !bucket.layout->owner) sum(site, *bucket.group, slice);
   return slice;
@@ -35,7 +35,7 @@ void WholeTensor::sum_over_slices(std::string_view site, const Tensor& tensor) {
 double WholeTensor::norm(const Tensor& segment) {
   // In fp64, where the squares of tiny gradients do not underflow.
   const Tensor squares = context_.maths.reduced(Reduction::kSumOfSquares, segment, DType::kFp64);
-  join_shards("optim.reduce_dp", squares);
+  sum_over_shards("optim.reduce_dp", squares);
   sum_over_slices("optim.reduce_tp", squares);
   return std::sqrt(context_.maths.to_host(squares));
 }
@@ -48,7 +48,7 @@ double WholeTensor::root_mean_square(const Tensor& segment) {
 Tensor WholeTensor::row_means(const Tensor& segment) {
   Tensor sums =
       context_.maths.row_totals(Reduction::kSum, spread(segment), local_extent(), segment.dtype());
-  join_shards("optim.reduce_dp", sums);
+  sum_over_shards("optim.reduce_dp", sums);
   if (parameter_.split_dim == 1) sum_over_slices("optim.reduce_tp", sums);
   context_.maths.scale(sums, 1 / static_cast<double>(extent().cols));
   return sums;
@@ -56,7 +56,7 @@ Tensor WholeTensor::row_means(const Tensor& segment) {
 
 Tensor WholeTensor::column_means(const Tensor& segment) {
   Tensor sums = context_.maths.column_sums(spread(segment), local_extent(), segment.dtype());
-  join_shards("optim.reduce_dp", sums);
+  sum_over_shards("optim.reduce_dp", sums);
   if (parameter_.split_dim == 0) sum_over_slices("optim.reduce_tp", sums);
   context_.maths.scale(sums, 1 / static_cast<double>(extent().rows));
   return sums;

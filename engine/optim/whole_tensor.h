@@ -32,7 +32,7 @@ class WholeTensor {
   Tensor own_part(const Tensor& slice) const;
 
   // The whole of a tensor that is cut as the parameter, or as one of its states, is; and back.
-  Tensor join_shards(std::string_view site, const Tensor& slice);
+  Tensor sum_over_shards(std::string_view site, const Tensor& slice);
   Tensor join_slices(std::string_view site, const Tensor& slice, StateForm form);
   Tensor own_slice(const Tensor& whole) const;
 

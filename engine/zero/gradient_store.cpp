@@ -201,8 +201,7 @@ void GradientStore::send_off(const LocalBucket& bucket, const Tensor& outgoing, 
 
 void GradientStore::collect(Lane& lane) {
   if (lane.bucket == nullptr) return;
-  const LocalBucket& bucket = *lane.bucket;
-  lane.bucket = nullptr;
+  const LocalBucket& bucket = *std::exchange(lane.bucket, nullptr);
   if (context_.parallel.overlap) {
     context_.at_site(during(bucket.visit("grad.wait"), lane.microbatch),
                      [&] { context_.comm.wait(lane.work); });
