@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "frontends/dumps/limits.h"
 
 namespace shardcheck::traces {
@@ -39,18 +40,15 @@ class JobBuilder {
     const Log* copy = nullptr;                // a file that repeats what another said
   };
 
-  // A name on several Init lines is a process's own.
-  void learn_names(const Log& log) {
+  void read(const Log& log) {
+    // A name on several Init lines is a process's own.
     std::vector<int> inits(log.processes.size());
     for (const LogLine& line : log.lines) {
       if (line.kind == LogLine::Kind::kInit && ++inits[line.process] == 2) {
         processes_.try_emplace(log.processes[line.process]);
       }
     }
-  }
 
-  void read(const Log& log) {
-    learn_names(log);
     for (const LogLine& line : log.lines) {
       Process& process = process_of(log.processes[line.process]);
       if (process.copy == &log) continue;
@@ -195,13 +193,10 @@ void refuse_several_runs(const LoggedJob& job) {
 
 // Launchers number ranks host by host, and by device within a host.
 void number_by_place(LoggedJob& job) {
-  std::vector<Participant*> order;
-  order.reserve(job.participants.size());
-  for (Participant& participant : job.participants) order.push_back(&participant);
-  const auto place = [](const Participant* own) {
+  auto order = transformed(job.participants, [](Participant& own) { return &own; });
+  std::ranges::sort(order, {}, [](const Participant* own) {
     return std::tuple{own->process.host.size(), own->process.host, own->device, own->process.pid};
-  };
-  std::sort(order.begin(), order.end(), [&](auto* a, auto* b) { return place(a) < place(b); });
+  });
   for (int rank = 0; rank < std::ssize(order); ++rank) order[rank]->rank = {rank};
   job.numbered_by_guess = true;
 }

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "base/spelling.h"
 #include "check/calls/explain.h"
 #include "core/job/mesh.h"
@@ -24,10 +25,8 @@ using Files = std::vector<EvidenceFile>;
 
 constexpr std::size_t kMostFileNotes = 4;
 
-Files of_kind(Files files, std::initializer_list<FileKind> kinds) {
-  std::erase_if(
-      files, [&](const EvidenceFile& file) { return std::ranges::count(kinds, file.kind) == 0; });
-  return files;
+Files of_kind(const Files& files, FileKind kind) {
+  return filtered(files, [&](const EvidenceFile& file) { return file.kind == kind; });
 }
 
 std::string without_extension(const std::string& path) {
@@ -40,14 +39,13 @@ std::string without_extension(const std::string& path) {
 // Of a dump in both forms, the pickle: it has frames.
 Files dump_candidates(const Files& files) {
   std::set<std::string> pickled;
-  for (const EvidenceFile& file : of_kind(files, {FileKind::kPickle})) {
+  for (const EvidenceFile& file : of_kind(files, FileKind::kPickle)) {
     pickled.insert(without_extension(file.path));
   }
-  Files dumps = of_kind(files, {FileKind::kPickle, FileKind::kJson});
-  std::erase_if(dumps, [&](const EvidenceFile& file) {
-    return file.kind == FileKind::kJson && pickled.contains(without_extension(file.path));
+  return filtered(files, [&](const EvidenceFile& file) {
+    return file.kind == FileKind::kPickle ||
+           (file.kind == FileKind::kJson && !pickled.contains(without_extension(file.path)));
   });
-  return dumps;
 }
 
 struct Gathered {
@@ -131,8 +129,7 @@ class Gatherer {
   }
 
   void join_dumps() {
-    Words paths;
-    for (const auto& [path, dump] : dumps_) paths.push_back(path);
+    const Words paths = transformed(dumps_, [](const auto& named) { return named.first; });
     const Ranks ranks = traces::ranks_in_paths(paths);
     traces::DumpSet set(std::move(groups_));
     for (std::size_t index = 0; index < ranks.size(); ++index) {
@@ -146,7 +143,7 @@ class Gatherer {
   }
 
   void join_logs() {
-    const Files texts = of_kind(files_, {FileKind::kText});
+    const Files texts = of_kind(files_, FileKind::kText);
     std::vector<traces::Log> logs(texts.size());
     for_each(texts.size(), [&](std::size_t index) -> Keep {
       logs[index] = read_log_file(texts[index]);
@@ -160,7 +157,7 @@ class Gatherer {
 
   [[noreturn]] void refuse_lack() const {
     if (!flaws_.empty()) throw InputError(flaws_.front() + ", and no other dump is whole");
-    if (const Files packed = of_kind(files_, {FileKind::kCompressed}); !packed.empty()) {
+    if (const Files packed = of_kind(files_, FileKind::kCompressed); !packed.empty()) {
       throw InputError(packed.front().path + ": the file is compressed; unpack it first");
     }
     throw InputError(fmt::format(
@@ -220,40 +217,37 @@ Ranks ranks_with(const std::vector<History>& histories, Record record) {
   return ranks;
 }
 
-void add_origins(const std::vector<std::string>& origins, Finding& finding) {
-  if (origins.empty()) return;
-  for (const GlobalRank rank : finding.culprits) {
-    if (!origins[rank.value].empty()) finding.origins[rank] = origins[rank.value];
-  }
-}
-
 Diagnosed diagnose_records(Gathered gathered) {
   traces::Evidence& evidence = gathered.evidence;
-  Diagnosed diagnosed{{.backend = gathered.source, .notes = std::move(evidence.notes)},
-                      std::move(evidence.histories),
-                      std::move(gathered.files)};
+  Diagnosed diagnosed{
+      {.backend = gathered.source}, std::move(evidence.histories), std::move(gathered.files)};
   Result& result = diagnosed.result;
   const Ranks doubted = ranks_with(diagnosed.histories, Record::kOutdated);
   result.findings = explain_partial_histories(diagnosed.histories);
-  for (Finding& finding : result.findings) add_origins(evidence.origins, finding);
+  evidence.origins.resize(diagnosed.histories.size());
+  for (Finding& finding : result.findings) {
+    for (const GlobalRank rank : finding.culprits) {
+      const std::string& origin = evidence.origins[rank.value];
+      if (!origin.empty()) finding.origins[rank] = origin;
+    }
+  }
 
   const Ranks missing = ranks_with(diagnosed.histories, Record::kMissing);
-  Ranks outdated = ranks_with(diagnosed.histories, Record::kOutdated);
+  const Ranks outdated = ranks_with(diagnosed.histories, Record::kOutdated);
   result.has_gaps = evidence.shows_trouble || !missing.empty() || !outdated.empty();
-  std::erase_if(outdated,
-                [&](GlobalRank rank) { return std::ranges::binary_search(doubted, rank); });
-  if (!outdated.empty()) {
-    result.notes.insert(result.notes.begin(),
-                        fmt::format("others ended calls that the record of {} lacks: either it was "
-                                    "taken earlier, or those calls failed",
-                                    name_ranks(outdated)));
-  }
   if (!missing.empty()) {
-    result.notes.insert(result.notes.begin(),
-                        fmt::format("there is no record of {}, which alone is no proof of guilt; "
-                                    "look for a crash or an exit there",
-                                    name_ranks(missing)));
+    result.notes.push_back(
+        fmt::format("there is no record of {}, which alone is no proof of guilt; "
+                    "look for a crash or an exit there",
+                    name_ranks(missing)));
   }
+  if (const Ranks behind = without(outdated, doubted); !behind.empty()) {
+    result.notes.push_back(
+        fmt::format("others ended calls that the record of {} lacks: either it was "
+                    "taken earlier, or those calls failed",
+                    name_ranks(behind)));
+  }
+  append(result.notes, evidence.notes);
   return diagnosed;
 }
 

@@ -45,11 +45,7 @@ class DumpReader {
   Dump read() && {
     read_section("pg_config", &DumpReader::read_group);
     read_section("pg_status", &DumpReader::read_status);
-    const Datum list = tree_.find(tree_.root, "entries");
-    if (list.kind != Datum::Kind::kList && list.kind != Datum::Kind::kNone) {
-      throw InputError("entries must be a list");
-    }
-    const std::span<const Datum> entries = tree_.items(list);
+    const auto entries = tree_.items(read_list(tree_.find(tree_.root, "entries"), "entries"));
     dump_.has_entries = !entries.empty();
     dump_.from_start = dump_.has_entries || dump_.statuses.empty();
     events_.reserve(entries.size());
@@ -132,7 +128,10 @@ class DumpReader {
     event.group = group;
     event.state = state;
     is_transfer(event.signature.op) ? add_transfer(entry, event) : add_collective(entry, event);
-    if (is_last || (!done && partial_.stacks.size() < kMostStacks)) keep_stack(entry);
+    if (is_last || (!done && partial_.stacks.size() < kMostStacks)) {
+      std::string stack = describe_stack(tree_, entry.frames);
+      if (!stack.empty()) partial_.stacks[events_.size() - 1] = std::move(stack);
+    }
   }
 
   void follow_numbering(const DumpEntry& entry, const EntryKind& kind, std::size_t index) {
@@ -221,11 +220,6 @@ class DumpReader {
       if (known->second != 0) return known->second;
     }
     return 0;
-  }
-
-  void keep_stack(const DumpEntry& entry) {
-    std::string stack = describe_stack(tree_, entry.frames);
-    if (!stack.empty()) partial_.stacks[events_.size() - 1] = std::move(stack);
   }
 
   std::uint32_t store(std::string_view text) { return strings_.store(text, dump_.history.strings); }

@@ -32,14 +32,14 @@ bool read_flag(Datum datum, std::string_view key) {
   return datum.number != 0;
 }
 
+}  // namespace
+
 Datum read_list(Datum datum, std::string_view key) {
   if (datum.kind != Datum::Kind::kList && datum.kind != Datum::Kind::kNone) {
     refuse_key(key, "must be a list");
   }
   return datum;
 }
-
-}  // namespace
 
 std::optional<std::int64_t> read_integer(Datum datum, std::string_view key) {
   if (datum.kind == Datum::Kind::kInteger) return datum.number;

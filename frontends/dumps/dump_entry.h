@@ -28,6 +28,8 @@ struct DumpEntry {
 DumpEntry read_entry(Tree& tree, Datum map);
 // JSON dumps write some integers as text.
 std::optional<std::int64_t> read_integer(Datum datum, std::string_view key);
+// None passes for an empty list.
+Datum read_list(Datum datum, std::string_view key);
 // The elements of all the shapes in a list.
 std::int64_t count_elements(Tree& tree, Datum shapes);
 

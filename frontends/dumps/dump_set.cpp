@@ -26,11 +26,6 @@ void link_statuses(Dump& dump) {
   for (const auto& [name, group] : by_name) group->local_id = (status++)->first;
 }
 
-const GroupStatus* status_of(const Dump& dump, const DumpGroup& group) {
-  const auto found = group.local_id ? dump.statuses.find(*group.local_id) : dump.statuses.end();
-  return found == dump.statuses.end() ? nullptr : &found->second;
-}
-
 bool is_blank(const Dump& dump) { return !dump.has_entries && dump.statuses.empty(); }
 
 }  // namespace
@@ -58,8 +53,7 @@ void DumpSet::add(GlobalRank rank, Dump dump) {
   RankDump own{std::move(dump)};
   for (DumpGroup& group : own.dump.groups) {
     SharedGroup& shared = groups_[own.shared.emplace_back(share(group))];
-    if (!shared.members.empty() &&
-        std::ranges::find(shared.members, rank) == shared.members.end()) {
+    if (!shared.members.empty() && std::ranges::count(shared.members, rank) == 0) {
       throw InputError(fmt::format(
           "taken for the dump of rank {}, which is not in its group \"{}\" [{}]; {}", rank.value,
           group.name, format_ranks(shared.members),
@@ -122,10 +116,11 @@ std::uint32_t DumpSet::reached(RankDump& own, std::size_t group) const {
   Dump& dump = own.dump;
   if (dump.groups[group].reached) return *dump.groups[group].reached;
   const SharedGroup& shared = groups_[own.shared[group]];
-  if (const GroupStatus* status = status_of(dump, dump.groups[group])) {
+  if (const auto& id = dump.groups[group].local_id; id && dump.statuses.contains(*id)) {
+    const GroupStatus& status = dump.statuses.at(*id);
     // The number may count transfers, as one that no collective has must.
-    if (shared.has_transfers || status->enqueued > shared.furthest) return Partial::kNowhere;
-    if (status->completed >= status->enqueued) return std::max<std::int64_t>(status->enqueued, 0);
+    if (shared.has_transfers || status.enqueued > shared.furthest) return Partial::kNowhere;
+    if (status.completed >= status.enqueued) return std::max<std::int64_t>(status.enqueued, 0);
     dump.history.partial->may_wait_unseen = true;
     return Partial::kNowhere;
   }
@@ -179,15 +174,6 @@ void DumpSet::place_transfers(GlobalRank rank, RankDump& own) const {
   }
 }
 
-void DumpSet::finish(RankDump& own) const {
-  History& history = own.dump.history;
-  for (std::size_t group = 0; group < own.shared.size(); ++group) {
-    const SharedGroup& shared = groups_[own.shared[group]];
-    history.groups.push_back(*shared.group);
-    history.partial->groups.push_back({reached(own, group), shared.guessed});
-  }
-}
-
 std::vector<std::string> DumpSet::notes() const {
   std::vector<std::string> notes;
   Ranks blank;
@@ -231,10 +217,15 @@ Evidence DumpSet::join(int least_world_size) && {
   for (auto& [rank, own] : dumps_) {
     resolve_peers(own);
     place_transfers(rank, own);
-    finish(own);
+    History& history = own.dump.history;
+    for (std::size_t group = 0; group < own.shared.size(); ++group) {
+      const SharedGroup& shared = groups_[own.shared[group]];
+      history.groups.push_back(*shared.group);
+      history.partial->groups.push_back({reached(own, group), shared.guessed});
+    }
     // Its recorder may have been off.
-    if (is_blank(own.dump)) own.dump.history.partial->record = Record::kOutdated;
-    evidence.histories[rank.value] = std::move(own.dump.history);
+    if (is_blank(own.dump)) history.partial->record = Record::kOutdated;
+    evidence.histories[rank.value] = std::move(history);
   }
   return evidence;
 }

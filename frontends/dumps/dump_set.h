@@ -45,7 +45,6 @@ class DumpSet {
   void resolve_peers(RankDump& own) const;
   void place_transfers(GlobalRank rank, RankDump& own) const;
   bool holds_every_transfer(GlobalRank rank, std::size_t shared) const;
-  void finish(RankDump& own) const;
   std::vector<std::string> notes() const;
 
   std::vector<SharedGroup> groups_;

@@ -15,10 +15,6 @@ struct Evidence {
   bool shows_trouble = false;        // so finding nothing does not clear the job
 };
 
-inline History missing_history() {
-  History history;
-  history.partial = Partial{.record = Record::kMissing};
-  return history;
-}
+inline History missing_history() { return {.partial = Partial{.record = Record::kMissing}}; }
 
 }  // namespace shardcheck::traces

@@ -56,11 +56,10 @@ FileKind kind_of(std::string head) {
   head = with_plain_ascii(head, head);
   const std::size_t first = head.find_first_not_of(" \t\r\n" + std::string(kByteOrderMark));
   if (first == std::string::npos) return FileKind::kEmpty;
-  const bool has_dump_key = mentions(head, "\"entries\"") || mentions(head, "\"pg_config\"") ||
-                            mentions(head, "\"pg_status\"") ||
-                            mentions(head, "\"nccl_comm_state\"") ||
-                            mentions(head, "\"comm_lib_version\"");
-  if (head[first] == '{' && has_dump_key) return FileKind::kJson;
+  for (const char* key :
+       {"entries", "pg_config", "pg_status", "nccl_comm_state", "comm_lib_version"}) {
+    if (head[first] == '{' && mentions(head, fmt::format("\"{}\"", key))) return FileKind::kJson;
+  }
   // Logs on shared file systems can have holes of zeros.
   const bool binary = head.find('\0') != std::string::npos && !mentions(head, "NCCL");
   return binary ? FileKind::kOther : FileKind::kText;

@@ -108,6 +108,48 @@ void read_group_tag(std::string_view tag, WatchdogLine& report) {
   report.description = description.substr(0, description.find(')'));
 }
 
+bool read_init(std::string_view before, std::string_view message, LogLine& line, Log& log) {
+  const auto rank = as_rank(number_after(message, " rank "));
+  const auto size = first_number(message, {" nranks ", " nRanks "});
+  if (!rank || !size || *rank >= *size || *size > kMostRanks) return false;
+  line.detail = log.inits.size();
+  log.inits.push_back({.rank = *rank,
+                       .size = static_cast<int>(*size),
+                       .device = number_after<int>(message, " cudaDev ").value_or(0),
+                       .complete = mentions(message, "- Init COMPLETE"),
+                       .id = address_after(message, " commId "),
+                       .parent = address_after(message, " parent "),
+                       .split_count = first_number(message, {" splitCount ", " childCount "}),
+                       .color = number_after(message, " color ").value_or(0),
+                       .launcher_rank = launcher_rank(before)});
+  return true;
+}
+
+void read_watchdog(std::string_view line, Log& log) {
+  WatchdogLine report;
+  const std::string_view work = after(line, "collective operation timeout: WorkNCCL(");
+  const auto sequence = number_after(work, "SeqNum=");
+  if (sequence && *sequence > 0 && *sequence <= kMostSequence) {
+    const std::string_view operation = after(work, "OpType=");
+    report.operation = operation.substr(0, std::min(operation.find_first_of(",)"), kLongestName));
+    report.sequence = *sequence;
+    report.input_count = number_after(work, "NumelIn=");
+    report.output_count = number_after(work, "NumelOut=");
+  }
+  report.enqueued = first_number(line, {"ast enqueued NCCL work: ", "ast enqueued work: "});
+  report.completed = first_number(line, {"ast completed NCCL work: ", "ast completed work: "});
+  if (report.operation.empty() && !(report.enqueued && report.completed)) return;
+
+  const std::string_view tag = after(line, "[PG ");
+  const auto rank =
+      as_rank(tag.empty() ? number_after(line, "[Rank ") : number_after(tag, "Rank "));
+  if (!rank) return;
+  report.group_rank = *rank;
+  report.launcher_rank = launcher_rank(line);
+  read_group_tag(tag, report);
+  log.watchdog.push_back(std::move(report));
+}
+
 }  // namespace
 
 void LogReader::feed(std::string_view text) {
@@ -136,7 +178,7 @@ void LogReader::read_line(std::string_view line) {
   if (mentions(line, "\x1b[")) line = plain = without_colours(line);
   log_.mentions_nccl |= mentions(line, kInfo) || mentions(line, " NCCL WARN ");
   log_.folded |= mentions(line, "x across cluster]");
-  read_watchdog(line);
+  read_watchdog(line, log_);
   for (std::size_t at = line.find(kInfo); at != kNone;) {
     const std::string_view before = line.substr(0, at);
     line.remove_prefix(at + kInfo.size());
@@ -163,8 +205,8 @@ void LogReader::read_message(std::string_view before, std::string_view message) 
   line.kind = is_call   ? LogLine::Kind::kCall
               : is_init ? LogLine::Kind::kInit
                         : LogLine::Kind::kDestroy;
-  const bool whole =
-      comm && (is_call ? read_call(message, line) : !is_init || read_init(before, message, line));
+  const bool whole = comm && (is_call ? read_call(message, line)
+                                      : !is_init || read_init(before, message, line, log_));
   if (!whole) line.kind = LogLine::Kind::kDamaged;
   log_.lines.push_back(line);
 }
@@ -184,48 +226,6 @@ bool LogReader::read_call(std::string_view message, LogLine& line) {
   if (has_root(operation.op) || is_transfer(operation.op)) line.signature.peer = {*root};
   if (reduces(operation.op)) line.signature.reduce_op = nccl_reduction(*reduction);
   return true;
-}
-
-bool LogReader::read_init(std::string_view before, std::string_view message, LogLine& line) {
-  const auto rank = as_rank(number_after(message, " rank "));
-  const auto size = first_number(message, {" nranks ", " nRanks "});
-  if (!rank || !size || *rank >= *size || *size > kMostRanks) return false;
-  line.detail = log_.inits.size();
-  log_.inits.push_back({.rank = *rank,
-                        .size = static_cast<int>(*size),
-                        .device = number_after<int>(message, " cudaDev ").value_or(0),
-                        .complete = mentions(message, "- Init COMPLETE"),
-                        .id = address_after(message, " commId "),
-                        .parent = address_after(message, " parent "),
-                        .split_count = first_number(message, {" splitCount ", " childCount "}),
-                        .color = number_after(message, " color ").value_or(0),
-                        .launcher_rank = launcher_rank(before)});
-  return true;
-}
-
-void LogReader::read_watchdog(std::string_view line) {
-  WatchdogLine report;
-  const std::string_view work = after(line, "collective operation timeout: WorkNCCL(");
-  const auto sequence = number_after(work, "SeqNum=");
-  if (sequence && *sequence > 0 && *sequence <= kMostSequence) {
-    const std::string_view operation = after(work, "OpType=");
-    report.operation = operation.substr(0, std::min(operation.find_first_of(",)"), kLongestName));
-    report.sequence = *sequence;
-    report.input_count = number_after(work, "NumelIn=");
-    report.output_count = number_after(work, "NumelOut=");
-  }
-  report.enqueued = first_number(line, {"ast enqueued NCCL work: ", "ast enqueued work: "});
-  report.completed = first_number(line, {"ast completed NCCL work: ", "ast completed work: "});
-  if (report.operation.empty() && !(report.enqueued && report.completed)) return;
-
-  const std::string_view tag = after(line, "[PG ");
-  const auto rank =
-      as_rank(tag.empty() ? number_after(line, "[Rank ") : number_after(tag, "Rank "));
-  if (!rank) return;
-  report.group_rank = *rank;
-  report.launcher_rank = launcher_rank(line);
-  read_group_tag(tag, report);
-  log_.watchdog.push_back(std::move(report));
 }
 
 }  // namespace shardcheck::traces

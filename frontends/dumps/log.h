@@ -77,8 +77,6 @@ class LogReader {
   void read_line(std::string_view line);
   void read_message(std::string_view before, std::string_view message);
   bool read_call(std::string_view message, LogLine& line);
-  bool read_init(std::string_view before, std::string_view message, LogLine& line);
-  void read_watchdog(std::string_view line);
 
   Log log_;
   std::string unfinished_;

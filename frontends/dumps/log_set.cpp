@@ -44,10 +44,7 @@ class LogHistory {
     for (const std::size_t communicator : own.communicators) group_of(communicator);
   }
 
-  History take() && {
-    history_.partial = std::move(partial_);
-    return std::move(history_);
-  }
+  History take() && { return std::move(history_); }
 
  private:
   std::uint16_t group_of(std::size_t communicator) {
@@ -111,7 +108,7 @@ class LogHistory {
   const LoggedJob& job_;
   const std::vector<Group>& groups_;
   History history_;
-  Partial partial_;
+  Partial& partial_ = history_.partial.emplace();
   StringTable strings_;
   std::map<std::size_t, std::uint16_t> own_groups_;
   std::map<std::uint32_t, std::uint8_t> threads_;
@@ -175,17 +172,15 @@ Evidence join_calls(const LoggedJob& job, std::span<const Log> logs, int least_w
 
 Evidence join_logs(std::span<const Log> logs, std::vector<DumpGroup> groups, int least_world_size) {
   const LoggedJob job = rebuild_job(logs);
-  const auto any_log = [&](auto holds) { return std::any_of(logs.begin(), logs.end(), holds); };
-  const bool timed_out = any_log([](const Log& log) { return !log.watchdog.empty(); });
-  const bool folded = any_log([](const Log& log) { return log.folded; });
-  const auto any_participant = [&](auto holds) {
-    return std::any_of(job.participants.begin(), job.participants.end(), holds);
-  };
-  const bool has_calls = any_participant([](const Participant& own) { return !own.calls.empty(); });
-  const bool in_init = any_participant([](const Participant& own) { return own.creating; });
+  const bool timed_out =
+      std::ranges::any_of(logs, [](const Log& log) { return !log.watchdog.empty(); });
+  const bool folded = std::ranges::any_of(logs, &Log::folded);
+  const auto made_calls = [](const Participant& own) { return !own.calls.empty(); };
+  const auto is_creating = [](const Participant& own) { return own.creating.has_value(); };
+  const bool has_calls = std::ranges::any_of(job.participants, made_calls);
 
   Evidence evidence;
-  if (!folded && (has_calls || in_init)) {
+  if (!folded && (has_calls || std::ranges::any_of(job.participants, is_creating))) {
     evidence = join_calls(job, logs, least_world_size);
     // Without call lines, a rank that is not in an Init may be in any call.
     for (History& history : evidence.histories) history.partial->may_wait_unseen |= !has_calls;

@@ -7,6 +7,7 @@
 #include <map>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "frontends/dumps/limits.h"
 #include "frontends/dumps/scan.h"
 
@@ -20,11 +21,8 @@ struct NumberedPath {
   std::string rest;                   // the text around them
 };
 
-bool ends_with_rank(std::string text) {
-  for (char& letter : text) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  std::erase_if(text, [](char letter) { return mentions("_-.= ", {&letter, 1}); });
+bool ends_with_rank(std::string_view name) {
+  const std::string text = letters_of(name, "_-.= ");
   return text.ends_with("rank") && !text.ends_with("localrank") && !text.ends_with("noderank");
 }
 
@@ -83,8 +81,7 @@ Ranks distinct_ranks(const std::vector<NumberedPath>& paths, Pick pick) {
 }  // namespace
 
 Ranks ranks_in_paths(const std::vector<std::string>& paths) {
-  std::vector<NumberedPath> split;
-  std::transform(paths.begin(), paths.end(), std::back_inserter(split), split_numbers);
+  const std::vector<NumberedPath> split = transformed(paths, split_numbers);
   if (std::all_of(split.begin(), split.end(), [](const auto& path) { return path.marked; })) {
     Ranks ranks = distinct_ranks(split, [](const NumberedPath& path) { return path.marked; });
     if (ranks.size() != paths.size()) refuse_names(paths, split);

@@ -1,9 +1,11 @@
-// Picks numbers out of text.
+// Picks numbers and words out of text.
 #pragma once
 
+#include <cctype>
 #include <charconv>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace shardcheck::traces {
@@ -12,6 +14,16 @@ constexpr bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 constexpr bool mentions(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
+}
+
+// Without the separator "_", "_ALLGATHER_BASE" becomes "allgatherbase".
+inline std::string letters_of(std::string_view name, std::string_view separators) {
+  std::string letters;
+  for (const char letter : name) {
+    if (mentions(separators, {&letter, 1})) continue;
+    letters += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  }
+  return letters;
 }
 
 // Removes the number that `text` starts with.

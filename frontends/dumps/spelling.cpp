@@ -7,18 +7,10 @@
 
 #include "core/record/history.h"
 #include "frontends/dumps/limits.h"
+#include "frontends/dumps/scan.h"
 
 namespace shardcheck::traces {
 namespace {
-
-// "_ALLGATHER_BASE" becomes "allgatherbase".
-std::string letters_of(std::string_view name) {
-  std::string letters;
-  for (const unsigned char letter : name) {
-    if (letter != '_') letters += static_cast<char>(std::tolower(letter));
-  }
-  return letters;
-}
 
 std::optional<DType> type_named(std::string_view name) {
   constexpr std::array<std::string_view, 7> kInOrderOfDType{"Double", "Float", "BFloat16", "Half",
@@ -45,7 +37,7 @@ Operation operation_named(std::string_view name) {
       {"recv", Op::kRecv},
   }};
   name = name.substr(0, kLongestName);
-  const std::string letters = letters_of(name);
+  const std::string letters = letters_of(name, "_");
   for (const auto& [prefix, op] : kPrefixes) {
     if (letters.starts_with(prefix)) return {op};
   }

@@ -55,12 +55,11 @@ std::map<GlobalRank, Reports> reports_by_rank(std::span<const Log> logs) {
     }
   }
   // The exception that ends the process repeats the timeout.
+  const auto is_named_timeout = [](const auto& report) {
+    return !report.first.empty() && !report.second.operation.empty();
+  };
   for (auto& [rank, reports] : by_rank) {
-    if (std::any_of(reports.begin(), reports.end(), [](const auto& report) {
-          return !report.first.empty() && !report.second.operation.empty();
-        })) {
-      reports.erase("");
-    }
+    if (std::ranges::any_of(reports, is_named_timeout)) reports.erase("");
   }
   return by_rank;
 }

@@ -41,11 +41,7 @@ struct Datum {
     const char* characters;
   };
 
-  static Datum of(Kind kind, std::int64_t number = 0) {
-    Datum datum{kind};
-    datum.number = number;
-    return datum;
-  }
+  static Datum of(Kind kind, std::int64_t number = 0) { return {kind, 0, {number}}; }
   // `text` must outlive the datum.
   static Datum of(std::string_view text) {
     Datum datum{Kind::kText, static_cast<std::uint32_t>(text.size())};
