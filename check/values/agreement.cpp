@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/lists.h"
 #include "base/vectors.h"
 
 namespace shardcheck {
@@ -66,14 +67,11 @@ Assembled assemble(const ShardedTensor& tensor) {
 }
 
 const WrongShard& Agreement::worst() const {
-  return *std::max_element(wrong.begin(), wrong.end(),
-                           [](const auto& a, const auto& b) { return a.error < b.error; });
+  return *std::ranges::max_element(wrong, {}, &WrongShard::error);
 }
 
 Ranks Agreement::wrong_ranks() const {
-  Ranks ranks;
-  for (const WrongShard& entry : wrong) ranks.push_back(entry.shard->rank);
-  return sorted_set(std::move(ranks));
+  return sorted_set(transformed(wrong, [](const WrongShard& entry) { return entry.shard->rank; }));
 }
 
 Agreement compare(const ShardedTensor& tensor, const Values& expected, double tolerance) {

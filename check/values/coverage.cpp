@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
+
 namespace shardcheck {
 namespace {
 
@@ -48,11 +50,9 @@ std::optional<CoverageGap> find_gap(const ShardedTensor& tensor, const Shape& sh
 }
 
 std::optional<Finding> find_wrong_share(const ShardedTensor& tensor, const Ownership& ownership) {
-  std::vector<Share> held;
-  held.reserve(tensor.shards.size());
-  for (const Shard& shard : tensor.shards) {
-    held.push_back({shard.rank, shard.block, shard.begin, std::ssize(shard.values)});
-  }
+  const std::vector<Share> held = transformed(tensor.shards, [](const Shard& shard) {
+    return Share{shard.rank, shard.block, shard.begin, std::ssize(shard.values)};
+  });
   if (held == ownership.due) return std::nullopt;
 
   const Ranks culprits = differing_ranks(held, ownership.due);

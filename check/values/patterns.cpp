@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/lists.h"
+
 namespace shardcheck {
 namespace {
 
@@ -16,8 +18,7 @@ Pattern rounded_pattern(const Values& actual, const Values& expected, double tol
   for (const DType dtype : {DType::kBf16, DType::kFp16, DType::kFp32}) {
     const auto fits = [dtype](double value) { return round_to(dtype, value) == value; };
     const double allowed = tolerance + unit_roundoff(dtype) * largest_magnitude(expected);
-    if (std::all_of(actual.begin(), actual.end(), fits) &&
-        largest_gap(actual, expected) <= allowed) {
+    if (std::ranges::all_of(actual, fits) && largest_gap(actual, expected) <= allowed) {
       return ErrorPattern{.kind = ErrorPattern::kRounded, .dtype = dtype};
     }
   }
@@ -88,9 +89,7 @@ WrongElements::WrongElements(const Departure& departure, std::span<const WrongSh
 }
 
 Values WrongElements::of(const Values& whole) const {
-  Values values;
-  for (const std::int64_t index : indices_) values.push_back(whole[index]);
-  return values;
+  return transformed(indices_, [&](std::int64_t index) { return whole[index]; });
 }
 
 Values difference(Values a, const Values& b) {
