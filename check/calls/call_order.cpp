@@ -17,6 +17,84 @@ bool ended_beyond(const RunRecord& run, GlobalRank rank, const Intent& due) {
   return due.op == Op::kCreateGroup && site != 0 && site != due.key.site;
 }
 
+template <class T>
+Order compare(const T& first, const T& second) {
+  return first == second ? Order::kUnknown : first < second ? Order::kBefore : Order::kAfter;
+}
+
+// Sites are listed in the order of a step, but those within the microbatch loop take turns, as some
+// others do.
+Order by_sites(const RunRecord& run, const StoredLabel& first, const StoredLabel& second) {
+  const SiteFacts* a = run.site_of(first);
+  const SiteFacts* b = run.site_of(second);
+  const auto in_loop = [](const StoredLabel& key) { return key.microbatch >= 0; };
+  if (in_loop(first) != in_loop(second)) {
+    const auto loop = std::ranges::find_if(run.facts().sites, &SiteFacts::starts_loop);
+    if (loop == run.facts().sites.end()) return Order::kUnknown;
+    return compare(in_loop(first) ? &*loop : a, in_loop(second) ? &*loop : b);
+  }
+  if (!in_loop(first)) {
+    const bool take_turns = a->phase == b->phase && a->takes_turns && b->takes_turns;
+    return take_turns ? Order::kUnknown : compare(a, b);
+  }
+  // The loss divides a microbatch's forward pass from its backward pass.
+  const bool ordered = first.microbatch == second.microbatch && a->role != PassRole::kAnywhere &&
+                       b->role != PassRole::kAnywhere &&
+                       (a->role == PassRole::kLoss || b->role == PassRole::kLoss);
+  return ordered ? compare(a, b) : Order::kUnknown;
+}
+
+// A microbatch comes from below, goes up, comes back and goes down, and each of these four legs
+// takes the microbatches in order.
+Order by_pipeline(const RunRecord& run, GlobalRank rank, const Intent& first,
+                  const Intent& second) {
+  if (!run.has_stages() || run.facts().interleaved) return Order::kUnknown;
+  const auto leg = [&](const Intent& transfer) {
+    const bool above = run.stage_of(transfer.peer) > run.stage_of(rank);
+    return transfer.op == Op::kRecv ? (above ? 2 : 0) : (above ? 1 : 3);
+  };
+  const Order by_leg = compare(leg(first), leg(second));
+  const Order by_microbatch = compare(first.key.microbatch, second.key.microbatch);
+  if (by_leg == Order::kUnknown && by_microbatch == Order::kUnknown) {
+    return compare(run.site_of(first.key), run.site_of(second.key));  // a shape, then its tensor
+  }
+  if (by_leg == Order::kUnknown) return by_microbatch;
+  return by_microbatch == Order::kUnknown || by_microbatch == by_leg ? by_leg : Order::kUnknown;
+}
+
+Order by_labels(const RunRecord& run, GlobalRank rank, const Intent& first, const Intent& second) {
+  const StoredLabel& a = first.key;
+  const StoredLabel& b = second.key;
+  // Unless sites are declared, step 0 means unknown.
+  if (!run.is_declared()) return a.step > 0 && b.step > 0 ? compare(a.step, b.step) : Order{};
+  if (a.step != b.step) return compare(a.step, b.step);
+  const bool same_way = first.op == second.op && first.peer == second.peer;
+  const bool same_call = same_way && a.subject == b.subject && a.instance == b.instance;
+  if (same_call && a.site == b.site) {
+    return a.microbatch < 0 || b.microbatch < 0 ? Order{} : compare(a.microbatch, b.microbatch);
+  }
+  if (is_transfer(first.op) && is_transfer(second.op)) return by_pipeline(run, rank, first, second);
+  return by_sites(run, a, b);
+}
+
+// In the first step in which the witness made both calls.
+Order seen_by(const RunRecord& run, GlobalRank witness, Intent first, Intent second) {
+  std::optional<std::uint32_t> first_at;
+  std::optional<std::uint32_t> second_at;
+  std::uint32_t batch = 0;
+  for (CallRef call{witness}; call.index < run.call_count(witness); ++call.index) {
+    if (run.step(call) != first.key.step) {
+      first.key.step = second.key.step = run.step(call);
+      first_at = second_at = std::nullopt;
+    }
+    if (!run.event(call).joins_previous) batch = call.index;
+    if (!first_at && first.is(run, call)) first_at = batch;
+    if (!second_at && second.is(run, call)) second_at = batch;
+    if (first_at && second_at) return compare(*first_at, *second_at);
+  }
+  return Order::kUnknown;
+}
+
 }  // namespace
 
 bool Intent::is(const RunRecord& run, CallRef call) const {
@@ -56,8 +134,8 @@ bool CallOrder::went_past(const Match& match, std::size_t member, CallRef awaite
   return beyond;
 }
 
-CallOrder::Order CallOrder::order(GlobalRank rank, const Intent& first, const Intent& second) {
-  const Order labelled = by_labels(rank, first, second);
+Order CallOrder::order(GlobalRank rank, const Intent& first, const Intent& second) {
+  const Order labelled = by_labels(run_, rank, first, second);
   if (first.key.step != second.key.step) return labelled;
   const Order witnessed = by_witnesses(rank, first, second);
   if (labelled == Order::kUnknown) return witnessed;
@@ -65,74 +143,15 @@ CallOrder::Order CallOrder::order(GlobalRank rank, const Intent& first, const In
   return witnessed == Order::kUnknown || witnessed == labelled ? labelled : Order::kUnknown;
 }
 
-CallOrder::Order CallOrder::by_labels(GlobalRank rank, const Intent& first,
-                                      const Intent& second) const {
-  const StoredLabel& a = first.key;
-  const StoredLabel& b = second.key;
-  // Unless sites are declared, step 0 means unknown.
-  if (!run_.is_declared()) return a.step > 0 && b.step > 0 ? compare(a.step, b.step) : Order{};
-  if (a.step != b.step) return compare(a.step, b.step);
-  const bool same_way = first.op == second.op && first.peer == second.peer;
-  const bool same_call = same_way && a.subject == b.subject && a.instance == b.instance;
-  if (same_call && a.site == b.site) {
-    return a.microbatch < 0 || b.microbatch < 0 ? Order{} : compare(a.microbatch, b.microbatch);
-  }
-  if (is_transfer(first.op) && is_transfer(second.op)) return by_pipeline(rank, first, second);
-  return by_sites(a, b);
-}
-
-// Sites are listed in the order of a step, but those within the microbatch loop take turns, as some
-// others do.
-CallOrder::Order CallOrder::by_sites(const StoredLabel& first, const StoredLabel& second) const {
-  const SiteFacts* a = run_.site_of(first);
-  const SiteFacts* b = run_.site_of(second);
-  const auto in_loop = [](const StoredLabel& key) { return key.microbatch >= 0; };
-  if (in_loop(first) != in_loop(second)) {
-    const auto loop = std::ranges::find_if(run_.facts().sites, &SiteFacts::starts_loop);
-    if (loop == run_.facts().sites.end()) return Order::kUnknown;
-    return compare(in_loop(first) ? &*loop : a, in_loop(second) ? &*loop : b);
-  }
-  if (!in_loop(first)) {
-    const bool take_turns = a->phase == b->phase && a->takes_turns && b->takes_turns;
-    return take_turns ? Order::kUnknown : compare(a, b);
-  }
-  // The loss divides a microbatch's forward pass from its backward pass.
-  const bool ordered = first.microbatch == second.microbatch && a->role != PassRole::kAnywhere &&
-                       b->role != PassRole::kAnywhere &&
-                       (a->role == PassRole::kLoss || b->role == PassRole::kLoss);
-  return ordered ? compare(a, b) : Order::kUnknown;
-}
-
-// A microbatch comes from below, goes up, comes back and goes down, and each of these four legs
-// takes the microbatches in order.
-CallOrder::Order CallOrder::by_pipeline(GlobalRank rank, const Intent& first,
-                                        const Intent& second) const {
-  if (!run_.has_stages() || run_.facts().interleaved) return Order::kUnknown;
-  const auto leg = [&](const Intent& transfer) {
-    const bool above = run_.stage_of(transfer.peer) > run_.stage_of(rank);
-    return transfer.op == Op::kRecv ? (above ? 2 : 0) : (above ? 1 : 3);
-  };
-  const Order by_leg = compare(leg(first), leg(second));
-  const Order by_microbatch = compare(first.key.microbatch, second.key.microbatch);
-  if (by_leg == Order::kUnknown && by_microbatch == Order::kUnknown) {
-    return compare(run_.site_of(first.key), run_.site_of(second.key));  // a shape, then its tensor
-  }
-  if (by_leg == Order::kUnknown) return by_microbatch;
-  return by_microbatch == Order::kUnknown || by_microbatch == by_leg ? by_leg : Order::kUnknown;
-}
-
 // Ranks of the same stage that made both calls, in this step or an earlier one, and all agree.
-CallOrder::Order CallOrder::by_witnesses(GlobalRank rank, const Intent& first,
-                                         const Intent& second) {
+Order CallOrder::by_witnesses(GlobalRank rank, const Intent& first, const Intent& second) {
   const bool has_transfer = is_transfer(first.op) || is_transfer(second.op);
   if (has_transfer && !run_.has_stages()) return Order::kUnknown;
   if (first.key.site == 0 || second.key.site == 0) return Order::kUnknown;
   // Undeclared sites reuse labels, and a second use has no place in the order.
-  if (!run_.is_declared()) {
-    for (CallRef call{rank}; call.index < run_.call_count(rank); ++call.index) {
-      if (first.is(run_, call)) return Order::kUnknown;
-    }
-  }
+  const auto is_first = [&](CallRef call) { return first.is(run_, call); };
+  if (!run_.is_declared() && run_.count_calls({rank, run_.call_count(rank)}, is_first) > 0)
+    return Order::kUnknown;
 
   const auto [entry, added] =
       witnessed_.try_emplace({run_.stage_of(rank), first.key, first.op, second.key, second.op});
@@ -141,30 +160,12 @@ CallOrder::Order CallOrder::by_witnesses(GlobalRank rank, const Intent& first,
   for (const GlobalRank witness : run_.ranks()) {
     if (run_.stage_of(witness) != run_.stage_of(rank)) continue;
     if (++asked > kMostWitnesses) break;
-    const Order seen = seen_by(witness, first, second);
+    const Order seen = seen_by(run_, witness, first, second);
     if (seen == Order::kUnknown) continue;
     if (entry->second != Order::kUnknown && entry->second != seen) return entry->second = Order{};
     entry->second = seen;
   }
   return entry->second;
-}
-
-// In the first step in which the witness made both calls.
-CallOrder::Order CallOrder::seen_by(GlobalRank witness, Intent first, Intent second) const {
-  std::optional<std::uint32_t> first_at;
-  std::optional<std::uint32_t> second_at;
-  std::uint32_t batch = 0;
-  for (CallRef call{witness}; call.index < run_.call_count(witness); ++call.index) {
-    if (run_.step(call) != first.key.step) {
-      first.key.step = second.key.step = run_.step(call);
-      first_at = second_at = std::nullopt;
-    }
-    if (!run_.event(call).joins_previous) batch = call.index;
-    if (!first_at && first.is(run_, call)) first_at = batch;
-    if (!second_at && second.is(run_, call)) second_at = batch;
-    if (first_at && second_at) return compare(*first_at, *second_at);
-  }
-  return Order::kUnknown;
 }
 
 }  // namespace shardcheck::calls

@@ -22,6 +22,8 @@ Intent intent_of(const RunRecord& run, CallRef call);
 // What `member` of the stream must do to match `call`.
 Intent counterpart(const RunRecord& run, const Stream& stream, CallRef call, std::size_t member);
 
+enum class Order : std::uint8_t { kUnknown, kBefore, kAfter };
+
 class CallOrder {
  public:
   explicit CallOrder(const RunRecord& run) : run_(run) {}
@@ -30,19 +32,8 @@ class CallOrder {
   bool went_past(const Match& match, std::size_t member, CallRef awaited);
 
  private:
-  enum class Order : std::uint8_t { kUnknown, kBefore, kAfter };
-
-  template <class T>
-  static Order compare(const T& first, const T& second) {
-    return first == second ? Order::kUnknown : first < second ? Order::kBefore : Order::kAfter;
-  }
-
   Order order(GlobalRank rank, const Intent& first, const Intent& second);
-  Order by_labels(GlobalRank rank, const Intent& first, const Intent& second) const;
-  Order by_sites(const StoredLabel& first, const StoredLabel& second) const;
-  Order by_pipeline(GlobalRank rank, const Intent& first, const Intent& second) const;
   Order by_witnesses(GlobalRank rank, const Intent& first, const Intent& second);
-  Order seen_by(GlobalRank witness, Intent first, Intent second) const;
 
   const RunRecord& run_;
   std::map<std::tuple<int, StoredLabel, Op, StoredLabel, Op>, Order> witnessed_;

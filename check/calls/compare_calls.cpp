@@ -32,11 +32,9 @@ std::optional<std::uint32_t> first_difference(const History& one, const History&
   for (std::uint32_t index = 0; index < shared; ++index) {
     if (identity_of(one, index) != identity_of(other, index)) return index;
   }
+  if (one.events.size() == other.events.size()) return std::nullopt;
   const History& shorter = one.events.size() == shared ? one : other;
-  if (one.events.size() == other.events.size() || shorter.ending != Ending::kReturned) {
-    return std::nullopt;
-  }
-  return shared;
+  return shorter.ending == Ending::kReturned ? std::optional<std::uint32_t>(shared) : std::nullopt;
 }
 
 std::optional<calls::Side> call_at(const History& history, GlobalRank rank, std::uint32_t index) {

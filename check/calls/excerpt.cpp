@@ -27,10 +27,6 @@ class Excerpter {
   }
 
  private:
-  bool is_shared(CallRef call) const {
-    return run_.partners(call).size() == run_.stream(call).members.size();
-  }
-
   Calls chosen_calls(GlobalRank rank) const {
     const bool with_lead_up = kind_ == Excerpt::kWithLeadUp;
     Calls calls;
@@ -43,8 +39,8 @@ class Excerpter {
       }
       if (run_.is_pending(call)) {
         if (mismatched_.empty() && ++open <= kMostCallsAround) calls.push_back(call);
-      } else if (with_lead_up && run_.call_count(rank) <= kMostCallsAround && is_shared(call)) {
-        calls.push_back(call);
+      } else if (with_lead_up && run_.call_count(rank) <= kMostCallsAround) {
+        if (run_.partners(call).size() == run_.stream(call).members.size()) calls.push_back(call);
       }
     }
     return calls;

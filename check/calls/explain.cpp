@@ -69,9 +69,6 @@ std::vector<Finding> find_breakdowns(const RunRecord& run, const Ranks& excused)
   Ranks failed;
   for (const GlobalRank rank : without(run.ranks(), excused)) {
     const std::vector<Event>& events = run.history(rank).events;
-    const auto is_rejected = [](const Event& event) {
-      return event.state == EventState::kRejected;
-    };
     const auto bad = std::ranges::find_if(events, is_rejected);
     if (bad != events.end()) {
       rejected.push_back({rank, static_cast<std::uint32_t>(bad - events.begin())});

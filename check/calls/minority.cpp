@@ -75,11 +75,8 @@ std::int64_t count_like(const RunRecord& run, GlobalRank rank, CallRef like) {
     signature.peer = {};
     return std::pair{signature, run.group(call).size()};
   };
-  std::int64_t count = 0;
-  for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
-    count += static_cast<int>(shape(call) == shape(like));
-  }
-  return count;
+  const auto is_alike = [&](CallRef call) { return shape(call) == shape(like); };
+  return run.count_calls({rank, run.call_count(rank)}, is_alike);
 }
 
 // A crowd waits for the ranks in `small`, which wait for some of the crowd. Either they went

@@ -10,10 +10,7 @@ namespace shardcheck::calls {
 namespace {
 
 // A thread launched `first` and, later, `second`.
-struct Edge {
-  CallRef first;
-  CallRef second;
-};
+using Edge = std::pair<CallRef, CallRef>;
 
 // Replays each thread's collectives as if every one blocked. Threads that are left over are
 // behind a cycle.

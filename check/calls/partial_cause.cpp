@@ -11,28 +11,24 @@ namespace {
 
 using Matches = std::vector<Match>;
 
-// Calls that disagree may well have ended, so every position counts.
-std::optional<Match> first_mismatch(const RunRecord& run, const Stream& stream) {
-  std::map<std::uint32_t, CallRef> models;
+// The first position of the stream that holds a `wanted` call.
+template <class Predicate>
+std::optional<Match> first_with(const RunRecord& run, const Stream& stream, Predicate wanted) {
   std::uint32_t first = Partial::kNowhere;
   for (const CallRef call : stream.all_calls()) {
-    const std::uint32_t position = run.place(call).position;
-    if (position >= first) continue;
-    const CallRef model = models.try_emplace(position, call).first->second;
-    const bool same_pieces = run.signature(call).count == run.signature(model).count;
-    if (!can_meet(run, call, model) || !same_pieces) first = position;
+    if (run.place(call).position < first && wanted(call)) first = run.place(call).position;
   }
   if (first == Partial::kNowhere) return std::nullopt;
   return match_at(run, stream, first);
 }
 
-std::optional<Match> first_pending(const RunRecord& run, const Stream& stream) {
-  std::uint32_t first = Partial::kNowhere;
-  for (const CallRef call : stream.all_calls()) {
-    if (run.is_pending(call)) first = std::min(first, run.place(call).position);
-  }
-  if (first == Partial::kNowhere) return std::nullopt;
-  return match_at(run, stream, first);
+// Calls that disagree may well have ended, so every position counts.
+std::optional<Match> first_mismatch(const RunRecord& run, const Stream& stream) {
+  std::map<std::uint32_t, CallRef> models;
+  return first_with(run, stream, [&](CallRef call) {
+    const CallRef model = models.try_emplace(run.place(call).position, call).first->second;
+    return !can_meet(run, call, model) || run.signature(call).count != run.signature(model).count;
+  });
 }
 
 // Those with culprits, as one; or else all.
@@ -46,9 +42,10 @@ class PartialJudge {
  public:
   PartialJudge(const RunRecord& run, const Calls& overtaken)
       : run_(run), overtaken_(overtaken), patterns_(run) {
+    const auto is_pending = [&](CallRef call) { return run.is_pending(call); };
     for (const Stream& stream : run.streams()) {
       if (auto match = first_mismatch(run, stream)) mismatches_.push_back(std::move(*match));
-      if (auto match = first_pending(run, stream)) open_.push_back(std::move(*match));
+      if (auto match = first_with(run, stream, is_pending)) open_.push_back(std::move(*match));
     }
   }
 
@@ -125,18 +122,15 @@ class PartialJudge {
     const Ranks idle = idle_ranks(run_, open_);
     Ranks sure = without(idle, ranks_of(overtaken_));
     std::erase_if(sure, [&](GlobalRank rank) { return run_.partial(rank).may_wait_unseen; });
-    if (Ranks stalled = stalled_ranks(run_, open_, overtaken_, idle); !stalled.empty()) {
-      append(stalled, sure);
-      if (auto found = accuse(Reason::kStalled, sorted_set(std::move(stalled)))) return found;
+    if (const Ranks stalled = stalled_ranks(run_, open_, overtaken_, idle); !stalled.empty()) {
+      if (auto found = accuse(Reason::kStalled, united(stalled, sure))) return found;
     }
     if (idle.empty()) return std::nullopt;
     std::optional<Diagnosis> found = accuse(Reason::kStopped, sure.empty() ? idle : sure);
     if (!found) return std::nullopt;
     if (!sure.empty()) return weigh_idle(std::move(*found));
-    Ranks suspects = idle;
-    append(suspects, lost_ranks());
     found->kind = FindingKind::kDeadlock;
-    found->blame = {Reason::kUnseen, found->blame.call, {}, sorted_set(std::move(suspects))};
+    found->blame = {Reason::kUnseen, found->blame.call, {}, united(idle, lost_ranks())};
     return found;
   }
 
@@ -153,8 +147,7 @@ class PartialJudge {
     if (idle.size() == stuck.size() && all_have({Pattern::kKept})) return stopped;
     Blame blame{Reason::kBrokePattern, stopped.blame.call, ranks_of(stuck)};
     if (idle.size() == stuck.size() || !all_have({Pattern::kBroke, Pattern::kTurned})) {
-      append(blame.culprits, idle);
-      blame = {Reason::kUndecided, blame.call, {}, sorted_set(blame.culprits)};
+      blame = {Reason::kUndecided, blame.call, {}, united(blame.culprits, idle)};
     }
     return {FindingKind::kDeadlock, blame, std::move(stopped.matches)};
   }
@@ -185,11 +178,6 @@ class PartialJudge {
     return stopped ? stopped : folded;
   }
 
-  bool is_guessed(const Match& match) const {
-    const CallRef call = match.present.front();
-    return run_.partial(call.rank).groups[run_.event(call).group].guessed;
-  }
-
   // Calls that wait for no rank whose record we have.
   std::optional<Diagnosis> by_dead_ends() const {
     const auto is_queued = [&](CallRef call) { return run_.is_queued(call); };
@@ -208,7 +196,8 @@ class PartialJudge {
     if (auto found = accuse(Reason::kStalled, sorted_set(std::move(unstarted)))) return found;
     const Calls calls = calls_in(ends);
     Blame blame{Reason::kUnseen, calls.front()};
-    if (std::ranges::any_of(ends, [&](const Match& end) { return is_guessed(end); })) {
+    const auto is_guessed = [&](const Match& end) { return run_.on_guessed_group(end.present[0]); };
+    if (std::ranges::any_of(ends, is_guessed)) {
       // Any rank may be a member that never came.
       unseen = lost_ranks().empty() ? run_.ranks() : lost_ranks();
     } else if (unseen.empty()) {

@@ -39,29 +39,23 @@ bool is_telling(const Repeat& repeat, std::size_t size, bool lost_calls) {
 }  // namespace
 
 bool lost_calls(const RunRecord& run, GlobalRank rank) {
-  std::int64_t lost = 0;
-  for (const Partial::GroupFacts& group : run.partial(rank).groups) lost += group.reached;
-  for (CallRef call{rank}; call.index < run.call_count(rank); ++call.index) {
-    if (!is_transfer(run.signature(call).op)) --lost;
-  }
-  return lost > 0 || !run.is_current(rank);
-}
-
-const Repeat& PartialPatterns::best_repeat(const std::vector<int>& tokens, bool lost_calls) {
-  const auto [entry, added] = known_.try_emplace({tokens, lost_calls});
-  const auto telling = [&](const Repeat& one) {
-    return is_telling(one, tokens.size(), lost_calls);
-  };
-  if (added) entry->second = longest_repeat(tokens, &Repeat::matches, telling);
-  return entry->second;
+  std::int64_t made = 0;
+  for (const Partial::GroupFacts& group : run.partial(rank).groups) made += group.reached;
+  const auto is_collective = [&](CallRef call) { return !is_transfer(run.signature(call).op); };
+  const int on_record = run.count_calls({rank, run.call_count(rank)}, is_collective);
+  return made > on_record || !run.is_current(rank);
 }
 
 Conduct PartialPatterns::up_to(CallRef last) {
   const CallRef first{last.rank, last.index - std::min(last.index, kLatestCalls - 1)};
+  const bool lost = lost_calls(run_, last.rank);
   // Where sizes follow the data, only the kinds of call repeat.
   for (const bool with_counts : {true, false}) {
     const std::vector<int> tokens = tokens_of(run_, first, last, with_counts);
-    const Repeat& repeat = best_repeat(tokens, lost_calls(run_, last.rank));
+    const auto telling = [&](const Repeat& one) { return is_telling(one, tokens.size(), lost); };
+    const auto [entry, added] = known_.try_emplace({tokens, lost});
+    Repeat& repeat = entry->second;
+    if (added) repeat = longest_repeat(tokens, &Repeat::matches, telling);
     if (repeat.matches == 0) continue;
     if (repeat.end == tokens.size()) return {Pattern::kKept};
     const CallRef made{last.rank, static_cast<std::uint32_t>(first.index + repeat.end)};
@@ -74,12 +68,6 @@ Conduct PartialPatterns::up_to(CallRef last) {
     return {familiar || only_arguments ? Pattern::kBroke : Pattern::kTurned, made, due};
   }
   return {};
-}
-
-std::size_t PartialPatterns::keepers_in_world() {
-  return std::ranges::count_if(blocking_calls(run_, run_.ranks()), [&](CallRef stuck) {
-    return up_to(stuck).pattern == Pattern::kKept;
-  });
 }
 
 Ranks PartialPatterns::breakers(const Calls& calls, const std::set<std::uint64_t>& groups) {
@@ -95,8 +83,9 @@ Ranks PartialPatterns::breakers(const Calls& calls, const std::set<std::uint64_t
       by_pattern[conduct.pattern].push_back(rank);
     }
   }
+  const auto keeps = [&](CallRef stuck) { return up_to(stuck).pattern == Pattern::kKept; };
   return breakers_among(by_pattern, [&](std::size_t turned, std::size_t kept) {
-    return turned < kept || turned < keepers_in_world();
+    return turned < kept || turned < filtered(blocking_calls(run_, run_.ranks()), keeps).size();
   });
 }
 

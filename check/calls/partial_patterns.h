@@ -34,9 +34,6 @@ class PartialPatterns {
   Ranks breakers(const Calls& calls, const std::set<std::uint64_t>& groups);
 
  private:
-  const Repeat& best_repeat(const std::vector<int>& tokens, bool lost_calls);
-  std::size_t keepers_in_world();
-
   const RunRecord& run_;
   std::map<std::pair<std::vector<int>, bool>, Repeat> known_;
 };

@@ -10,64 +10,43 @@ constexpr std::uint32_t kNowhere = Partial::kNowhere;
 // A host logs calls that its device has yet to reach, so calls that all members logged may still
 // wait for each other. This runs each rank's calls one after another. A pending call never runs.
 // Unless `transfers_block`, other transfers always do, as they would if they were posted ahead.
-class LogReplay {
- public:
-  LogReplay(const RunRecord& run, bool transfers_block)
-      : run_(run),
-        transfers_block_(transfers_block),
-        next_(run.ranks().size()),
-        posted_(run.ranks().size()),
-        movable_(run.ranks()) {}
+// Returns, by rank, the first call that cannot run, or else its number of calls.
+std::vector<std::uint32_t> replay_logs(const RunRecord& run, bool transfers_block) {
+  std::vector<std::uint32_t> next(run.ranks().size());    // by rank
+  std::vector<std::uint32_t> posted(run.ranks().size());  // by rank
+  Ranks movable = run.ranks();
+  std::map<Place, std::size_t> awaited;  // members, by place
 
-  // By rank, the first call that cannot run, or else its number of calls.
-  std::vector<std::uint32_t> run() && {
-    while (!movable_.empty()) {
-      const GlobalRank rank = movable_.back();
-      movable_.pop_back();
-      while (next_[rank.value] < run_.call_count(rank) && advance(rank)) {
-      }
-    }
-    return std::move(next_);
-  }
-
- private:
-  // Posts the rank's next call or batch, and returns whether that is now finished.
-  bool advance(GlobalRank rank) {
-    std::uint32_t& next = next_[rank.value];
-    std::uint32_t& posted = posted_[rank.value];
-    for (const std::uint32_t end = run_.history(rank).batch_end(next); posted < end; ++posted) {
-      post({rank, posted});
-    }
-    for (CallRef call{rank, next}; call.index < posted; ++call.index) {
-      if (!can_finish(call)) return false;
-    }
-    next = posted;
-    return true;
-  }
-
-  void post(CallRef call) {
-    const Place place = run_.place(call);
+  const auto post = [&](CallRef call) {
+    const Place place = run.place(call);
     if (place.stream < 0) return;
-    const auto [meeting, added] = awaited_.try_emplace(place);
-    if (added) meeting->second = run_.partners(call).size();
+    const auto [meeting, added] = awaited.try_emplace(place);
+    if (added) meeting->second = run.partners(call).size();
     if (--meeting->second > 0) return;
-    awaited_.erase(meeting);
-    append(movable_, run_.stream(call).members);
-  }
+    awaited.erase(meeting);
+    append(movable, run.stream(call).members);
+  };
+  const auto can_finish = [&](CallRef call) {
+    if (run.is_pending(call)) return false;
+    if (is_transfer(run.signature(call).op) && !transfers_block) return true;
+    return !awaited.contains(run.place(call));
+  };
 
-  bool can_finish(CallRef call) const {
-    if (run_.is_pending(call)) return false;
-    if (is_transfer(run_.signature(call).op) && !transfers_block_) return true;
-    return !awaited_.contains(run_.place(call));
+  while (!movable.empty()) {
+    const GlobalRank rank = movable.back();
+    movable.pop_back();
+    // Posts one call or batch after another, until one cannot finish.
+    for (std::uint32_t& first = next[rank.value]; first < run.call_count(rank);) {
+      const std::uint32_t end = run.history(rank).batch_end(first);
+      for (std::uint32_t& index = posted[rank.value]; index < end; ++index) post({rank, index});
+      CallRef call{rank, first};
+      while (call.index < end && can_finish(call)) ++call.index;
+      if (call.index < end) break;
+      first = end;
+    }
   }
-
-  const RunRecord& run_;
-  bool transfers_block_;
-  std::vector<std::uint32_t> next_;    // by rank
-  std::vector<std::uint32_t> posted_;  // by rank
-  Ranks movable_;
-  std::map<Place, std::size_t> awaited_;  // members, by place
-};
+  return next;
+}
 
 class Reconciler {
  public:
@@ -178,8 +157,8 @@ class Reconciler {
     if (std::ranges::none_of(run_.ranks(), is_logged)) return;
     Calls blocked = run_.find_calls(run_.ranks(), [&](CallRef c) { return run_.is_pending(c); });
     if (blocked.empty()) return;
-    const std::vector<std::uint32_t> at_worst = LogReplay(run_, true).run();
-    const std::vector<std::uint32_t> at_best = LogReplay(run_, false).run();
+    const std::vector<std::uint32_t> at_worst = replay_logs(run_, true);
+    const std::vector<std::uint32_t> at_best = replay_logs(run_, false);
     for (const GlobalRank rank : run_.ranks()) {
       partial(rank).may_wait_unseen |= at_worst[rank.value] < run_.call_count(rank);
       const CallRef stuck{rank, at_best[rank.value]};
@@ -200,8 +179,7 @@ class Reconciler {
 
   // What follows a call that waits, waits too, and so do its partners.
   void spread_waits(Calls blocked) {
-    std::vector<std::uint32_t> blocked_from;
-    for (const GlobalRank rank : run_.ranks()) blocked_from.push_back(run_.call_count(rank));
+    auto blocked_from = transformed(run_.ranks(), [&](auto rank) { return run_.call_count(rank); });
     while (!blocked.empty()) {
       CallRef call = blocked.back();
       blocked.pop_back();
@@ -217,7 +195,7 @@ class Reconciler {
     if (run_.partial(rank).completion != Completion::kEnded || run_.call_count(rank) == 0) return;
     const CallRef last{rank, run_.call_count(rank) - 1};
     const Group& group = run_.group(last);
-    const bool guessed = run_.partial(rank).groups[run_.event(last).group].guessed;
+    const bool guessed = run_.on_guessed_group(last);
     const Ranks& candidates = guessed ? run_.ranks() : group.members();
     const auto is_lost = [&](GlobalRank member) { return !run_.is_current(member); };
     partial(rank).may_wait_unseen |=

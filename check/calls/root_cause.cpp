@@ -14,8 +14,7 @@ namespace {
 // Weighs the evidence in its order: labels, a rank's own earlier steps, the majority.
 class Judge {
  public:
-  explicit Judge(const RunRecord& run)
-      : run_(run), strays_(run), patterns_(run), went_past_(run, patterns_) {}
+  explicit Judge(const RunRecord& run) : run_(run), strays_(run), patterns_(run), order_(run) {}
 
   // Empty if the members that are absent may merely be late.
   std::optional<Diagnosis> judge(const Match& match) {
@@ -27,10 +26,8 @@ class Judge {
   }
 
   Diagnosis judge(const Cycle& cycle) {
-    Ranks involved = ranks_of(calls_in(cycle.matches));
-    append(involved, cycle.awaited);
-    return {FindingKind::kDeadlock, by_conduct(cycle.matches, sorted_set(involved), cycle),
-            cycle.matches};
+    const Ranks involved = united(ranks_of(calls_in(cycle.matches)), cycle.awaited);
+    return {FindingKind::kDeadlock, by_conduct(cycle.matches, involved, cycle), cycle.matches};
   }
 
  private:
@@ -41,7 +38,7 @@ class Judge {
         if (auto stray = strays_.blame(match, side)) return stray;
       }
     }
-    return went_past_.blame(match, sides);
+    return blame_for_going_past(run_, order_, patterns_, match, sides);
   }
 
   // In an all_to_all, only the members of pairs that disagree.
@@ -86,7 +83,7 @@ class Judge {
   const RunRecord& run_;
   StrayCalls strays_;
   StepPatterns patterns_;
-  WentPast went_past_;
+  CallOrder order_;
 };
 
 // Each stream's first trouble. In a declared run, different labels are trouble even if the calls
@@ -147,10 +144,7 @@ Diagnosis fold_first(const RunRecord& run, const Fallout& fallout,
 }
 
 bool broke_down(const History& history) {
-  return history.ending == Ending::kFailed ||
-         std::ranges::any_of(history.events, [](const Event& event) {
-           return event.state == EventState::kRejected;
-         });
+  return history.ending == Ending::kFailed || std::ranges::any_of(history.events, is_rejected);
 }
 
 }  // namespace

@@ -65,6 +65,10 @@ class RunRecord {
   Ranks unrecorded(const Ranks& ranks) const {
     return filtered(ranks, [&](GlobalRank rank) { return !is_current(rank); });
   }
+  // In a partial run: the call's group may have more members than it lists.
+  bool on_guessed_group(CallRef call) const {
+    return partial(call.rank).groups[event(call).group].guessed;
+  }
   // In a partial run, what stands for the op and its arguments; empty if the signature does.
   std::string_view description(CallRef call) const {
     return is_partial() ? history(call.rank).strings[event(call).label.subject]
@@ -111,6 +115,14 @@ class RunRecord {
     return found;
   }
 
+  // How many calls before `end`, of its rank, are `wanted`.
+  template <class Predicate>
+  int count_calls(CallRef end, Predicate wanted) const {
+    int count = 0;
+    for (CallRef call{end.rank}; call < end; ++call.index) count += wanted(call) ? 1 : 0;
+    return count;
+  }
+
  private:
   using StreamKey = std::tuple<std::uint64_t, int, int>;  // group, sender, receiver
   struct Membership {
@@ -135,6 +147,14 @@ class RunRecord {
   bool is_declared_ = true;
 };
 
+inline bool is_rejected(const Event& event) { return event.state == EventState::kRejected; }
+
 inline Ranks ranks_of(const Calls& calls) { return sorted_set(transformed(calls, &CallRef::rank)); }
+
+// The sorted set of the ranks in either list.
+inline Ranks united(Ranks ranks, const Ranks& more) {
+  append(ranks, more);
+  return sorted_set(std::move(ranks));
+}
 
 }  // namespace shardcheck::calls

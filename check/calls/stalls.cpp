@@ -7,11 +7,6 @@
 namespace shardcheck::calls {
 namespace {
 
-// A queued receive may be for a send that finished long ago, into a buffer.
-bool shows_a_wait(const RunRecord& run, const Match& match) {
-  return !match.stream->transfers || !run.is_queued(match.present.front());
-}
-
 // The rank's unfinished calls before `end`, if they are all transfers.
 std::optional<std::vector<Signature>> open_transfers(const RunRecord& run, CallRef end) {
   std::vector<Signature> open;
@@ -22,11 +17,6 @@ std::optional<std::vector<Signature>> open_transfers(const RunRecord& run, CallR
     open.back().peer = {};
   }
   return open;
-}
-
-bool last_call_finished(const RunRecord& run, GlobalRank rank) {
-  const std::vector<Event>& events = run.history(rank).events;
-  return events.empty() || events.back().state != EventState::kPending;
 }
 
 // With one call, the rank may instead be waiting for a member that died in the middle of it.
@@ -51,9 +41,7 @@ Ranks stalled_ranks(const RunRecord& run, const std::vector<Match>& open, const 
   for (const Calls& calls : by_rank) {
     if (calls.size() > 1) stalled.push_back(calls.front().rank);
   }
-  Ranks accused = without(idle, ranks_of(overtaken));
-  append(accused, stalled);
-  accused = sorted_set(std::move(accused));
+  const Ranks accused = united(without(idle, ranks_of(overtaken)), stalled);
   for (const Calls& calls : by_rank) {
     if (calls.size() == 1 && is_alone_in(run, calls.front(), overtaken, accused)) {
       stalled.push_back(calls.front().rank);
@@ -71,11 +59,14 @@ Ranks stalled_ranks(const RunRecord& run, const std::vector<Match>& open, const 
 Ranks idle_ranks(const RunRecord& run, const std::vector<Match>& open) {
   Ranks awaited;
   for (const Match& match : open) {
-    if (shows_a_wait(run, match)) append(awaited, match.absent);
+    // A queued receive may be for a send that finished long ago, into a buffer.
+    if (match.stream->transfers && run.is_queued(match.present.front())) continue;
+    append(awaited, match.absent);
   }
   const Ranks outpaced = outpaced_ranks(run, open);
   return filtered(sorted_set(std::move(awaited)), [&](GlobalRank rank) {
-    return !blocking_call(run, rank) || (contains(outpaced, rank) && last_call_finished(run, rank));
+    if (!blocking_call(run, rank)) return true;
+    return contains(outpaced, rank) && !run.is_pending({rank, run.call_count(rank) - 1});
   });
 }
 

@@ -7,15 +7,10 @@
 namespace shardcheck::calls {
 namespace {
 
-using Token = StepPatterns::Token;
-using Tokens = StepPatterns::Tokens;
-
-bool same_kind(const Token& a, const Token& b) {
-  return a.group == b.group && a.signature.op == b.signature.op;
-}
-
 bool is_new(const Token& token, std::span<const Token> earlier) {
-  return std::ranges::none_of(earlier, [&](const Token& other) { return same_kind(token, other); });
+  return std::ranges::none_of(earlier, [&](const Token& other) {
+    return token.group == other.group && token.signature.op == other.signature.op;
+  });
 }
 
 Pattern against_last_step(const Tokens& last, const Tokens& now, bool step_is_over) {
@@ -41,11 +36,9 @@ Pattern against_loop(const Tokens& calls, bool ended) {
   return whole_rounds && is_new(calls[loop.end], round) ? Pattern::kTurned : Pattern::kBroke;
 }
 
-}  // namespace
-
-Tokens StepPatterns::tokens(GlobalRank rank, std::optional<int> step) const {
+Tokens tokens(const RunRecord& run, GlobalRank rank, std::optional<int> step) {
   Tokens list;
-  for (const Event& event : run_.history(rank).events) {
+  for (const Event& event : run.history(rank).events) {
     Signature signature = event.signature;
     if (signature.op == Op::kCreateGroup || event.state == EventState::kLocal) continue;
     if (step && event.label.step != *step) continue;
@@ -56,17 +49,19 @@ Tokens StepPatterns::tokens(GlobalRank rank, std::optional<int> step) const {
   return list;
 }
 
+}  // namespace
+
 Pattern StepPatterns::of(GlobalRank rank, int step) {
   const History& history = run_.history(rank);
   const bool ended = history.finished();
   if (step > 0) {
-    const Tokens last = tokens(rank, step - 1);
+    const Tokens last = tokens(run_, rank, step - 1);
     if (step == 1 || last.empty()) return Pattern::kUnknown;
     const bool step_is_over = ended || history.events.back().label.step > step;
-    return against_last_step(last, tokens(rank, step), step_is_over);
+    return against_last_step(last, tokens(run_, rank, step), step_is_over);
   }
   if (run_.is_declared()) return Pattern::kUnknown;  // set-up happens once
-  Tokens calls = tokens(rank, std::nullopt);
+  Tokens calls = tokens(run_, rank, std::nullopt);
   if (calls.size() > kLatestCalls) calls.erase(calls.begin(), calls.end() - kLatestCalls);
   const auto [entry, added] = known_.try_emplace({std::move(calls), ended});
   if (added) entry->second = against_loop(entry->first.first, ended);

@@ -25,6 +25,14 @@ Ranks breakers_among(std::map<Pattern, Ranks>& ranks, AreFew are_few) {
   return are_few(ranks[Pattern::kTurned].size(), kept) ? ranks[Pattern::kTurned] : Ranks{};
 }
 
+// A call, in a form that ranks with like roles share.
+struct Token {
+  int group = 0;
+  Signature signature;
+  auto operator<=>(const Token&) const = default;
+};
+using Tokens = std::vector<Token>;
+
 class StepPatterns {
  public:
   explicit StepPatterns(const RunRecord& run) : run_(run) {}
@@ -34,17 +42,7 @@ class StepPatterns {
   // Those of `ranks` that left their pattern while others kept theirs.
   Ranks breakers(const Ranks& ranks, int step);
 
-  // A call, in a form that ranks with like roles share.
-  struct Token {
-    int group = 0;
-    Signature signature;
-    auto operator<=>(const Token&) const = default;
-  };
-  using Tokens = std::vector<Token>;
-
  private:
-  Tokens tokens(GlobalRank rank, std::optional<int> step) const;
-
   const RunRecord& run_;
   std::map<std::pair<Tokens, bool>, Pattern> known_;  // by calls, and whether the rank ended
 };

@@ -20,11 +20,27 @@ bool is_on_meant_group(const RunRecord& run, CallRef call) {
 
 Blame accuse(Reason reason, const Calls& calls) { return {reason, calls.front(), ranks_of(calls)}; }
 
+// Up to this position all members made the same calls, so one member's past stands for all.
+bool is_repeated(const RunRecord& run, const Match& match, CallRef call) {
+  for (std::size_t position = 0; position < match.position; ++position) {
+    const auto earlier = match.stream->call(0, position);
+    if (earlier && run.key(*earlier) == run.key(call)) return true;
+  }
+  return false;
+}
+
+// How many stages the data moves towards the end of the pipeline.
+int stages_up(const RunRecord& run, CallRef transfer) {
+  const Signature& made = run.signature(transfer);
+  const int gap = run.stage_of(made.peer) - run.stage_of(transfer.rank);
+  return made.op == Op::kSend ? gap : -gap;
+}
+
 }  // namespace
 
 std::optional<Blame> StrayCalls::blame(const Match& match, const Calls& side) {
   if (side.size() == match.stream->members.size()) return std::nullopt;
-  if (is_repeated(match, side.front())) return accuse(Reason::kRepeated, side);
+  if (is_repeated(run_, match, side.front())) return accuse(Reason::kRepeated, side);
   if (auto found = made_elsewhere(match, side)) return found;
   if (on_foreign_group(side.front())) return accuse(Reason::kRegrouped, side);
   if (misaddressed(side.front())) return accuse(Reason::kMisaddressed, side);
@@ -32,15 +48,6 @@ std::optional<Blame> StrayCalls::blame(const Match& match, const Calls& side) {
   if (key.microbatch >= 0 && run_.site_of(key)->once_a_step)
     return accuse(Reason::kMisplaced, side);
   return std::nullopt;
-}
-
-// Up to this position all members made the same calls, so one member's past stands for all.
-bool StrayCalls::is_repeated(const Match& match, CallRef call) const {
-  for (std::size_t position = 0; position < match.position; ++position) {
-    const auto earlier = match.stream->call(0, position);
-    if (earlier && run_.key(*earlier) == run_.key(call)) return true;
-  }
-  return false;
 }
 
 // Looks for members that made the side's call on a group that the side did not use for it.
@@ -78,9 +85,7 @@ std::optional<Blame> StrayCalls::choose_group(const Calls& here, const Calls& th
   };
   const auto order = standing(here.front()) <=> standing(there.front());
   if (order != 0) return accuse(Reason::kRegrouped, order < 0 ? here : there);
-  Calls both = here;
-  append(both, there);
-  return Blame{Reason::kRegrouped, here.front(), {}, ranks_of(both)};
+  return Blame{Reason::kRegrouped, here.front(), {}, united(ranks_of(here), ranks_of(there))};
 }
 
 // The other members may never have had that call to make, so its site is all there is to go by.
@@ -104,7 +109,7 @@ bool StrayCalls::on_foreign_group(CallRef call) {
 bool StrayCalls::misaddressed(CallRef call) {
   if (!is_transfer(run_.signature(call).op) || !run_.has_stages()) return false;
   const JobFacts& facts = run_.facts();
-  const int up = stages_up(call);
+  const int up = stages_up(run_, call);
   if (std::abs(up) != 1)
     return !facts.interleaved || std::abs(up) != std::ranges::max(facts.stages);
   if (facts.interleaved) return false;
@@ -125,17 +130,10 @@ const StrayCalls::SiteUse& StrayCalls::use_of_site(CallRef call) {
     group.completed |= run_.event(made).state == EventState::kCompleted;
     if (group.ranks.empty() || group.ranks.back() != made.rank) group.ranks.push_back(made.rank);
     if (is_transfer(run_.signature(made).op) && run_.has_stages()) {
-      use.upward[{key.subject, key.instance}] += std::clamp(stages_up(made), -1, 1);
+      use.upward[{key.subject, key.instance}] += std::clamp(stages_up(run_, made), -1, 1);
     }
   }
   return use;
-}
-
-// How many stages the data moves towards the end of the pipeline.
-int StrayCalls::stages_up(CallRef transfer) const {
-  const Signature& made = run_.signature(transfer);
-  const int gap = run_.stage_of(made.peer) - run_.stage_of(transfer.rank);
-  return made.op == Op::kSend ? gap : -gap;
 }
 
 }  // namespace shardcheck::calls

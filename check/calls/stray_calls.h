@@ -18,7 +18,6 @@ class StrayCalls {
   std::optional<Blame> blame(const Match& match, const Calls& side);
 
  private:
-  bool is_repeated(const Match& match, CallRef call) const;
   std::optional<Blame> made_elsewhere(const Match& match, const Calls& side);
   std::optional<Blame> choose_group(const Calls& here, const Calls& there);
   bool on_foreign_group(CallRef call);
@@ -36,7 +35,6 @@ class StrayCalls {
     std::map<std::pair<std::uint32_t, int>, int> upward;
   };
   const SiteUse& use_of_site(CallRef call);
-  int stages_up(CallRef transfer) const;
 
   const RunRecord& run_;
   std::map<std::uint32_t, SiteUse> uses_;
