@@ -8,6 +8,7 @@
 #include <random>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "base/names.h"
 #include "base/own_files.h"
 #include "base/random.h"
@@ -76,15 +77,10 @@ std::string default_address(const LauncherVariables& names, const std::string& j
 }
 
 // All ranks are on this machine, even inside a cluster's allocation, and talk through memory.
-CommandLine mpirun_command(int count) {
-  CommandLine command{"mpirun",
-                      "-n",
-                      std::to_string(count),
-                      "--host",
-                      fmt::format("localhost:{}", count),
-                      "--oversubscribe",
-                      "--bind-to",
-                      "none"};
+CommandLine mpirun_command(int count, const CommandLine& each) {
+  const std::string slots = std::to_string(count);
+  CommandLine command{"mpirun", "-n", slots, "--host", "localhost:" + slots};
+  append(command, {"--oversubscribe", "--bind-to", "none"});
   if (geteuid() == 0) command.emplace_back("--allow-run-as-root");
   constexpr std::pair<const char*, const char*> kSettings[] = {
       {"plm", "isolated"},
@@ -95,7 +91,8 @@ CommandLine mpirun_command(int count) {
       {"btl_vader_single_copy_mechanism", "none"},  // containers often forbid the others
       {"mpi_yield_when_idle", "1"},
       {"orte_allowed_exit_without_sync", "1"}};  // a rank's death is for the watchdog to report
-  for (const auto& [key, value] : kSettings) command.insert(command.end(), {"--mca", key, value});
+  for (const auto& [key, value] : kSettings) append(command, {"--mca", key, value});
+  append(command, each);
   return command;
 }
 
@@ -174,10 +171,8 @@ void start_local_ranks(const RankProgram& program, const Rendezvous& rendezvous,
     }
     return;
   }
-  CommandLine command = mpirun_command(count);
   const CommandLine each = rank_command(program, rendezvous, std::nullopt);
-  command.insert(command.end(), each.begin(), each.end());
-  children.emplace_back(command, ChildOptions{});
+  children.emplace_back(mpirun_command(count, each), ChildOptions{});
 }
 
 }  // namespace shardcheck::real

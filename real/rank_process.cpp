@@ -42,52 +42,35 @@ void supervise(const Invitation& invitation) {
   }
 }
 
-class Worker {
- public:
-  Worker(RankLink& link, const RankWork& work) : link_(link), work_(work) {}
-
-  void serve(const TransportLibrary& library) {
-    RankAssignment assignment;
-    WireReader(link_.next().body)
-        .get(assignment.rank, assignment.size, assignment.local_rank, assignment.local_size);
-    transport_ = library.make(assignment);
-    link_.send(Topic::kReady, transport_->describe());
-    for (Message message = link_.next(); message.topic != Topic::kQuit; message = link_.next()) {
-      if (message.topic == Topic::kMakeTicket) {
-        link_.send(Topic::kTicket, transport_->make_ticket());
-      } else if (message.topic == Topic::kLaunch) {
-        launch(message.body);
-      } else if (message.topic == Topic::kRelease) {
-        comm_->release(WireReader(message.body).next<bool>());
-        comm_.reset();
-        link_.send(Topic::kReady);
-      }
-    }
-  }
-
- private:
-  void launch(std::string_view body) {
-    int world_size = 0;
-    std::string ticket;
-    std::string order;
-    WireReader(body).get(world_size, ticket, order);
-    comm_ = transport_->open(world_size, ticket, link_);
-    const auto report = [this](std::string_view bytes) { link_.send(Topic::kReport, bytes); };
-    comm_->perform([&](Comm& comm) { work_(order, {comm, transport_->device(), report}); });
-  }
-
-  RankLink& link_;
-  const RankWork& work_;
-  std::unique_ptr<Transport> transport_;
-  std::unique_ptr<WatchedComm> comm_;
-};
-
 void work_as_rank(const Invitation& invitation, const TransportLibrary& library,
                   const RankWork& work) {
   RankLink link(invitation.accept(false));
-  Worker worker(link, work);
+  const auto report = [&link](std::string_view bytes) { link.send(Topic::kReport, bytes); };
+  // Outside the try block, so that an error does not destroy them.
+  std::unique_ptr<Transport> transport;
+  std::unique_ptr<WatchedComm> comm;
   try {
-    worker.serve(library);
+    RankAssignment assignment;
+    WireReader(link.next().body)
+        .get(assignment.rank, assignment.size, assignment.local_rank, assignment.local_size);
+    transport = library.make(assignment);
+    link.send(Topic::kReady, transport->describe());
+    for (Message message = link.next(); message.topic != Topic::kQuit; message = link.next()) {
+      WireReader in(message.body);
+      if (message.topic == Topic::kMakeTicket) {
+        link.send(Topic::kTicket, transport->make_ticket());
+      } else if (message.topic == Topic::kLaunch) {
+        const auto world_size = in.next<int>();
+        const auto ticket = in.next<std::string>();
+        const auto order = in.next<std::string>();
+        comm = transport->open(world_size, ticket, link);
+        comm->perform([&](Comm& own) { work(order, {own, transport->device(), report}); });
+      } else if (message.topic == Topic::kRelease) {
+        comm->release(in.next<bool>());
+        comm.reset();
+        link.send(Topic::kReady);
+      }
+    }
   } catch (const std::exception& error) {
     link.send(Topic::kRefusal, error.what());
     std::_Exit(EXIT_FAILURE);  // an orderly end would wait for the other ranks

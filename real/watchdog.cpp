@@ -34,12 +34,19 @@ class Watchdog {
     const std::string ticket = workers_.collect(1, Topic::kTicket, kStartLimit).front();
     workers_.tell(world(), Topic::kLaunch, to_wire(world(), ticket, request_.order));
     const bool ended = watch();
-    require_opened();
+    if (const Ranks opening = living(Activity::kOpening); !opening.empty() && !first_lost_) {
+      throw CannotRun(fmt::format("{} could not connect to the others within {} s",
+                                  name_ranks(opening), kStartLimit.count()));
+    }
     const Ranks computing = living(Activity::kComputing);
     stop();
     record_losses();
     outcome_.timed_out = !ended && !has_failure();
-    if (outcome_.timed_out) require_none_computing(computing);
+    if (outcome_.timed_out && !computing.empty()) {
+      throw CannotRun(fmt::format(
+          "{} made no call for {} s but waited for none, so this may be no hang; raise --timeout",
+          name_ranks(computing), request_.timeout.count()));
+    }
     release();
     for (RankState& rank : ranks_) outcome_.histories.push_back(std::move(rank.history));
     return std::move(outcome_);
@@ -106,20 +113,6 @@ class Watchdog {
     }
     state.answered |= message.topic == Topic::kAlive;
     state.stopped |= message.topic == Topic::kStopped;
-  }
-
-  void require_opened() const {
-    const Ranks opening = living(Activity::kOpening);
-    if (opening.empty() || first_lost_) return;
-    throw CannotRun(fmt::format("{} could not connect to the others within {} s",
-                                name_ranks(opening), kStartLimit.count()));
-  }
-
-  void require_none_computing(const Ranks& computing) const {
-    if (computing.empty()) return;
-    throw CannotRun(fmt::format(
-        "{} made no call for {} s but waited for none, so this may be no hang; raise --timeout",
-        name_ranks(computing), request_.timeout.count()));
   }
 
   void stop() {

@@ -70,7 +70,14 @@ void WorkerGroup::assemble(const Descriptor& listener, const std::string& job) {
       return true;
     });
   }
-  assign_ranks();
+
+  std::map<std::string, int> on_host;
+  for (const Member& member : members_) ++on_host[member.host];
+  std::map<std::string, int> assigned;
+  for (int rank = 0; rank < size(); ++rank) {
+    auto& [worker, supervisor, host, exited] = members_[rank];
+    worker->send(Topic::kAssign, to_wire(rank, size(), assigned[host]++, on_host[host]));
+  }
   note_ = collect(size(), Topic::kReady, kStartLimit).front();
 }
 
@@ -107,17 +114,6 @@ void WorkerGroup::admit(Channel channel, const Message& hello, const std::string
   if (slot) throw CannotRun(fmt::format("two processes claim to be rank {}", rank));
   slot = std::move(channel);
   member.host = std::move(host);
-}
-
-void WorkerGroup::assign_ranks() {
-  std::map<std::string, int> on_host;
-  for (const Member& member : members_) ++on_host[member.host];
-  std::map<std::string, int> assigned;
-  for (int rank = 0; rank < size(); ++rank) {
-    Member& member = members_[rank];
-    member.worker->send(Topic::kAssign,
-                        to_wire(rank, size(), assigned[member.host]++, on_host[member.host]));
-  }
 }
 
 void WorkerGroup::tell(int count, Topic topic, std::string_view body) {

@@ -44,7 +44,8 @@ bool MpiCall::advance() {
     if (stage_ == Stage::kMoving) move_data();
   }
   if (stage_ == Stage::kMoving && round_is_over()) {
-    deliver();
+    if (averages(/*integers=*/true)) output_ = divided_by_members(output_);
+    std::copy(output_.begin(), output_.end(), request_.target.address());
     stage_ = Stage::kDone;
   }
   return stage_ == Stage::kDone;
@@ -149,11 +150,6 @@ void MpiCall::exchange_pieces(MPI_Datatype type) {
       MPI_Ialltoallv(input_.data(), send_counts.data(), send_offsets.data(), type, output_.data(),
                      recv_counts.data(), recv_offsets.data(), type, comm_, next_request()),
       "MPI_Ialltoallv");
-}
-
-void MpiCall::deliver() {
-  if (averages(/*integers=*/true)) output_ = divided_by_members(output_);
-  std::copy(output_.begin(), output_.end(), request_.target.address());
 }
 
 // As in NCCL, floats are scaled before the sum and integers divided after it.

@@ -29,7 +29,6 @@ class MpiCall {
   bool arguments_agree() const;
   void move_data();
   void exchange_pieces(MPI_Datatype type);
-  void deliver();
   bool round_is_over();
   MPI_Request* next_request() { return &round_.emplace_back(MPI_REQUEST_NULL); }
   int peer() const { return request_.group.rank_of(request_.signature.peer).value().value; }

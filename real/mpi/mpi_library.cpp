@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "core/comm/reduction.h"
 #include "real/watched_comm.h"
 
@@ -55,8 +56,7 @@ MpiLibrary::MpiLibrary() {
 MpiLibrary::~MpiLibrary() { MPI_Finalize(); }
 
 MPI_Comm make_communicator(const Ranks& members) {
-  std::vector<int> numbers;
-  for (const GlobalRank member : members) numbers.push_back(member.value);
+  const std::vector<int> numbers = transformed(members, &GlobalRank::value);
   MPI_Group everyone = MPI_GROUP_NULL;
   MPI_Group chosen = MPI_GROUP_NULL;
   MPI_Comm made = MPI_COMM_NULL;

@@ -67,38 +67,29 @@ void enqueue(const Request& request, const Group& group, ncclComm_t comm, cudaSt
   const ncclDataType_t type = nccl_type(made.dtype);
   const ncclRedOp_t op = nccl_op(made.reduce_op);
   const int peer = group.rank_of(made.peer).value_or(GroupRank{}).value;
-  ncclResult_t code = ncclInvalidUsage;
+  const auto check = [&made](ncclResult_t code) { check_nccl(code, name_of(made.op)); };
   switch (made.op) {
     case Op::kAllReduce:
-      code = ncclAllReduce(in, out, count, type, op, comm, stream);
-      break;
+      return check(ncclAllReduce(in, out, count, type, op, comm, stream));
     case Op::kBarrier:  // as in PyTorch
-      code = ncclAllReduce(in, out, 1, type, op, comm, stream);
-      break;
+      return check(ncclAllReduce(in, out, 1, type, op, comm, stream));
     case Op::kReduce:
-      code = ncclReduce(in, out, count, type, op, peer, comm, stream);
-      break;
+      return check(ncclReduce(in, out, count, type, op, peer, comm, stream));
     case Op::kBroadcast:
-      code = ncclBroadcast(in, out, count, type, peer, comm, stream);
-      break;
+      return check(ncclBroadcast(in, out, count, type, peer, comm, stream));
     case Op::kAllGather:
-      code = ncclAllGather(in, out, count, type, comm, stream);
-      break;
+      return check(ncclAllGather(in, out, count, type, comm, stream));
     case Op::kReduceScatter:
-      code = ncclReduceScatter(in, out, count, type, op, comm, stream);
-      break;
+      return check(ncclReduceScatter(in, out, count, type, op, comm, stream));
     case Op::kSend:
-      code = ncclSend(in, count, type, peer, comm, stream);
-      break;
+      return check(ncclSend(in, count, type, peer, comm, stream));
     case Op::kRecv:
-      code = ncclRecv(out, count, type, peer, comm, stream);
-      break;
+      return check(ncclRecv(out, count, type, peer, comm, stream));
     case Op::kAllToAll:
       return enqueue_pieces(request, comm, stream);
     case Op::kCreateGroup:
-      break;
+      return check(ncclInvalidUsage);
   }
-  check_nccl(code, name_of(made.op));
 }
 
 }  // namespace shardcheck::real
