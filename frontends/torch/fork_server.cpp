@@ -46,16 +46,6 @@ Descriptor open_pair(const ScriptOptions& options, std::vector<Descriptor>& far_
   return Descriptor(ends[0]);
 }
 
-Json settings_of(const ScriptOptions& options, const std::vector<int>& sockets) {
-  return {{"script", options.script},
-          {"is_module", options.is_module},
-          {"arguments", options.arguments},
-          {"preload", options.preload},
-          {"oracle_steps", options.oracle ? options.oracle_steps : 0},
-          {"watch_races", !options.no_races},
-          {"sockets", sockets}};
-}
-
 }  // namespace
 
 ForkServer::ForkServer(const ScriptOptions& options) {
@@ -70,7 +60,14 @@ ForkServer::ForkServer(const ScriptOptions& options) {
   start(options, far_ends.front().number());
   far_ends.clear();
 
-  const std::optional<Message> ready = exchange({settings_of(options, sockets)});
+  const Json settings{{"script", options.script},
+                      {"is_module", options.is_module},
+                      {"arguments", options.arguments},
+                      {"preload", options.preload},
+                      {"oracle_steps", options.oracle ? options.oracle_steps : 0},
+                      {"watch_races", !options.no_races},
+                      {"sockets", sockets}};
+  const std::optional<Message> ready = exchange({settings});
   if (!ready) {
     throw CannotRun(
         fmt::format("{} did not start the ranks; if it could not import shardcheck, set {} to the "

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/lists.h"
+
 namespace shardcheck::torch {
 namespace {
 
@@ -50,10 +52,8 @@ Router::Router(int world_size)
 void Router::declare_group(const Origin& origin, const Fields& group) {
   const std::string key = group.text("key");
   if (!splits_.contains(key)) {
-    Ranks members;
-    for (const std::int64_t rank : group.integers("members")) {
-      members.push_back({static_cast<int>(rank)});
-    }
+    const auto as_rank = [](std::int64_t rank) { return GlobalRank{static_cast<int>(rank)}; };
+    const Ranks members = transformed(group.integers("members"), as_rank);
     // Groups match by name and members, and a script may make the same one twice.
     std::string name = group.text("name");
     for (int copy = 2; key != "world" && !group_ids_.insert(Group(name, members).id()).second;) {
@@ -100,10 +100,7 @@ void Router::resolve_overlap(const Fields& overlap, Posted& later) {
   const auto found = in_flight.find(overlap.integer("work"));
   if (found == in_flight.end()) return;
   const Posted& earlier = found->second;
-  if (!later.recorded->runs_behind(*earlier.recorded)) {
-    return add_race(later.origin, found->first,
-                    overlap.flag("writes") ? Access::kWrite : Access::kRead);
-  }
+  if (!later.recorded->runs_behind(*earlier.recorded)) return add_race(later.origin, overlap);
   const auto size = [&](auto key) { return static_cast<std::size_t>(overlap.integer(key)); };
   if (size("size") == 0) return;
   later.contributions.at(size("to_call"))
@@ -117,9 +114,9 @@ void Router::reject(const Origin& origin, const Fields& call) {
   rank.recorder.reject(signature, rank.groups.at(call.integer("group")), origin.label());
 }
 
-void Router::add_race(const Origin& origin, std::int64_t work, Access access) {
+void Router::add_race(const Origin& origin, const Fields& access) {
   RankCalls& rank = ranks_[origin.rank.value];
-  const auto found = rank.in_flight.find(work);
+  const auto found = rank.in_flight.find(access.integer("work"));
   if (found == rank.in_flight.end()) return;
   const Posted& posted = found->second;
   const auto is_known = [&](const RaceStacks& race) {
@@ -127,7 +124,8 @@ void Router::add_race(const Origin& origin, std::int64_t work, Access access) {
   };
   if (std::ranges::any_of(races_, is_known)) return;
   races_.push_back({origin.rank, posted.origin.stack, origin.stack});
-  rank.recorder.add_race(posted.recorded->first_event, access, origin.label());
+  const Access kind = access.flag("writes") ? Access::kWrite : Access::kRead;
+  rank.recorder.add_race(posted.recorded->first_event, kind, origin.label());
 }
 
 void Router::end(const Origin& origin, const std::string& failure) {
@@ -202,19 +200,17 @@ bool Router::steps_can_be_trusted() const {
 }
 
 std::vector<History> Router::histories() const {
-  std::vector<History> histories;
-  histories.reserve(ranks_.size());
-  for (const RankCalls& rank : ranks_) histories.push_back(rank.recorder.history());
+  auto histories =
+      transformed(ranks_, [](const RankCalls& rank) { return rank.recorder.history(); });
   if (!steps_can_be_trusted()) std::ranges::for_each(histories, forget_steps);
   return histories;
 }
 
-std::vector<const Stack*> Router::pending_stacks(GlobalRank rank) const {
-  std::vector<const Stack*> stacks;
+const Stack* Router::first_pending_stack(GlobalRank rank) const {
   for (const auto& [work, posted] : ranks_[rank.value].in_flight) {
-    if (!posted.done()) stacks.push_back(posted.origin.stack);
+    if (!posted.done()) return posted.origin.stack;
   }
-  return stacks;
+  return nullptr;
 }
 
 }  // namespace shardcheck::torch

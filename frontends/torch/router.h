@@ -30,7 +30,7 @@ class Router final : MatchListener {
   // Throws std::invalid_argument if the buffers do not fit the call.
   void post(const Origin& origin, const Message& work);
   void reject(const Origin& origin, const Fields& call);
-  void add_race(const Origin& origin, std::int64_t work, Access access);
+  void add_race(const Origin& origin, const Fields& access);
   void end(const Origin& origin, const std::string& failure);
 
   void mark_awaited(GlobalRank rank, std::int64_t work);
@@ -41,8 +41,8 @@ class Router final : MatchListener {
 
   std::vector<History> histories() const;
   std::int64_t calls_matched() const { return calls_matched_; }
-  // Where each call was made that is still unmatched.
-  std::vector<const Stack*> pending_stacks(GlobalRank rank) const;
+  // Where the first call was made that is still unmatched, or null.
+  const Stack* first_pending_stack(GlobalRank rank) const;
 
   struct RaceStacks {
     GlobalRank rank;

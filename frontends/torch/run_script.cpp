@@ -14,10 +14,11 @@ namespace {
 
 std::vector<SharedStack> current_stacks(ForkServer& server) {
   const Message report = server.ask("stacks");
-  const std::vector<Fields> threads = report.fields().objects("stacks");
   RanksByStack stacks;
-  for (const Fields& thread : threads) stacks.add({thread.index("rank")}, read_stack(thread));
-  return stacks.ordered({});
+  for (const Fields& thread : report.fields().objects("stacks")) {
+    stacks[read_stack(thread)].push_back({thread.index("rank")});
+  }
+  return shared_stacks(stacks, {});
 }
 
 void add_notes(const std::vector<std::string>& notes, Result& result) {

@@ -36,34 +36,24 @@ void add_store_waits(const std::vector<Whereabouts>& places, std::vector<Finding
   findings.insert(findings.begin(), std::move(deadlock));
 }
 
-RanksByStack stacks_of_race(const Router& router, const Finding& race) {
-  RanksByStack stacks;
-  for (const Router::RaceStacks& each : router.races()) {
-    if (each.call->site == race.site) stacks.add(each.rank, *each.access);
-  }
-  return stacks;
-}
-
-RanksByStack stacks_of_stuck_ranks(const Router& router, const std::vector<Whereabouts>& places) {
-  RanksByStack stacks;
-  for (int rank = 0; rank < std::ssize(places); ++rank) {
-    for (const Whereabouts::Wait& wait : places[rank].waits) stacks.add({rank}, *wait.stack);
-    const std::vector<const Stack*> pending = router.pending_stacks({rank});
-    if (places[rank].waits.empty() && !pending.empty()) stacks.add({rank}, *pending.front());
-  }
-  return stacks;
-}
-
 RanksByStack stacks_for(const Finding& finding, const Router& router,
                         const std::vector<Whereabouts>& places) {
-  if (finding.kind == FindingKind::kRace) return stacks_of_race(router, finding);
-  if (finding.kind == FindingKind::kDeadlock || finding.kind == FindingKind::kMismatch) {
-    return stacks_of_stuck_ranks(router, places);
-  }
   RanksByStack stacks;
-  if (finding.kind == FindingKind::kOrderHazard) return stacks;
-  for (const GlobalRank rank : finding.culprits) {
-    if (const Stack* stack = places[rank.value].ended_at) stacks.add(rank, *stack);
+  if (finding.kind == FindingKind::kRace) {
+    for (const Router::RaceStacks& each : router.races()) {
+      if (each.call->site == finding.site) stacks[*each.access].push_back(each.rank);
+    }
+  } else if (finding.kind == FindingKind::kDeadlock || finding.kind == FindingKind::kMismatch) {
+    for (GlobalRank rank; rank.value < std::ssize(places); ++rank.value) {
+      const std::vector<Whereabouts::Wait>& waits = places[rank.value].waits;
+      for (const Whereabouts::Wait& wait : waits) stacks[*wait.stack].push_back(rank);
+      const Stack* pending = router.first_pending_stack(rank);
+      if (waits.empty() && pending != nullptr) stacks[*pending].push_back(rank);
+    }
+  } else if (finding.kind != FindingKind::kOrderHazard) {
+    for (const GlobalRank rank : finding.culprits) {
+      if (const Stack* stack = places[rank.value].ended_at) stacks[*stack].push_back(rank);
+    }
   }
   return stacks;
 }
@@ -75,7 +65,7 @@ std::vector<Finding> explain_script(const Router& router, const std::vector<Wher
   add_store_waits(places, findings);
   for (Finding& finding : findings) {
     const Ranks& accused = finding.culprits.empty() ? finding.suspects : finding.culprits;
-    finding.stacks = stacks_for(finding, router, places).ordered(accused);
+    finding.stacks = shared_stacks(stacks_for(finding, router, places), accused);
   }
   return findings;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "base/lists.h"
 #include "frontends/torch/script_findings.h"
 #include "frontends/torch/store.h"
 
@@ -42,7 +43,10 @@ class Session {
         outcome_.findings = explain();
         decided_ = true;
       } else if (Clock::now() - last_progress_ > timeout_) {
-        time_out();
+        // Running ranks may yet make the awaited calls, so a deadlock is not proven. All else is.
+        outcome_.findings = filtered(
+            explain(), [](const Finding& each) { return each.kind != FindingKind::kDeadlock; });
+        outcome_.timed_out = decided_ = true;
       }
     }
     outcome_.histories = router_.histories();
@@ -55,7 +59,6 @@ class Session {
   struct Wait {
     Message request;
     Origin origin;
-    bool on_store = false;
     Clock::time_point since;
     double deadline = 0;  // of a wait on the store, in simulated seconds
   };
@@ -113,8 +116,7 @@ class Session {
     } else if (kind == "group") {
       router_.declare_group(origin, fields);
     } else if (kind == "race") {
-      router_.add_race(origin, fields.integer("work"),
-                       fields.flag("writes") ? Access::kWrite : Access::kRead);
+      router_.add_race(origin, fields);
     } else if (kind == "reject") {
       router_.reject(origin, fields);
     } else if (kind == "end") {
@@ -131,7 +133,6 @@ class Session {
   void begin_wait(const Origin& origin, Message request) {
     Wait wait{std::move(request), origin};
     const Fields fields = wait.request.fields();
-    wait.on_store = fields.text("kind") == "store";
     if (!fields.flag("polls")) {
       for (const std::int64_t work : fields.integers("works")) {
         router_.mark_awaited(origin.rank, work);
@@ -149,9 +150,8 @@ class Session {
   bool try_to_answer(const Wait& wait) {
     const Fields fields = wait.request.fields();
     std::optional<Message> reply;
-    if (wait.on_store && !(fields.flag("blocks") && store_.missing(fields.texts("keys")))) {
-      reply = store_.apply(wait.request);
-    }
+    const bool blocked = fields.flag("blocks") && store_.missing(fields.texts("keys"));
+    if (fields.text("kind") == "store" && !blocked) reply = store_.apply(wait.request);
     for (const std::int64_t work : fields.integers("works")) {
       if (!reply) reply = router_.collect(wait.origin.rank, work);
     }
@@ -169,7 +169,7 @@ class Session {
 
   void wake_ranks() {
     std::set<GlobalRank> woken = router_.take_woken();
-    if (std::exchange(store_changes_seen_, store_.changes()) != store_.changes()) {
+    if (store_.take_changed()) {
       for (int rank = 0; rank < std::ssize(ranks_); ++rank) woken.insert({rank});
       last_progress_ = Clock::now();
     }
@@ -209,9 +209,9 @@ class Session {
     const Wait* first = nullptr;
     for (const RankState& rank : ranks_) {
       for (const Wait& wait : rank.waits) {
-        const Seconds allowed(wait.request.fields().real("timeout"));
+        const Seconds allowed(wait.request.fields().real("timeout"));  // zero unless on the store
         const bool overdue = Clock::now() - std::max(wait.since, last_progress_) > allowed;
-        if (!wait.on_store || allowed <= Seconds(0) || !(stuck || overdue)) continue;
+        if (allowed <= Seconds(0) || !(stuck || overdue)) continue;
         if (first == nullptr || wait.deadline < first->deadline) first = &wait;
       }
     }
@@ -236,14 +236,6 @@ class Session {
     return explain_script(router_, places);
   }
 
-  // Ranks that still run may yet make the awaited calls, so a deadlock is not proven. All else is.
-  void time_out() {
-    outcome_.findings = explain();
-    std::erase_if(outcome_.findings,
-                  [](const Finding& finding) { return finding.kind == FindingKind::kDeadlock; });
-    outcome_.timed_out = decided_ = true;
-  }
-
   ForkServer& server_;
   ScriptOracle& oracle_;
   Seconds timeout_;
@@ -253,7 +245,6 @@ class Session {
   Store store_;
   std::set<Stack> stacks_;
   const Stack no_stack_;
-  std::int64_t store_changes_seen_ = 0;
   double simulated_seconds_ = 0;
   Clock::time_point last_progress_ = Clock::now();
   bool decided_ = false;

@@ -8,14 +8,11 @@ Stack read_stack(const Fields& fields) {
   return {fields.text("site"), fields.text("function"), fields.texts("frames")};
 }
 
-void RanksByStack::add(GlobalRank rank, const Stack& stack) {
-  if (!stack.frames.empty()) ranks_[stack].push_back(rank);
-}
-
-std::vector<SharedStack> RanksByStack::ordered(const Ranks& first) const {
+std::vector<SharedStack> shared_stacks(const RanksByStack& by_stack, const Ranks& first) {
   std::vector<SharedStack> stacks;
-  stacks.reserve(ranks_.size());
-  for (const auto& [stack, ranks] : ranks_) stacks.push_back({sorted_set(ranks), stack.frames});
+  for (const auto& [stack, ranks] : by_stack) {
+    if (!stack.frames.empty()) stacks.push_back({sorted_set(ranks), stack.frames});
+  }
   std::ranges::stable_sort(stacks, {}, [&](const SharedStack& stack) {
     const bool later = std::ranges::find_first_of(stack.ranks, first) == stack.ranks.end();
     return std::pair{later, stack.ranks};

@@ -21,14 +21,9 @@ struct Stack {
 Stack read_stack(const Fields& fields);
 
 // Ranks by where they are.
-class RanksByStack {
- public:
-  void add(GlobalRank rank, const Stack& stack);
-  // Those of the ranks in `first` come first.
-  std::vector<SharedStack> ordered(const Ranks& first) const;
+using RanksByStack = std::map<Stack, Ranks>;
 
- private:
-  std::map<Stack, Ranks> ranks_;
-};
+// The stacks that have frames. Those of the ranks in `first` come first.
+std::vector<SharedStack> shared_stacks(const RanksByStack& by_stack, const Ranks& first);
 
 }  // namespace shardcheck::torch

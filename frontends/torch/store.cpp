@@ -14,7 +14,7 @@ std::optional<std::string> Store::missing(const std::vector<std::string>& keys) 
 
 const std::string& Store::write(const std::string& key, std::string value) {
   const auto [entry, added] = values_.try_emplace(key);
-  if (added || entry->second != value) ++changes_;
+  if (added || entry->second != value) changed_ = true;
   return entry->second = std::move(value);
 }
 

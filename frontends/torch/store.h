@@ -13,8 +13,8 @@ class Store {
   std::optional<std::string> missing(const std::vector<std::string>& keys) const;
   // Carries out a request that needs no waiting. The answer has a number and may have a payload.
   Message apply(const Message& request);
-  // Counts the writes that changed something.
-  std::int64_t changes() const { return changes_; }
+  // Whether a write has changed something since the last call.
+  bool take_changed() { return std::exchange(changed_, false); }
 
  private:
   const std::string& write(const std::string& key, std::string value);
@@ -22,7 +22,7 @@ class Store {
                               std::string_view desired);
 
   std::map<std::string, std::string> values_;
-  std::int64_t changes_ = 0;
+  bool changed_ = false;
 };
 
 }  // namespace shardcheck::torch
