@@ -27,8 +27,6 @@ def wrap(owner: object, name: str, around: Callable[..., Any]) -> Callable[..., 
 def called_by_torch() -> bool:
     """Whether the nearest caller outside this package is PyTorch itself."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith(
-        "shardcheck."
-    ):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("shardcheck."):
         frame = frame.f_back
     return bool(frame.f_globals.get("__name__", "").partition(".")[0] == "torch")

@@ -25,12 +25,8 @@ def cells_of_ranks(result: Json) -> tuple[list[tuple[int, int]], int, str, str]:
     columns = np.ravel_multi_index([axis["coordinates"] for axis in across], sizes).tolist()
     outer, *inner = (axis["name"] for axis in across)
     cells = list(zip(rows["coordinates"], columns, strict=True))
-    return (
-        cells,
-        math.prod(sizes[1:]),
-        rows["name"],
-        f"{outer}, and {' and '.join(inner)} within it",
-    )
+    column_title = f"{outer}, and {' and '.join(inner)} within it"
+    return cells, math.prod(sizes[1:]), rows["name"], column_title
 
 
 def mesh(result: Json) -> Figure | None:

@@ -63,11 +63,8 @@ class Distributed:
     ) -> Iterator[tuple[Store, int, int]]:
         store = Store(self.network.link, "world")
         self._kept.append(store)
-        yield (
-            store,
-            int(os.environ["RANK"]) if rank < 0 else rank,
-            int(os.environ["WORLD_SIZE"]) if world_size < 0 else world_size,
-        )
+        rank = int(os.environ["RANK"]) if rank < 0 else rank
+        yield store, rank, int(os.environ["WORLD_SIZE"]) if world_size < 0 else world_size
 
     def _tcp_store_class(self) -> type:
         owner = self

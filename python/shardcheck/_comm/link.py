@@ -56,13 +56,9 @@ class Link:
             if frames not in self._stack_numbers:
                 self._send({"kind": "stack", **stacks.describe(frames)})
                 self._stack_numbers[frames] = len(self._stack_numbers) + 1
-            numbers = self._thread_numbers
-            thread = numbers.setdefault(threading.current_thread(), len(numbers))
-            origin = {
-                "stack": self._stack_numbers[frames],
-                "step": self.step,
-                "thread": min(thread, _LAST_THREAD_NUMBER),
-            }
+            number = min(len(self._thread_numbers), _LAST_THREAD_NUMBER)
+            thread = self._thread_numbers.setdefault(threading.current_thread(), number)
+            origin = {"stack": self._stack_numbers[frames], "step": self.step, "thread": thread}
             self._send({"kind": kind, **origin, **fields}, payload)
 
     def note(self, text: str) -> None:

@@ -85,9 +85,7 @@ class Network:
         """Starts one collective, or a batch of sends and receives. Returns the work's number."""
         headers = [call.header() for call in calls]
         places = list(_places(calls))
-        for call in calls:
-            if "reduce" in call.op:
-                self.reduced_types.add(call.sources[0].tensor.dtype)
+        self.reduced_types.update(c.sources[0].tensor.dtype for c in calls if "reduce" in c.op)
         self._await_tangled(places)
         with self._starting:
             work = next(self._numbers)
@@ -140,12 +138,10 @@ class Network:
 
     def _await_tangled(self, places: list[_Place]) -> None:
         """The program can pass a result on to a later call only as ranges of bytes."""
-        for place in places:
-            if place.is_target:
-                continue
-            for work, held in self._conflicts(place.buffer, writes=False):
+        for source in (place.buffer for place in places if not place.is_target):
+            for work, held in self._conflicts(source, writes=False):
                 with unobserved():
-                    tangled = held.buffer.shared_range(place.buffer) is None
+                    tangled = held.buffer.shared_range(source) is None
                 if tangled:
                     self.wait(work)
 
@@ -172,14 +168,11 @@ class Network:
                     if not buffer.is_freed():
                         buffer.write(results[: buffer.wire_size])
                     results = results[buffer.wire_size :]
-                self._release(work, places)
-
-    def _release(self, work: int, places: list[_Place]) -> None:
-        for storage in {place.buffer.storage for place in places}:
-            del self._claims[storage][work]
-            if not self._claims[storage]:
-                del self._claims[storage]
-        self.in_flight.pop(work, None)
+                for storage in {place.buffer.storage for place in places}:
+                    del self._claims[storage][work]
+                    if not self._claims[storage]:
+                        del self._claims[storage]
+                self.in_flight.pop(work, None)
 
     def _run_callbacks(self) -> None:
         for work in list(self._callbacks):

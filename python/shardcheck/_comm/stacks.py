@@ -7,7 +7,8 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from types import FrameType, TracebackType
 
@@ -21,21 +22,16 @@ _OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 
 
-def live_frames(frame: FrameType | None) -> Frames:
-    frames = []
-    while frame is not None:
-        frames.append((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name))
-        frame = frame.f_back
-    return tuple(reversed(frames))
+def live_frames(frame: FrameType) -> Frames:
+    return _frames(traceback.walk_stack(frame))[::-1]
 
 
 def traceback_frames(entry: TracebackType | None) -> Frames:
-    frames = []
-    while entry is not None:
-        code = entry.tb_frame.f_code
-        frames.append((code.co_filename, entry.tb_lineno or 0, code.co_name))
-        entry = entry.tb_next
-    return tuple(frames)
+    return _frames(traceback.walk_tb(entry))
+
+
+def _frames(walk: Iterable[tuple[FrameType, int]]) -> Frames:
+    return tuple((each.f_code.co_filename, line or 0, each.f_code.co_name) for each, line in walk)
 
 
 def dumped_frames(dump: str) -> list[Frames]:

@@ -1,6 +1,7 @@
 """Handles to calls in flight, and the futures that follow from them."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch.distributed as dist
 from torch import Tensor
@@ -27,8 +28,7 @@ class Work(dist.Work):
     def synchronize(self) -> None:
         self.wait()
 
-    def block_current_stream(self) -> None:
-        self.wait()
+    block_current_stream = synchronize
 
     def is_completed(self) -> bool:
         return all(self._network.poll(number) for number in self.numbers)
@@ -63,13 +63,9 @@ def drive_futures(network: Network) -> None:
     """No thread completes calls in the background, so whoever needs a future has to."""
     is_done = _compat.Future.done
 
-    def wait(original: Callable[..., object], future: Future[object]) -> object:
-        network.run_callbacks_until(lambda: is_done(future))
+    def drive(original: Callable[..., object], future: Future[object], *, polls: bool) -> object:
+        network.run_callbacks_until(lambda: is_done(future), polls)
         return original(future)
 
-    def done(original: Callable[..., bool], future: Future[object]) -> bool:
-        network.run_callbacks_until(lambda: is_done(future), polls=True)
-        return original(future)
-
-    wrap(_compat.Future, "wait", wait)
-    wrap(_compat.Future, "done", done)
+    wrap(_compat.Future, "wait", partial(drive, polls=False))
+    wrap(_compat.Future, "done", partial(drive, polls=True))

@@ -60,7 +60,7 @@ class Stream(contextlib.nullcontext[None]):
 class _Api:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._current = 0
+        self.current = 0
 
     def answer(
         self, owner: object, names: str, reply: Callable[..., Any], warning: str = ""
@@ -80,10 +80,7 @@ class _Api:
         self.answer(owner, names, lambda *args, **kwargs: value, warning)
 
     def set_device(self, device: torch.device | str | int) -> None:
-        self._current = device if isinstance(device, int) else torch.device(device).index or 0
-
-    def current_device(self) -> int:
-        return self._current
+        self.current = device if isinstance(device, int) else torch.device(device).index or 0
 
     def autocast(
         self,
@@ -113,7 +110,7 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
         api.constant(owner, "init synchronize empty_cache ipc_collect", None)
         api.answer(owner, "device_count", lambda: int(os.getenv("WORLD_SIZE", device_count)))
         api.answer(owner, "set_device set_device_index set_device_idx", api.set_device)
-        api.answer(owner, "current_device current_device_index", api.current_device)
+        api.answer(owner, "current_device current_device_index", lambda: api.current)
         api.constant(owner, "current_stream default_stream", Stream(), _STREAMS)
         api.constant(owner, "stream", contextlib.nullcontext(), _STREAMS)
         api.constant(owner, "set_stream", None, _STREAMS)

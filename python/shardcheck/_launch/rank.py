@@ -9,6 +9,7 @@ import runpy
 import sys
 import traceback
 import types
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -22,7 +23,7 @@ from .._comm.group import BadRankError
 from .._comm.link import Link
 from .._comm.network import Network
 from .._comm.store import STORE_TIMED_OUT
-from .._cuda import Cuda
+from .._cuda import api, placement
 from .._oracle.observer import Observer
 from .._oracle.recorder import Recorder
 from .._oracle.single import ComparisonOver, SingleProcess
@@ -37,8 +38,10 @@ class Runtime:
         self._settings = settings
         self._distributed = Distributed()
         self._distributed.install()
-        self._cuda = Cuda(settings.world_size)
-        self._cuda.install()
+        self._early_warnings: list[str] = []  # those from before the fork
+        self._warn: Callable[[str], None] = self._early_warnings.append
+        placement.Placement(lambda text: self._warn(text)).install()
+        api.install(settings.world_size, lambda text: self._warn(text))
         _adapters.install()
 
     def run(self, link: Link, rank: int, is_reference: bool) -> None:
@@ -56,7 +59,9 @@ class Runtime:
 
     def _connect(self, link: Link, is_reference: bool) -> Observer | None:
         network = self._distributed.network = Network(link)
-        self._cuda.send_warnings_to(link.note)
+        self._warn = link.note
+        for text in self._early_warnings:
+            link.note(text)
         work.drive_futures(network)
         observer = None
         if steps := self._settings.oracle_steps:

@@ -55,13 +55,8 @@ class Passes:
             rows = [_rows(forward.inputs, index, count) for forward in self._passes]
             if not passes or not same_moments(moments_of(rows), moments):
                 return []
-        terms = torch.stack(
-            [
-                _replay(forward, index, count, parameter)
-                for forward in passes
-                for index in range(count)
-            ]
-        ).view(len(passes), count, -1)
+        replays = [_replay(each, i, count, parameter) for each in passes for i in range(count)]
+        terms = torch.stack(replays).view(len(passes), count, -1)
         return [*terms.sum(0), *terms.sum(1)]
 
 

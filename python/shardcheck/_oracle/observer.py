@@ -48,9 +48,7 @@ class Observer(ABC):
         self.clip_count = 0  # in this step
         self.names: dict[Tensor, str] = {}
         self._modules: weakref.WeakSet[Module] = weakref.WeakSet()
-        self._models: weakref.WeakKeyDictionary[Module, dict[str, Tensor]] = (
-            weakref.WeakKeyDictionary()
-        )
+        self._models = weakref.WeakKeyDictionary[Module, dict[str, Tensor]]()
         self._model_count = 0  # ever seen: the garbage collector must have no say in names
         self._weights_seen: set[int] = set()  # the models that have run in this step
         self._passes: collections.Counter[str] = collections.Counter()  # over loaders, by site
@@ -95,7 +93,7 @@ class Observer(ABC):
         self.record.learning_rates[self.step] = [
             float(group.get("lr") or 0) for group in optimizer.param_groups
         ]
-        self._observe(Phase.GRADIENTS, self._gradients("grad", parameters))
+        self._observe(Phase.GRADIENTS, self._gradients(parameters))
 
     def after_step(self, optimizers: list[Optimizer]) -> None:
         """`optimizers` starts with the outermost."""
@@ -118,9 +116,9 @@ class Observer(ABC):
             with torch.no_grad():
                 self.observe(phase, tensors)
 
-    def _gradients(self, prefix: str, parameters: Sequence[Tensor]) -> dict[str, Tensor]:
+    def _gradients(self, parameters: Sequence[Tensor]) -> dict[str, Tensor]:
         named = (p for p in parameters if p in self.names)
-        return {f"{prefix}.{self.names[p]}": p.grad for p in named if p.grad is not None}
+        return {f"grad.{self.names[p]}": p.grad for p in named if p.grad is not None}
 
     def _before_forward(self, module: Module, inputs: tuple[Any, ...]) -> None:
         if module not in self._modules:
@@ -167,7 +165,7 @@ class Observer(ABC):
         if math.isinf(max_norm):  # only a way to measure, perhaps a shard's part of the norm
             return original(parameters, max_norm, *a, **k)
         self.clip_count += 1
-        self._observe(Phase.UNCLIPPED, self._gradients("grad", parameters))
+        self._observe(Phase.UNCLIPPED, self._gradients(parameters))
         norm = original(parameters, max_norm, *a, **k)
         self._observe(Phase.NORM, {"grad_norm": norm.clone()})
         return norm

@@ -43,9 +43,8 @@ class SingleProcess(Observer):
             del payload[:size]
         self._types = {dtype for record in self._ranks for dtype in record.types}
         self._follows_steps = all(record.declared_steps < 0 for record in self._ranks)
-        self._steps_due = min(
-            max((record.steps for record in self._ranks), default=0), self.last_step
-        )
+        most_steps = max((record.steps for record in self._ranks), default=0)
+        self._steps_due = min(most_steps, self.last_step)
         self._adopted: set[str] = set()
         self._step_passes = Passes()
         self._over = False
@@ -105,17 +104,10 @@ class SingleProcess(Observer):
         whole = tensor.detach()
         if shape is not None and whole.numel() > math.prod(shape):
             whole = whole.view(-1)[: math.prod(shape)]  # without its padding
-        scale = tolerances.magnitude(shard_of(whole).values)
-        is_update = name.startswith(("param", "state"))
-        tolerance = (
-            tolerances.for_update(scale, tolerances.roundoff([whole.dtype]))
-            if is_update
-            else tolerances.for_sum(scale, scale, self._roundoff(whole))
-        )
+        tolerance = self._tolerance(shard_of(whole).values, name.startswith(("param", "state")))
         terms = {"at_step": step, "shown_step": step, "tolerance": tolerance, "adopts": step == 0}
-        if self._compare(whole, name=name, instance=DECLARED, required=True, **terms).get(
-            "departs"
-        ):
+        answer = self._compare(whole, name=name, instance=DECLARED, required=True, **terms)
+        if answer.get("departs"):
             self._stop()
 
     def declare_batch(self, tensors: tuple[Tensor, ...], dp_rank: int) -> None:
@@ -127,12 +119,10 @@ class SingleProcess(Observer):
 
     def finish(self) -> None:
         if self._follows_steps and not self._over and self.record.steps < self._steps_due:
-            self._doubt(
-                f"the single process took {self.record.steps} of the ranks' {self._steps_due} steps"
-            )
+            taken = f"{self.record.steps} of the ranks' {self._steps_due} steps"
+            self.network.link.tell("doubt", text=f"the single process took {taken}")
 
     def _terms(self, phase: Phase, name: str, whole: Tensor, largest: float) -> dict[str, Any]:
-        scale = tolerances.magnitude(whole)
         terms: dict[str, Any] = {
             "name": name,
             "instance": self.instance(phase),
@@ -140,10 +130,8 @@ class SingleProcess(Observer):
             "shown_step": self.step,
             "required": phase in (Phase.GRADIENTS, Phase.UPDATE),
             "is_local": phase is Phase.UPDATE,
-            "tolerance": tolerances.for_sum(scale, largest, self._roundoff(whole)),
+            "tolerance": self._tolerance(whole, phase in (Phase.WEIGHTS, Phase.UPDATE), largest),
         }
-        if phase in (Phase.WEIGHTS, Phase.UPDATE):
-            terms["tolerance"] = tolerances.for_update(scale, tolerances.roundoff([whole.dtype]))
         if phase is Phase.WEIGHTS:  # they are what the step before left
             terms |= {"shown_step": self.step - 1, "adopts": name not in self._adopted}
             self._adopted.add(name)
@@ -151,8 +139,12 @@ class SingleProcess(Observer):
             terms["clipped"] = True
         return terms
 
-    def _roundoff(self, tensor: Tensor) -> float:
-        return tolerances.roundoff({*self._types, *self.record.types, tensor.dtype})
+    def _tolerance(self, whole: Tensor, is_update: bool, largest: float = 0.0) -> float:
+        scale = tolerances.magnitude(whole)
+        if is_update:
+            return tolerances.for_update(scale, tolerances.roundoff([whole.dtype]))
+        unit = tolerances.roundoff({*self._types, *self.record.types, whole.dtype})
+        return tolerances.for_sum(scale, largest, unit)
 
     def _compare(self, tensor: Tensor, more: bytes = b"", /, **terms: Any) -> dict[str, Any]:
         whole = shard_of(tensor)
@@ -198,11 +190,8 @@ class SingleProcess(Observer):
                 "shardcheck.batch and shardcheck.reference"
             )
 
-    def _doubt(self, text: str) -> None:
-        self.network.link.tell("doubt", text=text)
-
     def _give_up(self, text: str) -> NoReturn:
-        self._doubt(text)
+        self.network.link.tell("doubt", text=text)
         self._stop()
 
     def _stop(self) -> NoReturn:
