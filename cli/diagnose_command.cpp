@@ -40,14 +40,6 @@ std::string verdict_text(const Result& result, const Console& console) {
   return text;
 }
 
-// Ranks that all make the same mistake look healthy.
-void note_blind_spots(Result& result) {
-  if (!result.findings.empty() || result.backend != "flight_recorder") return;
-  result.notes.emplace_back(
-      "no dump can show roots, reduce ops, all_to_all splits, values, a buffer used before its "
-      "wait, or a call that raised before it was queued");
-}
-
 class DiagnoseCommand final : public Command {
  public:
   Usage usage() override {
@@ -77,7 +69,12 @@ class DiagnoseCommand final : public Command {
     files_.check(diagnosed.files);
 
     Result& result = diagnosed.result;
-    note_blind_spots(result);
+    // Ranks that all make the same mistake look healthy.
+    if (result.findings.empty() && result.backend == "flight_recorder") {
+      result.notes.emplace_back(
+          "no dump can show roots, reduce ops, all_to_all splits, values, a buffer used before its "
+          "wait, or a call that raised before it was queued");
+    }
     draw_calls(diagnosed.histories, files_.drawings(), result);
     files_.add_trace(result);
     if (!files_.scenario_path().empty()) emit_scenario(diagnosed);

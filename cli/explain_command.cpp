@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "cli/command.h"
 #include "cli/explain.h"
 #include "cli/result_text.h"
@@ -132,8 +133,7 @@ Sections explain_job(const Job& job, std::optional<GlobalRank> rank) {
                                       launch.last_step, describe_mesh(launch.parallel))});
     }
     const Placement placement(job, launch);
-    const Sections more = rank ? explain_rank(placement, *rank) : explain_launch(placement);
-    sections.insert(sections.end(), more.begin(), more.end());
+    append(sections, rank ? explain_rank(placement, *rank) : explain_launch(placement));
   }
   return sections;
 }

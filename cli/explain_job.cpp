@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "cli/explain.h"
 #include "cli/text.h"
 
@@ -146,9 +147,8 @@ std::string describe_owners(const Placement& placement, int parameter, GlobalRan
     owners.push_back(
         fmt::format("{} on rank {}", describe_range(shards[shard]), replicas[shard].value));
   }
-  return join(abridged(
-      static_cast<int>(owners.size()), kMostOwners, [&](int index) { return owners[index]; },
-      more));
+  const auto owner = [&](int index) { return owners[index]; };
+  return join(abridged(static_cast<int>(owners.size()), kMostOwners, owner, more));
 }
 
 Words parameter_row(const Placement& placement, int index, GlobalRank rank,
@@ -180,10 +180,8 @@ Sections explain_launch(const Placement& placement) {
   const auto gap = [](int count) {
     return Section{fmt::format("Shard ownership on {}: see --rank", count_of(count, "more stage"))};
   };
-  const Sections owners = abridged(
-      placement.launch().parallel.pp, kMostStagesInDetail,
-      [&](int stage) { return ownership(placement, stage); }, gap);
-  sections.insert(sections.end(), owners.begin(), owners.end());
+  const auto owners = [&](int stage) { return ownership(placement, stage); };
+  append(sections, abridged(placement.launch().parallel.pp, kMostStagesInDetail, owners, gap));
   return sections;
 }
 

@@ -26,12 +26,6 @@ std::string describe_work(const Scenario& scenario) {
                      name_of(job.train.precision.working));
 }
 
-std::string upper_case(std::string_view word) {
-  std::string upper;
-  for (const unsigned char letter : word) upper += static_cast<char>(std::toupper(letter));
-  return upper;
-}
-
 // "step 1, gradient norm"
 Words place_of(const Finding& finding) {
   Words parts;
@@ -46,8 +40,9 @@ Words place_of(const Finding& finding) {
 
 std::string headline(Style style, std::string_view word, const std::string& rest,
                      const Console& console) {
-  return console.styled(style, upper_case(word)) + (rest.empty() ? "" : "  " + printable(rest)) +
-         "\n";
+  std::string upper;
+  for (const unsigned char letter : word) upper += static_cast<char>(std::toupper(letter));
+  return console.styled(style, upper) + (rest.empty() ? "" : "  " + printable(rest)) + "\n";
 }
 
 std::string findings_text(const std::vector<Finding>& findings, const std::string& command,

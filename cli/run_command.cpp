@@ -154,6 +154,8 @@ class RunCommand final : public Command {
     }
     Console& reader = files_.takes_stdout() ? err : out;
     std::vector<Outcome> outcomes;
+    ExitStatus status = ExitStatus::kAsExpected;
+    Json document{{"results", Json::array()}, {"errors", Json::array()}};
     const bool several = tasks.size() * chosen.names.size() > 1;
     const int side_by_side = backends.starts_processes() ? 1 : workers_;
     run_in_order(tasks.size(), side_by_side, [&](std::size_t index) -> Report {
@@ -163,12 +165,15 @@ class RunCommand final : public Command {
           outcome.ran ? reader.write(outcome.text) : err.complain(outcome.text);
           if (several) reader.write("\n");
           if (outcome.ran) files_.add_trace(std::exchange(outcome.traced, {}));
+          status = worse_of(status, outcome.status);
+          document[outcome.ran ? "results" : "errors"].push_back(std::move(outcome.json));
           outcomes.push_back(std::move(outcome));
         }
       };
     });
     if (several) reader.write(summary(outcomes, chosen.names.size() > 1 ? "run" : "scenario"));
-    return finish(std::move(outcomes), out);
+    files_.write(document, out);
+    return status;
   }
 
  private:
@@ -222,17 +227,6 @@ class RunCommand final : public Command {
       outcomes.push_back(failed(task.file, failure));
     }
     return outcomes;
-  }
-
-  ExitStatus finish(std::vector<Outcome> outcomes, Console& out) const {
-    ExitStatus status = ExitStatus::kAsExpected;
-    Json document{{"results", Json::array()}, {"errors", Json::array()}};
-    for (Outcome& outcome : outcomes) {
-      status = worse_of(status, outcome.status);
-      document[outcome.ran ? "results" : "errors"].push_back(std::move(outcome.json));
-    }
-    files_.write(document, out);
-    return status;
   }
 
   Words paths_;

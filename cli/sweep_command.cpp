@@ -24,33 +24,28 @@ bool needs_attention(const SweepCase& entry) {
 }
 
 // What a sweep has found so far.
-class Tally {
- public:
-  explicit Tally(bool keeps_all) : keeps_all_(keeps_all) {}
-
+struct Tally {
   void add(SweepCase entry) {
     const auto outcome = static_cast<std::size_t>(entry.outcome);
-    if (counts_[outcome]++ == 0) first_reasons_[outcome] = entry.reason;
-    const bool kept = keeps_all_ ? entry.outcome != SweepOutcome::kInvalid : needs_attention(entry);
-    if (kept) cases_.push_back(std::move(entry));
+    if (counts[outcome]++ == 0) first_reasons[outcome] = entry.reason;
+    const bool kept = keeps_all ? entry.outcome != SweepOutcome::kInvalid : needs_attention(entry);
+    if (kept) cases.push_back(std::move(entry));
   }
   std::int64_t count(SweepOutcome outcome) const {
-    return counts_[static_cast<std::size_t>(outcome)];
+    return counts[static_cast<std::size_t>(outcome)];
   }
   std::int64_t checked() const {
     return count(SweepOutcome::kPassed) + count(SweepOutcome::kFailed) +
            count(SweepOutcome::kUndecided);
   }
   const std::string& first_reason(SweepOutcome outcome) const {
-    return first_reasons_[static_cast<std::size_t>(outcome)];
+    return first_reasons[static_cast<std::size_t>(outcome)];
   }
-  const std::vector<SweepCase>& cases() const { return cases_; }
 
- private:
-  bool keeps_all_;
-  std::array<std::int64_t, kOutcomeCount> counts_{};
-  std::array<std::string, kOutcomeCount> first_reasons_;
-  std::vector<SweepCase> cases_;
+  bool keeps_all = false;
+  std::array<std::int64_t, kOutcomeCount> counts{};
+  std::array<std::string, kOutcomeCount> first_reasons;
+  std::vector<SweepCase> cases;
 };
 
 std::string failure_table(const Tally& tally, const std::string& file) {
@@ -58,7 +53,7 @@ std::string failure_table(const Tally& tally, const std::string& file) {
   for (const Axis& axis : kAxes) titles.emplace_back(axis.name);
   titles.insert(titles.end(), {"zero", "layout", "outcome", "rerun with"});
   std::vector<Words> rows{titles};
-  for (const SweepCase& entry : tally.cases()) {
+  for (const SweepCase& entry : tally.cases) {
     if (!needs_attention(entry)) continue;
     const Parallel& at = entry.point;
     Words& row = rows.emplace_back();
@@ -76,16 +71,13 @@ std::string totals_table(const Tally& tally) {
   const auto add = [&](SweepOutcome outcome, const std::string& meaning) {
     if (tally.count(outcome) > 0) rows.push_back({std::to_string(tally.count(outcome)), meaning});
   };
-  const auto example = [&](SweepOutcome outcome) {
-    return "; the first: " + tally.first_reason(outcome);
-  };
   add(SweepOutcome::kPassed, "as expected");
   add(SweepOutcome::kFailed, "not as expected");
   add(SweepOutcome::kUndecided, "undecided");
-  add(SweepOutcome::kFaultInactive,
-      "set apart, as a fault does not apply" + example(SweepOutcome::kFaultInactive));
-  add(SweepOutcome::kInvalid,
-      "left out, as the scenario does not fit" + example(SweepOutcome::kInvalid));
+  add(SweepOutcome::kFaultInactive, "set apart, as a fault does not apply; the first: " +
+                                        tally.first_reason(SweepOutcome::kFaultInactive));
+  add(SweepOutcome::kInvalid, "left out, as the scenario does not fit; the first: " +
+                                  tally.first_reason(SweepOutcome::kInvalid));
   return format_table(rows);
 }
 
@@ -104,7 +96,7 @@ Json case_json(const SweepCase& entry, const std::string& file) {
 Json sweep_json(const Tally& tally, const std::string& file) {
   Json json{
       {"results", Json::array()}, {"errors", Json::array()}, {"fault_inactive", Json::array()}};
-  for (const SweepCase& entry : tally.cases()) {
+  for (const SweepCase& entry : tally.cases) {
     const bool inactive = entry.outcome == SweepOutcome::kFaultInactive;
     const char* without_result = inactive ? "fault_inactive" : "errors";
     json[entry.result ? "results" : without_result].push_back(case_json(entry, file));
@@ -158,7 +150,7 @@ class SweepCommand final : public Command {
   }
 
   Tally run_all(const Sweep& sweep, Console& err) const {
-    Tally tally(files_.wanted());
+    Tally tally{.keeps_all = files_.wanted()};
     ProgressBar progress(err, sweep.size());
     run_in_order(sweep.size(), workers_, [&](std::size_t index) -> Report {
       return [&, index, entry = run_case(sweep, index)]() mutable {

@@ -77,10 +77,10 @@ class TorchCommand final : public Command {
     const torch::ScriptOptions defaults;
     Words words{"shardcheck", "torch", "--nproc", std::to_string(options_.world_size)};
     const auto add_if = [&words](bool given, const Words& option) {
-      if (given) words.insert(words.end(), option.begin(), option.end());
+      if (given) append(words, option);
     };
     add_if(options_.python != defaults.python, {"--python", options_.python});
-    for (const std::string& module : options_.preload) add_if(true, {"--preload", module});
+    for (const std::string& module : options_.preload) append(words, {"--preload", module});
     add_if(options_.oracle, {"--oracle"});
     add_if(options_.oracle_steps != defaults.oracle_steps,
            {"--oracle-steps", std::to_string(options_.oracle_steps)});
@@ -89,9 +89,8 @@ class TorchCommand final : public Command {
     add_if(options_.no_races, {"--no-races"});
     add_if(options_.is_module, {"--module"});
     words.push_back(options_.script);
-    add_if(true, options_.arguments);
-    for (std::string& word : words) word = shell_quote(word);
-    return join(words, " ");
+    append(words, options_.arguments);
+    return join(transformed(words, shell_quote), " ");
   }
 
   torch::ScriptOptions options_;

@@ -26,8 +26,7 @@ std::string escaped(const std::string& text) {
 std::string text_at(const Json& object, const char* key) { return object.value(key, ""); }
 
 std::string open_case(const Json& entry) {
-  std::string name =
-      text_at(entry, "name").empty() ? text_at(entry, "file") : text_at(entry, "name");
+  std::string name = text_at(entry, text_at(entry, "name").empty() ? "file" : "name");
   if (const Json* point = find_member(entry, "parallel")) {  // of a sweep
     for (const auto& [axis, at] : point->items()) {
       name +=

@@ -9,6 +9,7 @@
 #include <set>
 #include <tuple>
 
+#include "base/lists.h"
 #include "check/calls/excerpt.h"
 #include "core/comm/request.h"
 #include "frontends/scenario/read/writer.h"
@@ -123,26 +124,22 @@ class Rehearsal final : MatchListener {
 };
 
 // The program's groups. They need distinct names, which those of a run do not.
-class GroupTable {
- public:
-  explicit GroupTable(Program& program) : program_(program) {}
-
+struct GroupTable {
   int index_of(const Group& group) {
-    if (group.name() == "world" && group.size() == program_.world_size) return -1;
-    const auto [entry, added] = indices_.try_emplace(group.id(), program_.groups.size());
+    if (group.name() == "world" && group.size() == program.world_size) return -1;
+    const auto [entry, added] = indices.try_emplace(group.id(), program.groups.size());
     if (!added) return entry->second;
     std::string name = group.name();
-    for (int copy = 2; !names_.insert(name).second; ++copy) {
+    for (int copy = 2; !names.insert(name).second; ++copy) {
       name = fmt::format("{}-{}", group.name(), copy);
     }
-    program_.groups.emplace_back(name, group.members());
+    program.groups.emplace_back(name, group.members());
     return entry->second;
   }
 
- private:
-  Program& program_;
-  std::map<std::uint64_t, int> indices_;
-  std::set<std::string> names_{"", "world"};
+  Program& program;
+  std::map<std::uint64_t, int> indices;
+  std::set<std::string> names{"", "world"};
 };
 
 ProgramCall call_of(const History& history, std::uint32_t index, GroupTable& groups) {
@@ -232,12 +229,11 @@ bool gives(const Program& program, const Finding& finding) {
 }  // namespace
 
 Program program_of(std::span<const History> histories) {
-  std::vector<Launches> launches;
-  for (const History& history : histories) launches.push_back(launches_of(history));
+  std::vector<Launches> launches = transformed(histories, launches_of);
   Rehearsal(histories, launches).run();
 
   Program program{.world_size = static_cast<int>(histories.size())};
-  GroupTable groups(program);
+  GroupTable groups{program};
   std::vector<std::vector<ProgramLine>> by_rank;
   std::size_t longest = 0;
   for (std::size_t rank = 0; rank < histories.size(); ++rank) {

@@ -79,13 +79,6 @@ void Sweep::vary(const Axis& axis, const Job& job, int max_ranks) {
   meshes_ = std::move(varied);
 }
 
-Parallel Sweep::point_at(std::size_t index) const {
-  Parallel point = meshes_.at(index / layouts_.size() / stages_.size());
-  point.zero = stages_[index / layouts_.size() % stages_.size()];
-  point.layout = layouts_[index % layouts_.size()];
-  return point;
-}
-
 ReadOptions Sweep::options_for(const Parallel& point) const {
   ReadOptions options = options_;
   const auto set = [&](std::string_view axis, const auto& value) {
@@ -101,7 +94,9 @@ ReadOptions Sweep::options_for(const Parallel& point) const {
 }
 
 SweepCase Sweep::run(std::size_t index, const RunOptions& run_options) const {
-  SweepCase entry{.point = point_at(index)};
+  SweepCase entry{.point = meshes_.at(index / layouts_.size() / stages_.size())};
+  entry.point.zero = stages_[index / layouts_.size() % stages_.size()];
+  entry.point.layout = layouts_[index % layouts_.size()];
   entry.options = options_for(entry.point);
   try {
     // If it reads without its faults, any later input error is down to them.

@@ -45,7 +45,6 @@ class Sweep {
  private:
   bool varies(const Axis& axis) const;
   void vary(const Axis& axis, const Job& job, int max_ranks);
-  Parallel point_at(std::size_t index) const;
   ReadOptions options_for(const Parallel& point) const;
 
   std::string text_;

@@ -11,7 +11,11 @@ void Comparison::begin_launch(const Placement& placement) {
 }
 
 void Comparison::record(GlobalRank rank, Snapshot snapshot) {
-  replicas_.share(unsent_[rank.value].emplace_back(rank, std::move(snapshot)));
+  const Block block = snapshot.parameter < 0 ? Block{0, 1} : snapshot.block;
+  unsent_[rank.value].push_back({snapshot.step,
+                                 {snapshot.what, snapshot.parameter, snapshot.state},
+                                 {rank, block, snapshot.begin, std::move(snapshot.values)}});
+  replicas_.share(unsent_[rank.value].back());
 }
 
 Comparison::OpenStep& Comparison::hand_in(GlobalRank rank, int step) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/lists.h"
 #include "core/job/inputs.h"
 
 namespace shardcheck {
@@ -50,7 +51,7 @@ void StateChecker::check_kept(CheckedStep& step, Phase weights, Phase states,
 
 void StateChecker::check_update(CheckedStep& step, const TensorSet& gradients) {
   ++updates_;
-  TensorSet weights = master_values();
+  TensorSet weights = transformed(masters_, &Assembled::values);
   TensorSet fp32_weights = weights;
   const OptimizerStates earlier_states = fp32_states_;
   pass_.reference.update(gradients, updates_, DType::kFp64, weights, states_);
@@ -96,7 +97,7 @@ void StateChecker::check_masters(CheckedStep& step, const TensorSet& gradients,
   // As for gradients, one draw can be lucky: Muon blows up the rounding of a singular matrix.
   for (std::size_t draw = 1;
        draw < kDraws && !std::all_of(trainable.begin(), trainable.end(), passes); ++draw) {
-    TensorSet weights = master_values();
+    TensorSet weights = transformed(masters_, &Assembled::values);
     OptimizerStates states = earlier_states;
     pass_.reference.update(jittered(gradients, DType::kFp32, draw), updates_, DType::kFp32, weights,
                            states);
@@ -106,12 +107,6 @@ void StateChecker::check_masters(CheckedStep& step, const TensorSet& gradients,
     masters_[p] = step.check({Phase::kMaster, p}, {expected[p], tolerance(p), "optim.update",
                                                    update_blame_, &masters_[p].values});
   }
-}
-
-TensorSet StateChecker::master_values() const {
-  TensorSet weights;
-  for (const Assembled& master : masters_) weights.push_back(master.values);
-  return weights;
 }
 
 void StateChecker::check_working_weights(CheckedStep& step, std::string_view site) {

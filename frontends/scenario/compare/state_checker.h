@@ -27,7 +27,6 @@ class StateChecker {
 
   void check_masters(CheckedStep& step, const TensorSet& gradients, const TensorSet& expected,
                      const TensorSet& in_fp32, const OptimizerStates& earlier_states);
-  TensorSet master_values() const;
 
   const CheckedPass& pass_;
   Blame update_blame_;

@@ -33,8 +33,8 @@ std::string site_of(const Finding& finding) {
 
 void StepChecker::check(StepRecord& record, const LayoutShares& shares) {
   if (outcome_.finding || outcome_.inconclusive) return;
-  CheckedStep step{record, values_, shares,
-                   Tolerances(pass_.job, shares.placement().launch(), pass_.precision)};
+  CheckedStep step{
+      record, values_, shares, {pass_.job, shares.placement().launch(), pass_.precision}};
   if (step.is_start()) {
     check_start(step);
   } else {
@@ -63,8 +63,7 @@ void StepChecker::check_start(CheckedStep& step) {
 }
 
 void StepChecker::check_training_step(CheckedStep& step) {
-  const TensorSet gradients =
-      GradientChecker(pass_, state_.working_weights(), overflows_, step).check();
+  const TensorSet gradients = check_backward(pass_, state_.working_weights(), overflows_, step);
   if (step.settled()) return;
   if (step.summary.skipped) {
     state_.check_kept(step, Phase::kMaster, Phase::kState, "optim.update", "optim.update",

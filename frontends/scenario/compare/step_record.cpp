@@ -40,12 +40,6 @@ OptimizerStates Catalogue::zero_states() const {
   return zeros;
 }
 
-ReportedShard::ReportedShard(GlobalRank rank, Snapshot snapshot)
-    : step(snapshot.step),
-      id{snapshot.what, snapshot.parameter, snapshot.state},
-      shard{rank, snapshot.parameter < 0 ? Block{0, 1} : snapshot.block, snapshot.begin,
-            std::move(snapshot.values)} {}
-
 StepRecord::StepRecord(const Catalogue& catalogue, int step,
                        std::vector<std::vector<ReportedShard>> reports)
     : catalogue_(catalogue), step_(step) {
@@ -57,23 +51,21 @@ StepRecord::StepRecord(const Catalogue& catalogue, int step,
         std::transform(shard.values.begin(), shard.values.end(), choices.begin() + shard.begin,
                        [](double expert) { return static_cast<int>(expert); });
       } else if (id.what != Phase::kOther) {
-        entry(id).shards.push_back(std::move(shard));
+        (*this)[id].shards.push_back(std::move(shard));
       }
     }
     of_rank = std::vector<ReportedShard>();
   }
 }
 
-ShardedTensor& StepRecord::entry(const TensorId& id) {
+ShardedTensor& StepRecord::operator[](const TensorId& id) {
   auto found = tensors_.find(id);
   if (found == tensors_.end()) found = tensors_.emplace(id, catalogue_.describe(id, step_)).first;
   return found->second;
 }
 
-const ShardedTensor& StepRecord::operator[](const TensorId& id) { return entry(id); }
-
 std::optional<double> StepRecord::scalar(Phase what) {
-  const std::vector<Shard>& shards = entry({what}).shards;
+  const std::vector<Shard>& shards = (*this)[{what}].shards;
   if (shards.empty()) return std::nullopt;
   return shards.front().values.front();
 }

@@ -38,9 +38,7 @@ class Catalogue {
 
 // A snapshot, as the comparison keeps it.
 struct ReportedShard {
-  ReportedShard(GlobalRank rank, Snapshot snapshot);
-
-  int step;
+  int step = 0;
   TensorId id;
   Shard shard;
 };
@@ -52,15 +50,13 @@ class StepRecord {
 
   int step() const { return step_; }
   // With no shards if no rank reported it.
-  const ShardedTensor& operator[](const TensorId& id);
+  ShardedTensor& operator[](const TensorId& id);
   // A scalar, as its lowest holder has it.
   std::optional<double> scalar(Phase what);
   const std::map<TensorId, ShardedTensor>& tensors() const { return tensors_; }
   const Routing& routing() const { return routing_; }
 
  private:
-  ShardedTensor& entry(const TensorId& id);
-
   const Catalogue& catalogue_;
   int step_;
   std::map<TensorId, ShardedTensor> tensors_;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "base/lists.h"
 #include "base/random.h"
 #include "check/values/agreement.h"
 
@@ -58,13 +59,13 @@ bool all_finite(const TensorSet& tensors) {
 double Tolerances::loss(const Gradients& exact, std::span<const Gradients> draws) const {
   const double loss = exact.loss.value_or(0);
   const double size = std::max(1.0, std::abs(loss));
-  if (precision_ == kWidePrecision) return kLogicShare * size;
+  if (precision == kWidePrecision) return kLogicShare * size;
   // One number says little of its own noise, hence the floor.
-  double noise = unit_roundoff(precision_.working) * size;
+  double noise = unit_roundoff(precision.working) * size;
   for (const Gradients& draw : draws)
     noise = std::max(noise, std::abs(draw.loss.value_or(0) - loss));
   return kNoiseMargin * noise +
-         size * summation_error(launch_.microbatches + launch_.parallel.dp, precision_.master);
+         size * summation_error(launch.microbatches + launch.parallel.dp, precision.master);
 }
 
 std::vector<double> Tolerances::gradients(const Gradients& exact, std::span<const Gradients> draws,
@@ -73,31 +74,28 @@ std::vector<double> Tolerances::gradients(const Gradients& exact, std::span<cons
   // zero. Its rounding is that of the terms, which are of the order of the other gradients, and
   // those of a cross-entropy are of order 1 even if they are frozen.
   const double model_size = std::max(largest_magnitude(exact.summand_size), exact.loss ? 1.0 : 0.0);
-  std::vector<double> bounds;
-  if (precision_ == kWidePrecision) {
-    for (const double size : exact.summand_size) {
-      bounds.push_back(kLogicShare * std::max(size, 1e-3 * model_size));
-    }
-    return bounds;
+  if (precision == kWidePrecision) {
+    const auto bound = [&](double size) { return kLogicShare * std::max(size, 1e-3 * model_size); };
+    return transformed(exact.summand_size, bound);
   }
 
-  const Parallel& parallel = launch_.parallel;
-  const Model& model = job_.model;
+  const Parallel& parallel = launch.parallel;
+  const Model& model = job.model;
   const int longest_product =
-      std::max({model.hidden, model.ffn, model.vocab, model.seq * job_.train.microbatch_size});
-  const double sums =
-      summation_error(longest_product, DType::kFp32) +
-      summation_error(launch_.microbatches, precision_.gradient) +
-      summation_error(parallel.dp, precision_.comm) +
-      summation_error(std::max(parallel.tp, parallel.expert_tp), precision_.working);
-  const bool has_fp16 = precision_.working == DType::kFp16 || precision_.gradient == DType::kFp16 ||
-                        precision_.comm == DType::kFp16;
+      std::max({model.hidden, model.ffn, model.vocab, model.seq * job.train.microbatch_size});
+  const double sums = summation_error(longest_product, DType::kFp32) +
+                      summation_error(launch.microbatches, precision.gradient) +
+                      summation_error(parallel.dp, precision.comm) +
+                      summation_error(std::max(parallel.tp, parallel.expert_tp), precision.working);
+  const bool has_fp16 = precision.working == DType::kFp16 || precision.gradient == DType::kFp16 ||
+                        precision.comm == DType::kFp16;
   const double underflow =
-      has_fp16 ? kFp16Smallest * launch_.global_microbatches() * parallel.tp / loss_scale : 0;
-  double noise_share = unit_roundoff(precision_.working);
+      has_fp16 ? kFp16Smallest * launch.global_microbatches() * parallel.tp / loss_scale : 0;
+  double noise_share = unit_roundoff(precision.working);
   for (const Gradients& draw : draws)
     noise_share = std::max(noise_share, overall_noise(exact, draw));
 
+  std::vector<double> bounds;
   for (std::size_t i = 0; i < exact.values.size(); ++i) {
     const double size = std::max(exact.summand_size[i], 1e-2 * model_size);
     double noise = noise_share * size;
@@ -110,25 +108,24 @@ std::vector<double> Tolerances::gradients(const Gradients& exact, std::span<cons
 }
 
 double Tolerances::norm() const {
-  if (precision_.master == DType::kFp64) return kLogicShare / 10;
-  const Parallel& parallel = launch_.parallel;
-  return kNoiseMargin * unit_roundoff(precision_.master) +
-         summation_error(parallel.dp * parallel.tp + parallel.pp, precision_.master);
+  if (precision.master == DType::kFp64) return kLogicShare / 10;
+  const Parallel& parallel = launch.parallel;
+  return kNoiseMargin * unit_roundoff(precision.master) +
+         summation_error(parallel.dp * parallel.tp + parallel.pp, precision.master);
 }
 
 double Tolerances::update(double size, double change, double fp32_error, int count) const {
-  const double in_fp32 =
-      kNoiseMargin * fp32_error + std::numeric_limits<float>::min() +
-      unit_roundoff(DType::kFp32) * (kNoiseMargin + 2 * count) * size +
-      kNoiseMargin * change *
-          summation_error(launch_.parallel.dp * launch_.parallel.tp, DType::kFp32);
+  const double in_fp32 = kNoiseMargin * fp32_error + std::numeric_limits<float>::min() +
+                         unit_roundoff(DType::kFp32) * (kNoiseMargin + 2 * count) * size +
+                         kNoiseMargin * change *
+                             summation_error(launch.parallel.dp * launch.parallel.tp, DType::kFp32);
   // The fp32 error measures how ill-conditioned the update is, which holds in fp64 as well.
   constexpr double kFp64Share = 1e-5;
-  return precision_.master == DType::kFp64 ? kFp64Share * in_fp32 : in_fp32;
+  return precision.master == DType::kFp64 ? kFp64Share * in_fp32 : in_fp32;
 }
 
 double Tolerances::routing_regret(const Gradients& exact, std::span<const Gradients> draws) const {
-  double noise = 2 * unit_roundoff(precision_.working) * std::sqrt(job_.model.layers);
+  double noise = 2 * unit_roundoff(precision.working) * std::sqrt(job.model.layers);
   for (const Gradients& draw : draws) {
     // fmax passes over the NaN of two infinite regrets.
     noise = std::fmax(noise, std::abs(draw.routing_regret - exact.routing_regret));
@@ -137,13 +134,13 @@ double Tolerances::routing_regret(const Gradients& exact, std::span<const Gradie
 }
 
 bool Tolerances::may_overflow(const Gradients& rounded, double loss_scale) const {
-  double largest = precision_.working == DType::kFp16 ? rounded.peak : 0;
+  double largest = precision.working == DType::kFp16 ? rounded.peak : 0;
   const double summed = largest_magnitude(rounded.summand_size) * loss_scale;
   // Before the division by dp, one rank's sum may be most of the step's.
-  const bool sums_in_fp16 = precision_.gradient == DType::kFp16 ||
-                            (precision_.working == DType::kFp16 && job_.model.experts > 0);
-  if (sums_in_fp16) largest = std::max(largest, summed * launch_.parallel.dp);
-  if (precision_.comm == DType::kFp16) largest = std::max(largest, summed);
+  const bool sums_in_fp16 = precision.gradient == DType::kFp16 ||
+                            (precision.working == DType::kFp16 && job.model.experts > 0);
+  if (sums_in_fp16) largest = std::max(largest, summed * launch.parallel.dp);
+  if (precision.comm == DType::kFp16) largest = std::max(largest, summed);
   // Partial sums over tp can exceed the total that the oracle sees.
   constexpr double kPartialSumMargin = 4;
   return largest * kPartialSumMargin > kFp16Largest;

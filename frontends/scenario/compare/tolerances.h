@@ -20,11 +20,7 @@ TensorSet jittered(TensorSet tensors, DType dtype, std::size_t draw);
 
 bool all_finite(const TensorSet& tensors);
 
-class Tolerances {
- public:
-  Tolerances(const Job& job, const Launch& launch, const Precision& precision)
-      : job_(job), launch_(launch), precision_(precision) {}
-
+struct Tolerances {
   // `draws` are the oracle's results in the run's types. There may be none.
   double loss(const Gradients& exact, std::span<const Gradients> draws) const;
   // One for each parameter.
@@ -40,10 +36,9 @@ class Tolerances {
   // Whether some fp16 value of the run may have overflowed.
   bool may_overflow(const Gradients& rounded, double loss_scale) const;
 
- private:
-  const Job& job_;
-  const Launch& launch_;
-  Precision precision_;
+  const Job& job;
+  const Launch& launch;
+  Precision precision;
 };
 
 }  // namespace shardcheck

@@ -68,9 +68,8 @@ Degrees colossalai_mesh(Draft& draft, Plugin plugin) {
 
 void colossalai_zero(Draft& draft, Plugin plugin) {
   const int usual = plugin == Plugin::kGemini ? 3 : plugin == Plugin::kLowLevelZero;
-  const Json stage =
-      draft.read(argument("zero_stage stage"), types::integer(0, 3), "parallel.zero");
-  int zero = stage.is_null() ? usual : stage.get<int>();
+  int zero =
+      draft.read_or(argument("zero_stage stage"), types::integer(0, 3), usual, "parallel.zero");
   bool overlap = draft.flag(argument("overlap_communication"), plugin != Plugin::kMoe) && zero > 0;
   if (plugin == Plugin::kMoe && (zero == 2 || overlap) && !draft.is_given("parallel.zero")) {
     draft.assume("ZeRO-1 without overlap, to which MoeHybridParallelPlugin falls back");
@@ -83,9 +82,8 @@ void colossalai_zero(Draft& draft, Plugin plugin) {
 }
 
 void colossalai_pipeline(Draft& draft, int pp) {
-  const Json style =
-      draft.read(argument("pp_style"), types::choice({"1f1b", "interleaved", "zbv"}));
-  const std::string name = style.is_null() ? "1f1b" : style.get<std::string>();
+  const Type styles = types::choice({"1f1b", "interleaved", "zbv"});
+  const auto name = draft.read_or<std::string>(argument("pp_style"), styles, "1f1b");
   if (name == "zbv") draft.cannot_model("the zero-bubble schedule: interleaved 1F1B stands in");
   put_schedule(draft, pp, name == "1f1b" ? ScheduleKind::kOneFOneB : ScheduleKind::kInterleaved,
                draft.degree(argument("num_model_chunks")),
@@ -97,9 +95,8 @@ void colossalai_pipeline(Draft& draft, int pp) {
 
 void colossalai_numerics(Draft& draft, Plugin plugin) {
   const Type type = types::choice(float_type_names());
-  const Json stated = draft.read(argument("precision"), type);
-  const char* usual = plugin == Plugin::kDdp ? "fp32" : "fp16";
-  const DType working = put_precision(draft, stated.is_null() ? usual : stated.get<std::string>());
+  const std::string usual = plugin == Plugin::kDdp ? "fp32" : "fp16";
+  const DType working = put_precision(draft, draft.read_or(argument("precision"), type, usual));
   draft.put("train.grad_dtype", name_of(working));
   draft.copy(argument("communication_dtype"), "train.comm_dtype", type);
   if (working != DType::kFp16) return;

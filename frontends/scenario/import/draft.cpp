@@ -108,13 +108,11 @@ Json Draft::read(std::string_view keys, const Type& type, std::string_view targe
 }
 
 int Draft::degree(std::string_view keys, std::string_view target, int fallback) {
-  const Json value = read(keys, types::integer(std::min(fallback, 1), kMaxRanks), target);
-  return value.is_null() ? fallback : value.get<int>();
+  return read_or(keys, types::integer(std::min(fallback, 1), kMaxRanks), fallback, target);
 }
 
 std::string Draft::word(std::string_view keys, std::string_view fallback) {
-  const Json value = read(keys, types::text());
-  return canonical_word(value.is_null() ? std::string(fallback) : value.get<std::string>());
+  return canonical_word(read_or(keys, types::text(), std::string(fallback)));
 }
 
 bool Draft::flag(std::string_view keys, bool fallback) {

@@ -7,6 +7,7 @@
 
 #include "frontends/scenario/import/importer.h"
 #include "frontends/scenario/import/settings.h"
+#include "frontends/scenario/read/node.h"
 #include "frontends/scenario/read/type.h"
 
 namespace shardcheck::importing {
@@ -24,6 +25,11 @@ class Draft {
 
   // Null if the setting is absent or "auto". One that a script leaves open is an error.
   Json read(std::string_view keys, const Type& type, std::string_view target = "");
+  template <class T>
+  T read_or(std::string_view keys, const Type& type, T fallback, std::string_view target = "") {
+    const Json value = read(keys, type, target);
+    return value.is_null() ? fallback : Node(&value, "").as<T>();
+  }
   int degree(std::string_view keys, std::string_view target = "", int fallback = 1);
   std::string word(std::string_view keys, std::string_view fallback);
   bool flag(std::string_view keys, bool fallback = false);

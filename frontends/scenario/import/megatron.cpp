@@ -33,9 +33,8 @@ int megatron_stage(Draft& draft) {
     if (strategy.is_null() && !draft.is_given("parallel.zero")) {
       throw InputError("FSDP is on, but its sharding is not stated; add --set parallel.zero=N");
     }
-    if (strategy.is_null()) return 0;
-    return static_cast<int>(std::ranges::find(stages, strategy.get<std::string>()) -
-                            stages.begin());
+    const std::string stage = strategy.is_null() ? stages[0] : strategy.get<std::string>();
+    return static_cast<int>(std::ranges::find(stages, stage) - stages.begin());
   }
   if (!draft.has_switch("--deepspeed")) return distributed ? 1 : 0;
   draft.put("preset", "deepspeed");

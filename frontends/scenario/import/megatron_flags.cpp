@@ -35,11 +35,6 @@ Words plain_words(const shell::Command& command) {
   return words;
 }
 
-void set_value(Setting& setting, const std::string& word) {
-  setting.value = shell::known_part(word);
-  if (setting.open.empty()) setting.open = shell::first_unknown(word);
-}
-
 // As in argparse, the last of two equal flags wins, and `repeats` gets those that disagree.
 Settings read_flags(const shell::Command& command, std::set<std::string>& repeats) {
   const Words words = plain_words(command);
@@ -53,10 +48,11 @@ Settings read_flags(const shell::Command& command, std::set<std::string>& repeat
     Setting flag{.value = true, .line = command.line};
     flag.open = shell::first_unknown(word.substr(0, equals));
     flag.doubtful = !flag.open.empty();
-    if (equals != std::string::npos) {
-      set_value(flag, word.substr(equals + 1));
-    } else if (at + 1 < words.size() && !words[at + 1].starts_with("--")) {
-      set_value(flag, words[at + 1]);
+    const bool joined = equals != std::string::npos;
+    if (joined || (at + 1 < words.size() && !words[at + 1].starts_with("--"))) {
+      const std::string value = joined ? word.substr(equals + 1) : words[at + 1];
+      flag.value = shell::known_part(value);
+      if (flag.open.empty()) flag.open = shell::first_unknown(value);
     }
     const auto [entry, added] = flags.emplace(name, flag);
     if (!added && entry->second.value != flag.value) repeats.insert(name);

@@ -185,9 +185,9 @@ void copy_adam_options(Draft& draft, std::string_view prefix, double beta2) {
 }
 
 DType put_precision(Draft& draft, std::string_view precision) {
-  draft.copy("", "train.precision", types::choice(float_type_names()), precision);
-  const Json given = draft.read("", types::choice(float_type_names()), "train.precision");
-  return given.is_null() ? parse_name<DType>(precision).value() : Node(&given, "").as<DType>();
+  const Type type = types::choice(float_type_names());
+  draft.copy("", "train.precision", type, precision);
+  return draft.read_or("", type, parse_name<DType>(precision).value(), "train.precision");
 }
 
 void put_loss_scale(Draft& draft, double initial, double floor, bool dynamic) {

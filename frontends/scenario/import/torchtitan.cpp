@@ -70,10 +70,9 @@ void torchtitan_pipeline(Draft& draft, int pp, int replicas) {
   const int rounds = microbatches_in(global, local, replicas).value_or(1);
   if (pp == 1) return put_schedule(draft, pp, ScheduleKind::kOneFOneB, 1, rounds);
   const int size = draft.count(parallelism("pipeline_parallel_microbatch_size")).value_or(1);
-  const int microbatches = draft
-                               .count(parallelism("num_pp_microbatches") + " " +
-                                      parallelism("pipeline_parallel_microbatches"))
-                               .value_or(std::max(1, local / size));
+  const std::string keys =
+      parallelism("num_pp_microbatches") + " " + parallelism("pipeline_parallel_microbatches");
+  const int microbatches = draft.count(keys).value_or(std::max(1, local / size));
   const ScheduleKind schedule = torchtitan_schedule(draft);
   put_schedule(draft, pp, schedule, 2, microbatches);
   if (schedule == ScheduleKind::kInterleaved && !draft.is_given("parallel.chunks")) {

@@ -1,5 +1,6 @@
 #include "frontends/scenario/read/keys.h"
 
+#include "base/lists.h"
 #include "core/job/scenario.h"
 #include "frontends/scenario/read/presets.h"
 #include "frontends/scenario/read/size_limits.h"
@@ -249,15 +250,11 @@ Keys scenario_keys() {
 }  // namespace
 
 Words axis_names() {
-  Words names;
-  for (const Axis* axis : listed_axes()) names.emplace_back(axis->name);
-  return names;
+  return transformed(listed_axes(), [](const Axis* axis) { return std::string(axis->name); });
 }
 
 Words site_names() {
-  Words names;
-  for (const SiteInfo& site : all_sites()) names.emplace_back(site.name);
-  return names;
+  return transformed(all_sites(), [](const SiteInfo& site) { return std::string(site.name); });
 }
 
 Words float_type_names() { return {"fp64", "fp32", "bf16", "fp16"}; }

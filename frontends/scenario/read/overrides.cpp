@@ -27,10 +27,7 @@ void assign_item(Json& list, std::span<const std::string> keys, const Json& valu
   if (!index || *index > list.size() || (*index == list.size() && value.is_null())) {
     throw InputError(fmt::format("a list of {} has no item {}", list.size(), keys[0]));
   }
-  if (keys.size() == 1 && value.is_null()) {
-    list.erase(*index);
-    return;
-  }
+  if (keys.size() == 1 && value.is_null()) return list.erase(*index);
   assign(list[*index], keys.subspan(1), value);
 }
 

@@ -44,12 +44,6 @@ Factor read_factor(const Node& node) {
   return {1, parse_name<Quantity>(term.get<std::string>()), inverse};
 }
 
-std::optional<DType> read_cast(const Node& node) {
-  Words choices = float_type_names();
-  choices.emplace_back("working");
-  return parse_name<DType>(read_choice(node, choices));
-}
-
 void read_destination(const Node& node, const SiteInfo& site, Fault& fault) {
   if (node["into"]) {
     if (site.sequence != Sequence::kStep) {
@@ -93,7 +87,9 @@ void read_argument(const Node& node, const SiteInfo& site, Fault& fault) {
   } else if (fault.op == FaultOp::kRegroup) {
     fault.group = *parse_name<GroupKind>(read_choice(argument, all_names<GroupKind>()));
   } else if (fault.op == FaultOp::kCast) {
-    fault.dtype = read_cast(argument);
+    Words choices = float_type_names();
+    choices.emplace_back("working");
+    fault.dtype = parse_name<DType>(read_choice(argument, choices));
   } else if (node["op"]) {
     fault.reduce_op = argument.as<ReduceOp>();
   } else {

@@ -68,15 +68,6 @@ Optimizer read_optimizer(const Node& node, DType master) {
   return optimizer;
 }
 
-Precision read_precision(const Node& node) {
-  Precision precision;
-  node["precision"].read(precision.working);
-  precision.master = precision.working == DType::kFp64 ? DType::kFp64 : DType::kFp32;
-  precision.gradient = node["grad_dtype"].value_or(precision.master);
-  precision.comm = node["comm_dtype"].value_or(precision.gradient);
-  return precision;
-}
-
 LossScaler read_scaler(const Node& node, LossScaler scaler) {
   // Of the initial scale and its bounds, those not given make room for those that are.
   const double least = node["min"].value_or(0.0);
@@ -104,8 +95,12 @@ Train read_train(const Node& node, const Preset& preset) {
   node["microbatch_size"].read(train.microbatch_size);
   node["uneven_tokens"].read(train.uneven_tokens);
   node["seed"].read(train.seed);
-  train.precision = read_precision(node);
-  if (node["loss_scale"] || train.precision.working == DType::kFp16) {
+  Precision& precision = train.precision;
+  node["precision"].read(precision.working);
+  precision.master = precision.working == DType::kFp64 ? DType::kFp64 : DType::kFp32;
+  precision.gradient = node["grad_dtype"].value_or(precision.master);
+  precision.comm = node["comm_dtype"].value_or(precision.gradient);
+  if (node["loss_scale"] || precision.working == DType::kFp16) {
     train.scaler = read_scaler(node["loss_scale"], preset.scaler);
   } else if (!node["inject_inf"].items().empty()) {
     train.scaler = LossScaler{.initial = 1, .dynamic = false};

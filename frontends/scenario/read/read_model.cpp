@@ -4,6 +4,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/lists.h"
 #include "core/job/parameters.h"
 #include "frontends/scenario/read/sections.h"
 #include "frontends/scenario/read/size_limits.h"
@@ -19,10 +20,9 @@ constexpr int kUsualHeads = 4;
 constexpr int kUsualExperts = 4;
 
 Divisors degrees(const Meshes& meshes, std::string_view key, int Parallel::*degree) {
-  Divisors divisors;
-  for (const auto& [node, parallel] : meshes)
-    divisors.push_back({node[key].path(), parallel.*degree});
-  return divisors;
+  return transformed(meshes, [&](const MeshSection& mesh) {
+    return Size{mesh.node[key].path(), mesh.parallel.*degree};
+  });
 }
 
 std::int64_t common_multiple(const Divisors& divisors) {
@@ -165,9 +165,8 @@ Model read_model(const Node& root, const Meshes& meshes) {
                 model.experts > 0 ? degrees(meshes, "expert_tp", &Parallel::expert_tp) : tp);
   const bool any_vocab_fits = node["vocab"] && model.embedding_split == EmbeddingSplit::kHidden;
   model.vocab = read_size(node["vocab"], model.vocab, any_vocab_fits ? Divisors{} : tp);
-  Meshes cut_sequence = meshes;
-  std::erase_if(cut_sequence,
-                [](const MeshSection& mesh) { return !mesh.parallel.sequence_parallel; });
+  const Meshes cut_sequence =
+      filtered(meshes, [](const MeshSection& mesh) { return mesh.parallel.sequence_parallel; });
   model.seq = read_size(node["seq"], model.seq, degrees(cut_sequence, "tp", &Parallel::tp),
                         ", as sequence_parallel needs");
   check_network_size(model, root["train"]["microbatch_size"].value_or(Train{}.microbatch_size));

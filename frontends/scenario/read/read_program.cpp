@@ -61,39 +61,27 @@ struct Starters {
   std::set<GlobalRank> ranks;
 };
 
-class ProgramReader {
- public:
-  explicit ProgramReader(int world_size) : world_(Group::world(world_size)) {}
-
-  Program read(const Node& root) && {
-    read_groups(root["groups"]);
-    const std::vector<Node> lines = root["program"].items();
-    check_length(lines, world_.size());
-    for (const Node& node : lines) program_.lines.push_back(read_line(node));
-    return std::move(program_);
-  }
-
- private:
+struct ProgramReader {
   void read_groups(const Node& node) {
     if (!node) return;
     for (const auto& [name, value] : node.value().items()) {
       const Node group(&value, child_path(node.path(), name));
-      Ranks members = group.ranks(world_.size());
+      Ranks members = group.ranks(world.size());
       if (name == "world") {
-        if (members != world_.members()) group.fail("this name is kept for the group of all ranks");
+        if (members != world.members()) group.fail("this name is kept for the group of all ranks");
         continue;
       }
-      group_indices_.emplace(name, static_cast<int>(program_.groups.size()));
-      program_.groups.emplace_back(name, std::move(members));
+      group_indices.emplace(name, static_cast<int>(program.groups.size()));
+      program.groups.emplace_back(name, std::move(members));
     }
   }
 
   int find_group(const Node& node) const {
     const auto name = node.value_or<std::string>("world");
-    if (const auto found = group_indices_.find(name); found != group_indices_.end())
+    if (const auto found = group_indices.find(name); found != group_indices.end())
       return found->second;
     Words names;
-    for (const auto& entry : group_indices_) names.push_back(entry.first);
+    for (const auto& entry : group_indices) names.push_back(entry.first);
     node.fail(fmt::format("unknown group {}; {}", in_quotes(name), suggestion(name, names)));
   }
 
@@ -106,7 +94,7 @@ class ProgramReader {
     node["reduce_op"].read(call.reduce_op);
     if (has_root(call.op)) required(node, "root").read(call.peer);
     if (is_transfer(call.op)) required(node, "peer").read(call.peer);
-    const int members = (call.group == kWorld ? world_ : program_.groups[call.group]).size();
+    const int members = (call.group == kWorld ? world : program.groups[call.group]).size();
     if (node["send_counts"] || node["recv_counts"]) {
       call.send_counts = read_counts(required(node, "send_counts"), members);
       call.recv_counts = read_counts(required(node, "recv_counts"), members);
@@ -125,14 +113,14 @@ class ProgramReader {
     }
     line.handle = read_handle(node["async"]);
     if (line.handle.empty()) return;
-    Starters& starters = starters_[line.handle];
-    if (std::ssize(line.ranks) == world_.size()) starters.everyone = true;
+    Starters& starters = starters_of[line.handle];
+    if (std::ssize(line.ranks) == world.size()) starters.everyone = true;
     if (!starters.everyone) starters.ranks.insert(line.ranks.begin(), line.ranks.end());
   }
 
   void read_use_of_handle(const Node& node, ProgramLine& line) {
     line.handle = read_handle(node);
-    const Starters& starters = starters_[line.handle];
+    const Starters& starters = starters_of[line.handle];
     if (starters.everyone) return;
     Ranks strangers = line.ranks;
     std::erase_if(strangers, [&](GlobalRank rank) { return starters.ranks.contains(rank); });
@@ -145,8 +133,8 @@ class ProgramReader {
     const auto op = node["op"].as<std::string>();
     node.allow_only(split(fmt::format("ranks op {} step site", keys_of(op)), " "), op);
     ProgramLine line{.ranks = node["ranks"].holds<Json::array_t>()
-                                  ? node["ranks"].ranks(world_.size())
-                                  : world_.members(),
+                                  ? node["ranks"].ranks(world.size())
+                                  : world.members(),
                      .batch = op == "batch"};
     node["step"].read(line.step);
     node["site"].read(line.site);
@@ -163,16 +151,21 @@ class ProgramReader {
     return line;
   }
 
-  Group world_;
-  Program program_{.world_size = world_.size()};
-  std::map<std::string, int> group_indices_{{"world", kWorld}};
-  std::map<std::string, Starters> starters_;  // by handle
+  Group world;
+  Program program{.world_size = world.size()};
+  std::map<std::string, int> group_indices{{"world", kWorld}};
+  std::map<std::string, Starters> starters_of;  // by handle
 };
 
 }  // namespace
 
 Program read_program(const Node& root) {
-  return ProgramReader(root["world_size"].as<int>()).read(root);
+  ProgramReader reader{Group::world(root["world_size"].as<int>())};
+  reader.read_groups(root["groups"]);
+  const std::vector<Node> lines = root["program"].items();
+  check_length(lines, reader.world.size());
+  for (const Node& node : lines) reader.program.lines.push_back(reader.read_line(node));
+  return std::move(reader.program);
 }
 
 }  // namespace shardcheck

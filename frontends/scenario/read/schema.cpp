@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "base/lists.h"
 #include "frontends/scenario/read/keys.h"
 
 namespace shardcheck {
@@ -41,7 +42,6 @@ Json object_schema(const Type& type) {
 }
 
 Json schema_of(const Type& type) {
-  Json alternatives;
   switch (type.form) {
     case Form::kNull:
       return {{"type", "null"}};
@@ -61,12 +61,11 @@ Json schema_of(const Type& type) {
     case Form::kMap:
       return {{"type", "object"}, {"additionalProperties", schema_of(type.parts[0])}};
     case Form::kOneOrMore:
-      alternatives = Json::array({schema_of(type.parts[0]), list_schema(type)});
-      break;
+      return {{"anyOf", Json::array({schema_of(type.parts[0]), list_schema(type)})}};
     case Form::kEither:
-      for (const Type& part : type.parts) alternatives.push_back(schema_of(part));
+      break;
   }
-  return {{"anyOf", alternatives}};
+  return {{"anyOf", transformed(type.parts, schema_of)}};
 }
 
 Json requiring(const Words& keys) { return {{"required", keys}}; }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "check/calls/compare_calls.h"
 #include "check/text/wording.h"
 #include "core/job/trace_file.h"
@@ -110,7 +111,7 @@ Result BackendSet::run_on(CallRecord& record, const Scenario& scenario, const Sc
   ProcessBackend backend(*pools_.at(record.backend), source,
                          real::Seconds(options_.timeout_seconds));
   Result result = check(backend);
-  result.notes.insert(result.notes.end(), backend.notes().begin(), backend.notes().end());
+  append(result.notes, backend.notes());
   return result;
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/errors.h"
+#include "base/lists.h"
 #include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/node.h"
 #include "frontends/scenario/read/overrides.h"
@@ -42,10 +43,7 @@ bool defines_the_bug(const Node& node) {
   });
 }
 
-class JobCutter {
- public:
-  explicit JobCutter(Search& search) : search_(search) {}
-
+struct JobCutter {
   // Cuts that make every later run cheap come first.
   void cut_all() {
     cap_every_degree();
@@ -62,11 +60,10 @@ class JobCutter {
     drop_keys("");
   }
 
- private:
-  const Job& job() const { return std::get<Job>(search_.best().scenario.work); }
+  const Job& job() const { return std::get<Job>(search.best().scenario.work); }
 
   Node at(const std::string& path) const {
-    Node node(&search_.document(), "");
+    Node node(&search.document(), "");
     for (const std::string& key : split(path, ".[]")) {
       const std::vector<Node> items = node.items();
       const std::size_t index = parse_number<std::size_t>(key).value_or(items.size());
@@ -79,11 +76,11 @@ class JobCutter {
   bool attempt(const Words& edits) {
     for (const Fold fold : {Fold::kKeepFirst, Fold::kKeepLast, Fold::kWrap}) {
       try {
-        Json document = search_.document();
+        Json document = search.document();
         for (const std::string& edit : edits) apply_override(document, edit);
         document = conform(document, scenario_type());
         refit(document, job(), fold);
-        if (search_.attempt(compact_json(document))) return true;
+        if (search.attempt(compact_json(document))) return true;
       } catch (const InputError&) {
         continue;  // not a scenario, at least with this fold
       }
@@ -96,7 +93,7 @@ class JobCutter {
     if (attempt(edits)) return true;
     if (job().model.optimizer_only()) return false;
     const auto with = [&](Words more) {
-      more.insert(more.end(), edits.begin(), edits.end());
+      append(more, edits);
       return attempt(more);
     };
     return with({setting("model.layers", job().model.layers),
@@ -135,7 +132,7 @@ class JobCutter {
   }
 
   void cut_steps() {
-    const int needed = std::max(1, search_.finding().step.value_or(1));
+    const int needed = std::max(1, search.finding().step.value_or(1));
     if (needed < job().steps()) attempt({setting("train.steps", needed)});
     lower("train.steps", job().steps());
   }
@@ -234,11 +231,11 @@ class JobCutter {
     attempt(edits);
   }
 
-  Search& search_;
+  Search& search;
 };
 
 }  // namespace
 
-void cut_job(Search& search) { JobCutter(search).cut_all(); }
+void cut_job(Search& search) { JobCutter{search}.cut_all(); }
 
 }  // namespace shardcheck::shrink

@@ -45,10 +45,7 @@ void remove_group(Program& program, int group, bool keep_calls) {
 }
 
 // Takes the ranks [begin, end) out of a program, and closes the gap.
-class RankRemoval {
- public:
-  RankRemoval(int begin, int end) : begin_(begin), end_(end) {}
-
+struct RankRemoval {
   void apply(Program& program) const {
     const Group world = Group::world(program.world_size);
     for (ProgramLine& line : program.lines) {
@@ -68,13 +65,12 @@ class RankRemoval {
         remove_group(program, index, /*keep_calls=*/false);
       }
     }
-    program.world_size -= end_ - begin_;
+    program.world_size -= end - begin;
   }
 
- private:
-  bool removes(GlobalRank rank) const { return rank.value >= begin_ && rank.value < end_; }
+  bool removes(GlobalRank rank) const { return rank.value >= begin && rank.value < end; }
   GlobalRank renumbered(GlobalRank rank) const {
-    return {rank.value >= end_ ? rank.value - (end_ - begin_) : rank.value};
+    return {rank.value >= end ? rank.value - (end - begin) : rank.value};
   }
   Ranks survivors(const Ranks& ranks) const {
     Ranks kept;
@@ -98,8 +94,8 @@ class RankRemoval {
     }
   }
 
-  int begin_;
-  int end_;
+  int begin;
+  int end;
 };
 
 // Counts become 1, 2, 3... in order, so those that agreed still agree, and no others. 0 stays.
@@ -156,7 +152,7 @@ void cut_program(Search& search) {
   };
   attempt(renumber_counts);
   drop_in_ranges(best().world_size, [&](int begin, int end) {
-    return attempt([&](Program& program) { RankRemoval(begin, end).apply(program); });
+    return attempt([&](Program& program) { RankRemoval{begin, end}.apply(program); });
   });
   drop_in_ranges(static_cast<int>(best().lines.size()), [&](int begin, int end) {
     return attempt([&](Program& program) { erase_range(program.lines, begin, end); });

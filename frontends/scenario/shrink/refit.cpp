@@ -8,6 +8,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/lists.h"
 #include "frontends/scenario/read/overrides.h"
 #include "frontends/scenario/read/sections.h"
 
@@ -26,10 +27,8 @@ Json* child(Json* parent, const char* key) {
 }
 
 std::vector<Json*> items_of(Json* list) {
-  std::vector<Json*> items;
-  if (list == nullptr) return items;
-  for (Json& item : *list) items.push_back(&item);
-  return items;
+  if (list == nullptr) return {};
+  return transformed(*list, [](Json& item) { return &item; });
 }
 
 void fit_inner_degrees(Json& document, const std::string& section) {
@@ -109,14 +108,10 @@ Job read_sizes(Json document) {
 }
 
 // Rewrites what names a rank, coordinate, step, microbatch, layer or expert.
-class Renumbering {
- public:
-  Renumbering(const Job& before, const Job& after, Fold fold)
-      : before_(before), after_(after), fold_(fold) {}
-
+struct Renumbering {
   void selector(Json* rule) const {
-    const Extents old(before_);
-    const Extents now(after_);
+    const Extents old(before);
+    const Extents now(after);
     const std::vector<int> steps = Node(rule, "")["step"].list<int>();
     const int step = steps.empty() ? Node(rule, "")["step"].value_or(0) : steps.front();
     for (const char* key : {"rank", "ranks"}) ranks(child(rule, key), step);
@@ -125,21 +120,20 @@ class Renumbering {
       indices(child(rule, axis.name), old.degrees.*axis.degree, now.degrees.*axis.degree);
     }
     indices(child(rule, "microbatch"), old.microbatches, now.microbatches);
-    indices(child(rule, "layer"), before_.model.layers, after_.model.layers);
-    indices(child(rule, "experts"), before_.model.experts, after_.model.experts);
+    indices(child(rule, "layer"), before.model.layers, after.model.layers);
+    indices(child(rule, "experts"), before.model.experts, after.model.experts);
     for (const char* key : {"params", "blocks"}) globs(child(rule, key));
   }
 
   void globs(Json* list) const {
-    if (before_.model.optimizer_only()) return;
+    if (before.model.optimizer_only()) return;
     for (Json* item : items_of(list)) {
       auto& glob = item->get_ref<std::string&>();
-      number_after(glob, "layers.", before_.model.layers, after_.model.layers);
-      number_after(glob, "experts.", before_.model.experts, after_.model.experts);
+      number_after(glob, "layers.", before.model.layers, after.model.layers);
+      number_after(glob, "experts.", before.model.experts, after.model.experts);
     }
   }
 
- private:
   static void rewrite(Json* numbers, const std::function<int(int)>& change) {
     const Node node(numbers, "");
     if (node.holds<std::int64_t>()) *numbers = change(node.as<int>());
@@ -158,23 +152,23 @@ class Renumbering {
   }
 
   int new_step(int step) const {
-    return step == 0 ? 0 : 1 + fold_index(step - 1, before_.steps(), after_.steps(), fold_);
+    return step == 0 ? 0 : 1 + fold_index(step - 1, before.steps(), after.steps(), fold);
   }
 
   void indices(Json* list, int old_length, int length) const {
-    rewrite(list, [&](int index) { return fold_index(index, old_length, length, fold_); });
+    rewrite(list, [&](int index) { return fold_index(index, old_length, length, fold); });
   }
 
   // A rank keeps its place in the mesh, not its number.
   void ranks(Json* list, int step) const {
     if (list == nullptr) return;
-    const Mesh old = mesh_at(before_, step);
-    const Mesh now = mesh_at(after_, new_step(step));
+    const Mesh old = mesh_at(before, step);
+    const Mesh now = mesh_at(after, new_step(step));
     rewrite(list, [&](int rank) {
       Coordinates at = old.coordinates({std::min(rank, old.world_size() - 1)});
       for (const Axis& axis : kAxes) {
         at.*axis.coordinate = fold_index(at.*axis.coordinate, old.parallel().*axis.degree,
-                                         now.parallel().*axis.degree, fold_);
+                                         now.parallel().*axis.degree, fold);
       }
       return now.rank_at(at).value;
     });
@@ -188,12 +182,12 @@ class Renumbering {
     const auto [end, error] = std::from_chars(&glob[start], glob.data() + glob.size(), index);
     if (error != std::errc{}) return;
     glob.replace(start, end - &glob[start],
-                 std::to_string(fold_index(index, old_length, length, fold_)));
+                 std::to_string(fold_index(index, old_length, length, fold)));
   }
 
-  const Job& before_;
-  const Job& after_;
-  Fold fold_;
+  const Job& before;
+  const Job& after;
+  Fold fold;
 };
 
 }  // namespace
@@ -215,7 +209,7 @@ void refit(Json& document, const Job& before, Fold fold) {
   Job after = read_sizes(document);
   // Routing alone may be what gives the model its experts.
   if (after.model.experts == 0) after.model.experts = before.model.experts;
-  const Renumbering renumber(before, after, fold);
+  const Renumbering renumber{before, after, fold};
   for (Json* fault : items_of(child(&document, "faults"))) {
     renumber.selector(child(fault, "where"));
   }

@@ -28,26 +28,21 @@ std::string item_of(const std::string& array, const std::string& index) {
 
 // The value of $((expression)), for integers with + - * / % and brackets. Anything else is unknown.
 // In doubles, so that overflow and division by zero are values; NaN is what cannot be told.
-class Calculator {
- public:
-  Calculator(std::string_view text, Scanner& scanner)
-      : rest_(text), scanner_(scanner), cause_(first_unknown(text)) {}
-
+struct Calculator {
   std::string result() {
     const double value = sum(0);
-    if (trim(rest_).empty() && std::abs(value) < 0x1p53) {
+    if (trim(rest).empty() && std::abs(value) < 0x1p53) {
       return std::to_string(static_cast<std::int64_t>(value));
     }
-    return unknown_text(cause_.empty() ? "$((...))" : cause_);
+    return unknown_text(cause.empty() ? "$((...))" : cause);
   }
 
- private:
   // The next character, if it is one of `choices`; else 0.
   char take(std::string_view choices) {
-    while (rest_.starts_with(' ') || rest_.starts_with('\t')) rest_.remove_prefix(1);
-    if (rest_.empty() || choices.find(rest_[0]) == std::string_view::npos) return 0;
-    const char taken = rest_[0];
-    rest_.remove_prefix(1);
+    while (rest.starts_with(' ') || rest.starts_with('\t')) rest.remove_prefix(1);
+    if (rest.empty() || choices.find(rest[0]) == std::string_view::npos) return 0;
+    const char taken = rest[0];
+    rest.remove_prefix(1);
     return taken;
   }
 
@@ -75,22 +70,18 @@ class Calculator {
       const double value = sum(depth + 1);
       return take(")") != 0 ? value : NAN;
     }
-    std::string token;
-    while (!rest_.empty() &&
-           (std::isalnum(static_cast<unsigned char>(rest_[0])) != 0 || rest_[0] == '_')) {
-      token += rest_[0];
-      rest_.remove_prefix(1);
-    }
+    std::string token(leading_name(rest));
+    rest.remove_prefix(token.size());
     if (token.empty()) return NAN;
-    if (std::isdigit(static_cast<unsigned char>(token[0])) == 0) token = scanner_.value_of(token);
-    if (cause_.empty()) cause_ = first_unknown(token);
+    if (std::isdigit(static_cast<unsigned char>(token[0])) == 0) token = scanner.value_of(token);
+    if (cause.empty()) cause = first_unknown(token);
     const std::optional<std::int64_t> number = parse_number<std::int64_t>(token);
     return number ? static_cast<double>(*number) : double{NAN};
   }
 
-  std::string_view rest_;
-  Scanner& scanner_;
-  std::string cause_;
+  std::string_view rest;
+  Scanner& scanner;
+  std::string cause = first_unknown(rest);
 };
 
 }  // namespace
@@ -217,7 +208,7 @@ std::string Scanner::arithmetic(int depth) {
     open += rest_[0] == '(' ? 1 : -1;
     expression += advance(1);
   }
-  return Calculator(expression, *this).result();
+  return Calculator{expression, *this}.result();
 }
 
 // A command's output is never known, since nothing is run.

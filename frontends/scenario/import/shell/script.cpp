@@ -160,7 +160,8 @@ class ScriptReader {
   // Whether `word`, the first of a command, only shapes the script.
   bool read_keyword(const std::string& word) {
     if (word == "if" || word == "case") {
-      open_branching();
+      if (open_.size() == kMaxNesting) scanner_.fail(nested_too_deep(), scanner_.line());
+      open_.push_back({.line = scanner_.line(), .outer = reached(), .active = reached()});
       if (word == "case") read_case();
     } else if (word == "elif") {
       innermost(word).active = innermost(word).outer;
@@ -178,11 +179,6 @@ class ScriptReader {
              contains({"export", "local", "declare", "readonly", "do", "done", "{", "}"}, word);
     }
     return true;
-  }
-
-  void open_branching() {
-    if (open_.size() == kMaxNesting) scanner_.fail(nested_too_deep(), scanner_.line());
-    open_.push_back({.line = scanner_.line(), .outer = reached(), .active = reached()});
   }
 
   Branching& innermost(const std::string& keyword) {
