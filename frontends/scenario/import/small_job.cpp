@@ -7,7 +7,6 @@
 #include <numeric>
 
 #include "base/errors.h"
-#include "base/lists.h"
 #include "frontends/scenario/read/keys.h"
 #include "frontends/scenario/read/node.h"
 #include "frontends/scenario/read/size_limits.h"
@@ -132,8 +131,9 @@ void put_uneven_stages(Draft& draft, const std::vector<int>& layers) {
   }
   int least = std::ranges::max(layers);
   for (const int count : layers) least = count > 0 ? std::min(least, count) : least;
-  const auto small = [least](int count) { return (count > 0) + (count > least); };
-  draft.put("model.layers_per_stage", transformed(layers, small));
+  std::vector<int> small = layers;
+  for (int& count : small) count = (count > 0) + (count > least);
+  draft.put("model.layers_per_stage", small);
 }
 
 void put_experts(Draft& draft, int experts, int top_k, int ep) {
