@@ -43,11 +43,6 @@ std::string describe_action(const ProgramLine& line, const Program& program) {
          (line.handle.empty() ? "" : ", async as " + line.handle);
 }
 
-std::string describe_labels(const ProgramLine& line) {
-  return (line.step > 0 ? fmt::format(", in step {}", line.step) : "") +
-         (line.site.empty() ? "" : ", at " + line.site);
-}
-
 }  // namespace
 
 Sections explain_program(const Program& program, std::optional<GlobalRank> rank) {
@@ -63,9 +58,11 @@ Sections explain_program(const Program& program, std::optional<GlobalRank> rank)
   for (std::size_t index = 0; index < program.lines.size(); ++index) {
     const ProgramLine& line = program.lines[index];
     if (!concerns(line.ranks)) continue;
-    lines.rows.push_back({std::to_string(index),
-                          line.ranks.empty() ? "no rank" : name_ranks(line.ranks),
-                          describe_action(line, program) + describe_labels(line)});
+    std::string action = describe_action(line, program);
+    if (line.step > 0) action += fmt::format(", in step {}", line.step);
+    if (!line.site.empty()) action += ", at " + line.site;
+    lines.rows.push_back(
+        {std::to_string(index), line.ranks.empty() ? "no rank" : name_ranks(line.ranks), action});
   }
   Sections sections{groups, lines};
   if (rank) return sections;

@@ -1,8 +1,6 @@
 // Checks one step from its loss to its clipped gradients, given the run's working weights.
 #pragma once
 
-#include <functional>
-
 #include "frontends/scenario/compare/step.h"
 
 namespace shardcheck {

@@ -24,7 +24,6 @@ class Catalogue {
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
   const std::vector<int>& trainable() const { return trainable_; }
-  const std::vector<StateSpec>& states(int parameter) const { return states_[parameter]; }
   StateForm form(const TensorId& id) const;
   // With no shards yet.
   ShardedTensor describe(const TensorId& id, int step) const;

@@ -69,12 +69,11 @@ Settings flatten(const Json& document) {
 }
 
 bool has_any(const Settings& settings, std::string_view names) {
-  for (const std::string& name : split(names, " ")) {
+  return std::ranges::any_of(split(names, " "), [&](const std::string& name) {
     const auto below = settings.lower_bound(name + ".");
-    if (settings.contains(name)) return true;
-    if (below != settings.end() && below->first.starts_with(name + ".")) return true;
-  }
-  return false;
+    const bool is_section = below != settings.end() && below->first.starts_with(name + ".");
+    return is_section || settings.contains(name);
+  });
 }
 
 }  // namespace shardcheck::importing

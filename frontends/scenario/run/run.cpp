@@ -92,16 +92,6 @@ void run_job(const Job& job, FaultSet& faults, Backend& backend, const RunOption
   if (outcome.inconclusive && result.findings.empty()) result.add_gap(*outcome.inconclusive);
 }
 
-void run_calls(const Program& program, Backend& backend, const RunOptions& options,
-               Result& result) {
-  const std::vector<History> histories = backend.launch(program);
-  result.world_size = program.world_size;
-  result.findings = explain_histories(histories, engine_facts(nullptr));
-  draw_calls(histories, options.drawings, result);
-  PassSummary& summary = result.passes.emplace_back(PassSummary{"logic"});
-  for (const History& history : histories) summary.calls += std::ssize(history.events);
-}
-
 std::vector<std::string> differences(const Expectation& expect,
                                      const std::vector<Finding>& findings) {
   if (findings.empty()) return {"the scenario expects a finding, but there is none"};
@@ -133,7 +123,13 @@ Result run_scenario(const Scenario& scenario, Backend& backend, const RunOptions
     FaultSet faults(scenario.faults);
     run_job(*job, faults, backend, options, result);
   } else {
-    run_calls(std::get<Program>(scenario.work), backend, options, result);
+    const Program& program = std::get<Program>(scenario.work);
+    const std::vector<History> histories = backend.launch(program);
+    result.world_size = program.world_size;
+    result.findings = explain_histories(histories, engine_facts(nullptr));
+    draw_calls(histories, options.drawings, result);
+    PassSummary& summary = result.passes.emplace_back(PassSummary{"logic"});
+    for (const History& history : histories) summary.calls += std::ssize(history.events);
   }
   result.expects_finding = scenario.expect.has_value();
   if (scenario.expect) result.surprises = differences(*scenario.expect, result.findings);

@@ -98,12 +98,7 @@ struct JobCutter {
     };
     return with({setting("model.layers", job().model.layers),
                  setting("model.experts", job().model.experts)}) ||
-           with(default_widths());
-  }
-
-  static Words default_widths() {
-    return {"model.heads=null", "model.hidden=null", "model.ffn=null", "model.vocab=null",
-            "model.seq=null"};
+           with(default_widths);
   }
 
   int tp_quantum() const {
@@ -145,7 +140,7 @@ struct JobCutter {
     if (!attempt({setting("model.heads", tp), setting("model.hidden", two_up),
                   setting("model.ffn", tp), setting("model.vocab", two_up),
                   setting("model.seq", tp)})) {
-      attempt(default_widths());
+      attempt(default_widths);
     }
   }
 
@@ -232,6 +227,8 @@ struct JobCutter {
   }
 
   Search& search;
+  Words default_widths{"model.heads=null", "model.hidden=null", "model.ffn=null",
+                       "model.vocab=null", "model.seq=null"};
 };
 
 }  // namespace
