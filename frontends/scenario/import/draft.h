@@ -26,7 +26,8 @@ class Draft {
   // Null if the setting is absent or "auto". One that a script leaves open is an error.
   Json read(std::string_view keys, const Type& type, std::string_view target = "");
   template <class T>
-  T read_or(std::string_view keys, const Type& type, T fallback, std::string_view target = "") {
+  T read_or(std::string_view keys, const Type& type, const T& fallback,
+            std::string_view target = "") {
     const Json value = read(keys, type, target);
     return value.is_null() ? fallback : Node(&value, "").as<T>();
   }
