@@ -154,7 +154,11 @@ class ExplainCommand final : public Command {
 
   ExitStatus execute(Console& out, Console& /*err*/) override {
     const Scenario scenario = read_scenario_file(file_, read_options_);
-    const std::optional<GlobalRank> rank = chosen_rank(scenario);
+    if (const int ranks = largest_world(scenario); rank_ >= ranks) {
+      throw InputError(fmt::format("--rank {} is out of range: the ranks of {} are 0 to {}", rank_,
+                                   file_, ranks - 1));
+    }
+    const auto rank = rank_ < 0 ? std::nullopt : std::optional(GlobalRank{rank_});
     const Job* job = std::get_if<Job>(&scenario.work);
     Sections sections = job != nullptr ? explain_job(*job, rank)
                                        : explain_program(std::get<Program>(scenario.work), rank);
@@ -169,14 +173,6 @@ class ExplainCommand final : public Command {
   }
 
  private:
-  std::optional<GlobalRank> chosen_rank(const Scenario& scenario) const {
-    if (rank_ < 0) return std::nullopt;
-    const int ranks = largest_world(scenario);
-    if (rank_ < ranks) return GlobalRank{rank_};
-    throw InputError(fmt::format("--rank {} is out of range: the ranks of {} are 0 to {}", rank_,
-                                 file_, ranks - 1));
-  }
-
   std::string file_;
   ReadOptions read_options_;
   int rank_ = -1;

@@ -177,21 +177,19 @@ class RunCommand final : public Command {
   }
 
  private:
-  void add_tasks(const std::string& path, std::vector<Task>& tasks) const {
-    try {
-      Words files = scenario_files(path);
-      // The results of an earlier run may lie among the scenarios.
-      std::erase_if(files, [this](const std::string& file) { return files_.is_file(file); });
-      if (files.empty()) throw InputError(path + ": the folder holds no .json file");
-      for (const std::string& file : files) tasks.push_back({file});
-    } catch (const InputError&) {
-      tasks.push_back({path, current_failure()});
-    }
-  }
-
   std::vector<Task> plan() const {
     std::vector<Task> tasks;
-    for (const std::string& path : paths_) add_tasks(path, tasks);
+    for (const std::string& path : paths_) {
+      try {
+        Words files = scenario_files(path);
+        // The results of an earlier run may lie among the scenarios.
+        std::erase_if(files, [this](const std::string& file) { return files_.is_file(file); });
+        if (files.empty()) throw InputError(path + ": the folder holds no .json file");
+        for (const std::string& file : files) tasks.push_back({file});
+      } catch (const InputError&) {
+        tasks.push_back({path, current_failure()});
+      }
+    }
     for (Task& task : tasks) {
       task.options.run.workers = std::max(1, workers_ / static_cast<int>(tasks.size()));
       task.options.run.os_threads = os_threads_;

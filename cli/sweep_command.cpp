@@ -129,7 +129,16 @@ class SweepCommand final : public Command {
     files_.check({file_});
     const Sweep sweep(read_input_file(file_), file_, read_options_, max_ranks_);
     const Tally tally = run_all(sweep, err);
-    if (tally.checked() == 0) refuse_empty(tally);
+    // A sweep that checked nothing must not pass.
+    if (tally.checked() == 0) {
+      const bool inactive = tally.count(SweepOutcome::kFaultInactive) > 0;
+      const std::string& reason =
+          tally.first_reason(inactive ? SweepOutcome::kFaultInactive : SweepOutcome::kInvalid);
+      throw InputError(fmt::format("{}: no mesh of up to {} {}{}", file_,
+                                   count_of(max_ranks_, "rank"),
+                                   inactive ? "lets every fault fire" : "fits the scenario",
+                                   reason.empty() ? "" : "; the first: " + reason));
+    }
     Console& reader = files_.takes_stdout() ? err : out;
     reader.write(fmt::format("{}{}: {} on up to {}\n{}", failure_table(tally, file_),
                              reader.styled(Style::kBold, sweep.name()),
@@ -159,17 +168,6 @@ class SweepCommand final : public Command {
       };
     });
     return tally;
-  }
-
-  // A sweep that checked nothing must not pass.
-  [[noreturn]] void refuse_empty(const Tally& tally) const {
-    const bool inactive = tally.count(SweepOutcome::kFaultInactive) > 0;
-    const std::string& reason =
-        tally.first_reason(inactive ? SweepOutcome::kFaultInactive : SweepOutcome::kInvalid);
-    throw InputError(fmt::format("{}: no mesh of up to {} {}{}", file_,
-                                 count_of(max_ranks_, "rank"),
-                                 inactive ? "lets every fault fire" : "fits the scenario",
-                                 reason.empty() ? "" : "; the first: " + reason));
   }
 
   std::string file_;

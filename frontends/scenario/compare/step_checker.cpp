@@ -36,7 +36,11 @@ void StepChecker::check(StepRecord& record, const LayoutShares& shares) {
   CheckedStep step{
       record, values_, shares, {pass_.job, shares.placement().launch(), pass_.precision}};
   if (step.is_start()) {
-    check_start(step);
+    const bool resumes = record.step() > 0;
+    state_.check_kept(step, Phase::kMaster, Phase::kState, resumes ? "load.master" : "init.weights",
+                      "load.state", Blame::kHolder);
+    const char* site = resumes ? "load.weights" : "init.weights";
+    if (!step.settled()) state_.check_working_weights(step, site);
   } else {
     check_training_step(step);
     outcome_.steps.push_back(step.summary);
@@ -52,14 +56,6 @@ void StepChecker::check(StepRecord& record, const LayoutShares& shares) {
     outcome_.finding.reset();
     outcome_.inconclusive = blows_up(record.step());
   }
-}
-
-void StepChecker::check_start(CheckedStep& step) {
-  const bool resumes = step.record.step() > 0;
-  state_.check_kept(step, Phase::kMaster, Phase::kState, resumes ? "load.master" : "init.weights",
-                    "load.state", Blame::kHolder);
-  if (step.settled()) return;
-  state_.check_working_weights(step, resumes ? "load.weights" : "init.weights");
 }
 
 void StepChecker::check_training_step(CheckedStep& step) {

@@ -26,7 +26,6 @@ class StepChecker {
   ComparisonOutcome outcome() const;
 
  private:
-  void check_start(CheckedStep& step);
   void check_training_step(CheckedStep& step);
 
   const CheckedPass& pass_;
