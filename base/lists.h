@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <string>
 #include <vector>
 
 namespace shardcheck {
@@ -34,8 +35,9 @@ std::vector<T> without(const std::vector<T>& set, const std::vector<T>& others) 
   std::ranges::set_difference(set, others, std::back_inserter(rest));
   return rest;
 }
+// Words are never kept sorted; base/spelling.h searches those.
 template <class T>
-bool contains(const std::vector<T>& set, const T& item) {
+requires(!std::is_same_v<T, std::string>) bool contains(const std::vector<T>& set, const T& item) {
   return std::ranges::binary_search(set, item);
 }
 

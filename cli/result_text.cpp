@@ -50,9 +50,10 @@ std::string findings_text(const std::vector<Finding>& findings, const std::strin
   std::string text;
   for (std::size_t index = 0; index < std::min(findings.size(), kMostFindings); ++index) {
     const Finding& finding = findings[index];
-    std::vector<Words> rows;
     const Wording wording = word(finding);
-    for (const Detail& detail : wording.details) rows.push_back({detail.label, detail.text});
+    auto rows = transformed(wording.details, [](const Detail& row) {
+      return Words{row.label, row.text};
+    });
     if (rows.empty()) rows.push_back({wording.message});
     if (index == 0) rows.push_back({"reproduce", command});
     text += headline(Style::kBad, name_of(finding.kind), join(place_of(finding)), console) +
