@@ -40,7 +40,8 @@ std::string pattern_text(const ErrorPattern& pattern, GlobalRank worst) {
     case ErrorPattern::kShifted:
       return fmt::format("the oracle's, read at an offset of {:+g} elements", pattern.number);
     case ErrorPattern::kCopiesAddUp:
-      return "the copies differ, and add up to the oracle's";
+      return fmt::format("the copies differ, and add up to {}the oracle's",
+                         pattern.number > 1 ? fmt::format("{:g} times ", pattern.number) : "");
     case ErrorPattern::kCopiesAverage:
       break;
   }
@@ -97,7 +98,10 @@ Wording word(const Finding& finding, const WrongValues& wrong) {
     extent +=
         fmt::format(", in {} of {} elements", wrong.wrong_elements, element_count(wrong.shape));
   }
-  if (finding.kind == FindingKind::kReplicaDrift) extent += "; other ranks hold a right copy";
+  if (finding.kind == FindingKind::kReplicaDrift) {
+    extent +=
+        is_scalar ? "; other ranks hold a right copy" : "; each has a right copy on some rank";
+  }
   std::vector<Detail> rows{
       {calls::name_side(finding.axes, wrong.ranks), extent},
       {"worst", fmt::format("{} on rank {} is {} (rounding allows {:.1e})",

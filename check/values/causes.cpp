@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/lists.h"
 #include "check/values/patterns.h"
 
 namespace shardcheck {
@@ -44,6 +45,15 @@ Cause find_unreduced(const Departure& departure, const Contributions& terms) {
   return ErrorCause{on_each ? ErrorCause::kUnreducedOnEach : ErrorCause::kUnreducedOnOne};
 }
 
+// How often `term` must count for the sum to have this error: a whole number, if one fits.
+std::optional<double> times_counted(const Values& error, const Values& term, double tolerance) {
+  const std::optional<double> excess = fit_multiple(error, term, tolerance);
+  if (!excess) return std::nullopt;
+  const double whole = std::round(*excess);
+  const Values extra = transformed(term, [whole](double value) { return whole * value; });
+  return 1 + (largest_gap(error, extra) <= tolerance ? whole : *excess);
+}
+
 // Fits the error to the contribution of one replica, or of one microbatch of every replica.
 Cause explain_gradient(const Departure& departure, Ranks& suspects) {
   const Expected& expected = departure.expected;
@@ -55,18 +65,18 @@ Cause explain_gradient(const Departure& departure, Ranks& suspects) {
   const Values error = difference(wrong.actual(), wrong.of(expected.values));
   const int replicas = static_cast<int>(terms.of_replica.size());
   for (int replica = 0; replica < replicas && replicas > 1; ++replica) {
-    const auto excess =
-        fit_multiple(error, wrong.of(terms.of_replica[replica]), expected.tolerance);
-    if (!excess) continue;
+    const auto times =
+        times_counted(error, wrong.of(terms.of_replica[replica]), expected.tolerance);
+    if (!times) continue;
     for (int rank = 0; rank < std::ssize(terms.replica_of_rank); ++rank) {
       if (terms.replica_of_rank[rank] == replica) suspects.push_back({rank});
     }
-    return ErrorCause{ErrorCause::kReplicaMiscounted, 1 + *excess, replica};
+    return ErrorCause{ErrorCause::kReplicaMiscounted, *times, replica};
   }
   for (int microbatch = 0; microbatch < std::ssize(terms.of_microbatch); ++microbatch) {
     const Values term = wrong.of(terms.of_microbatch[microbatch]);
-    if (const auto excess = fit_multiple(error, term, expected.tolerance)) {
-      return ErrorCause{ErrorCause::kMicrobatchMiscounted, 1 + *excess, microbatch};
+    if (const auto times = times_counted(error, term, expected.tolerance)) {
+      return ErrorCause{ErrorCause::kMicrobatchMiscounted, *times, microbatch};
     }
     if (fit_multiple(wrong.actual(), term, expected.tolerance)) {
       return ErrorCause{.kind = ErrorCause::kMicrobatchAlone, .index = microbatch};

@@ -72,8 +72,9 @@ Pattern partial_pattern(const Departure& departure) {
   // Copies that come in equal sets add up to a whole multiple.
   if (!factor || *factor < 0.5 || std::abs(*factor - std::round(*factor)) > 1e-3) return {};
   if (std::round(*factor) > most) return {};
-  return ErrorPattern{std::round(*factor) < most ? ErrorPattern::kCopiesAddUp
-                                                 : ErrorPattern::kCopiesAverage};
+  return ErrorPattern{
+      std::round(*factor) < most ? ErrorPattern::kCopiesAddUp : ErrorPattern::kCopiesAverage,
+      std::round(*factor)};
 }
 
 }  // namespace

@@ -19,11 +19,11 @@ struct ErrorPattern {
     kStale,
     kScaledChange,  // by `number`
     kZero,
-    kScaled,     // by `number`
-    kRounded,    // to `dtype`
-    kMisplaced,  // the worst shard has the values of `other`'s
-    kShifted,    // by `number` elements
-    kCopiesAddUp,
+    kScaled,       // by `number`
+    kRounded,      // to `dtype`
+    kMisplaced,    // the worst shard has the values of `other`'s
+    kShifted,      // by `number` elements
+    kCopiesAddUp,  // to `number` times the oracle's
     kCopiesAverage,
   };
   Kind kind = kNotFinite;

@@ -87,6 +87,22 @@ TEST(ValueChecker, FitsAGradientToItsContributions) {
   EXPECT_EQ(twice.suspects, Ranks{{1}});
 }
 
+TEST(ValueChecker, TakesAWholeCountWhereRoundingAllowsOne) {
+  const Values rest = weighted(0.5, 2e-6);
+  const auto terms = [] { return Contributions{{weighted(1, 0), weighted(0, 1)}, {}, {0, 1}}; };
+  const Finding finding =
+      finding_of(replicated("grad.w", {rest, rest}),
+                 {.values = weighted(0.5, 0.5), .tolerance = 1e-3, .contributions = terms});
+  EXPECT_THAT(word(finding).message, HasSubstr("replica dp=1 is missing"));
+}
+
+TEST(ValueChecker, SaysWhatCopiesAddUpTo) {
+  const ShardedTensor tensor =
+      replicated("grad.w", {weighted(1, 0), weighted(0, 1), weighted(1, 1)});
+  EXPECT_THAT(word(finding_of(tensor, {weighted(1, 1), 1e-9})).message,
+              HasSubstr("add up to 2 times the oracle's"));
+}
+
 TEST(ValueChecker, OffersNoCauseFromTermsThatDoNotAddUp) {
   const Contributions others{{weighted(1, 0), weighted(3, 1)}, {}, {0, 1}};
   const Finding finding = gradient_finding({weighted(1, 0.5), weighted(1, 0.5)}, others);
