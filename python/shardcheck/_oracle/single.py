@@ -87,6 +87,7 @@ class SingleProcess(Observer):
         super().after_step(optimizers)
         self._step_passes = Passes()
         if self._follows_steps and self.step > self._steps_due:
+            self._check_that_all_ranks_stepped()
             self._stop()
 
     def load(self, key: tuple[str, int], start: Callable[[], Iterator[Any]]) -> Iterator[Any]:
@@ -181,9 +182,20 @@ class SingleProcess(Observer):
                         f"single process, as with pipeline stages or hand-made shards; {_DECLARE}"
                     )
 
+    def _check_that_all_ranks_stepped(self) -> None:
+        """A rank that leaves out a step has nothing to compare in it, or counts the rest wrong."""
+        counts = [record.steps for record in self._ranks]
+        fewest, most = min(counts), max(counts)
+        if fewest < self._steps_due:
+            self._give_up(
+                f"rank {counts.index(fewest)} took {fewest} optimizer steps and rank "
+                f"{counts.index(most)} took {most}, so their training cannot be compared"
+            )
+
     def _check_that_data_was_the_same(self) -> None:
         joined = [sum(column) for column in zip(*set(self._inputs_of_ranks()), strict=True)]
         if not same_moments(self.record.inputs.get(self.step, NO_MOMENTS), joined):
+            self._check_that_all_ranks_stepped()
             self._give_up(
                 f"in step {self.step} the single process was not given the ranks' data, so their "
                 "gradients cannot be compared; load it with a DataLoader, or declare it with "

@@ -52,6 +52,12 @@ def test_a_script_is_told_what_a_scenario_is_told(torch, bug, words, culprits, s
     assert (finding["step"], finding["culprits"], finding["suspects"]) == (1, culprits, suspects)
 
 
+def test_a_rank_that_skips_its_last_step_is_no_pass(torch):
+    run = torch("causes.py", "last_step_skipped", options=ORACLE)
+    assert (run.status, run.result["verdict"]) == (3, "inconclusive")
+    assert "rank 1 took 1 optimizer steps and rank 0 took 2" in run.notes
+
+
 def test_replicas_that_sum_in_their_own_order_are_no_false_alarm(torch):
     torch("causes.py", "own_order", options=ORACLE).assert_clean()
 

@@ -55,6 +55,7 @@ for index, (x, y) in enumerate(loader):
             average(parameter.grad)
     if RANK == 1:
         optimizer.param_groups[0]["lr"] *= {"no_update": 0, "rate_drifts": 1 + 1e-5}.get(BUG, 1)
-    optimizer.step()
+    if (BUG, RANK, index) != ("last_step_skipped", 1, len(loader) - 1):
+        optimizer.step()
     optimizer.zero_grad()
 dist.destroy_process_group()
