@@ -1,9 +1,10 @@
 
+#include "frontends/scenario/read/size_limits.h"
+
 #include <fmt/core.h>
 
 #include "base/errors.h"
 #include "base/spelling.h"
-#include "frontends/scenario/read/size_limits.h"
 
 namespace shardcheck {
 

@@ -1,10 +1,11 @@
 
+#include "frontends/scenario/read/writer.h"
+
 #include <fmt/core.h>
 
 #include "base/spelling.h"
 #include "core/comm/rank_json.h"
 #include "frontends/scenario/read/size_limits.h"
-#include "frontends/scenario/read/writer.h"
 
 namespace shardcheck {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <string>
 
+#include "base/json.h"
 #include "core/job/program.h"
 #include "core/record/finding.h"
-#include "base/json.h"
 
 namespace shardcheck {
 
