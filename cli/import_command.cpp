@@ -1,4 +1,3 @@
-
 #include "base/text_file.h"
 #include "cli/result_files.h"
 #include "cli/result_text.h"

@@ -1,4 +1,3 @@
-
 #include "frontends/scenario/reenact.h"
 
 #include <fmt/core.h>

@@ -1,4 +1,3 @@
-
 #include "frontends/scenario/read/size_limits.h"
 
 #include <fmt/core.h>

@@ -1,4 +1,3 @@
-
 #include "frontends/scenario/read/type.h"
 
 #include <fmt/core.h>

@@ -1,4 +1,3 @@
-
 #include "frontends/scenario/read/writer.h"
 
 #include <fmt/core.h>
