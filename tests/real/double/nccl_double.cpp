@@ -153,8 +153,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
   const bool may_share =
       setting("DOUBLE_NCCL_VERSION", 0) >= 23003 && setting("NCCL_MULTI_RANK_GPU_ENABLE", 0) == 1;
   return negotiate(comm, fmt::format("{} {}", host != nullptr ? host : "", current_gpu()),
-                   [=](const Parts& seats) {
-                     const auto sharers = std::count(seats.begin(), seats.end(), seats[rank]);
+                   [=](const Parts& cards) {
+                     const auto sharers = std::count(cards.begin(), cards.end(), cards[rank]);
                      if (sharers > 1 && !may_share) comm->error = ncclInvalidUsage;
                    });
 }
