@@ -1,4 +1,4 @@
-// Compares calls between two runs of one scenario.
+// Compares calls between two runs of one program.
 #pragma once
 
 #include <optional>
