@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 from .._comm import wire
 from .._comm.link import Link
 from .._comm.wire import Header
+from . import preload
 from .children import Child, Children
 from .settings import Settings
 
@@ -57,17 +58,6 @@ def version_notes(version: str) -> list[str]:
     return [f"PyTorch {version} is outside the supported range, {oldest} to {newest}"]
 
 
-def _will_import_dynamo(settings: Settings) -> bool:
-    """A guess. Any optimizer imports it, which takes seconds and 80 MB in each rank that does."""
-    if settings.is_module or settings.preload:
-        return True
-    source = settings.script_path.read_text(errors="replace")
-    imported = set(re.findall(r"^\s*(?:import|from)\s+(\w+)", source, re.MULTILINE))
-    has_other_code = bool(imported - sys.stdlib_module_names - {"torch", "numpy", "shardcheck"})
-    heavy = r"optim\b|\.parallel|fsdp|distributed\.(tensor|pipelining)|checkpoint|compile"
-    return has_other_code or re.search(heavy, source) is not None
-
-
 def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
     os.environ.update(_ENVIRONMENT)
     try:
@@ -81,7 +71,7 @@ def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
     try:
         from .. import _compat
 
-        if _will_import_dynamo(settings):
+        if preload.will_import_dynamo(settings):
             importlib.import_module(_compat.DYNAMO)
             if settings.oracle_steps:
                 _compat.local_box_finder()  # to fail here, and not in a rank
@@ -93,11 +83,13 @@ def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
         text = "; ".join([f"cannot use this PyTorch: {error!r}", *notes, tested])
         raise _SetUpError(text) from error
     sys.path.insert(0, str(Path.cwd() if settings.is_module else settings.script_path.parent))
+    sys.argv = [settings.script, *settings.arguments]  # some frameworks parse it on import
     for module in settings.preload:
         try:
             importlib.import_module(module)
         except Exception as error:
             raise _SetUpError(f"--preload {module}: {error!r}", bad_input=True) from error
+    preload.import_frameworks(settings)
     return runtime, notes
 
 
@@ -144,6 +136,7 @@ class _Server:
         for other in self._sockets:
             os.close(other)
         os.set_inheritable(own, False)
+        preload.tell_rank(rank)
         self._runtime.run(Link(socket.socket(fileno=own)), rank, is_reference)
 
 
