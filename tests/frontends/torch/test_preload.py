@@ -18,7 +18,7 @@ def run(torch, monkeypatch):
         for name, text in {"installed/timm/__init__.py": FRAMEWORK, **files}.items():
             (torch.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (torch.folder / name).write_text(text)
-        options = ["--nproc", 2, "--python", torch.python, *options]
+        options = ["--nproc", 2, "--python", torch.python, "--json", "-", *options]
         return torch.command("torch", *options, script, "--size", 3).stderr
 
     return run
