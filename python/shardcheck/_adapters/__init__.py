@@ -33,4 +33,6 @@ class _Finder:
 def install() -> None:
     for adapter in pkgutil.iter_modules(__path__, f"{__name__}."):
         _after_import.update(importlib.import_module(adapter.name).AFTER_IMPORT)
+    for name in _after_import.keys() & sys.modules.keys():  # parts of PyTorch
+        _after_import[name](sys.modules[name])
     sys.meta_path.insert(0, _Finder())

@@ -11,7 +11,9 @@ import torch
 import torch.cuda.nccl
 from torch.amp import GradScaler
 
+from .. import _compat
 from .._patching import called_by_torch, replace, wrap
+from .generators import Generators
 
 _STREAMS = "CUDA streams and events do nothing, so a missing wait between streams is not found"
 _SEEDS = "CUDA's random generators are not simulated: all random numbers come from the CPU's"
@@ -117,15 +119,15 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
         api.constant(owner, "memory_allocated max_memory_allocated", 0, _MEMORY)
         api.constant(owner, "memory_reserved max_memory_reserved", 0, _MEMORY)
         api.constant(owner, "reset_peak_memory_stats reset_max_memory_allocated", None)
+    api.constant(cuda, "memory_cached max_memory_cached", 0, _MEMORY)
+    api.constant(cuda, "memory_summary", "", _MEMORY)
+    api.constant(cuda, "reset_max_memory_cached set_per_process_memory_fraction", None)
     api.constant(torch.accelerator, "current_accelerator", torch.device("cuda"))
     replace(cuda, "Stream", _warning_when_made(Stream, warn))
     replace(cuda, "Event", Event)
     wrap(cuda.device, "__init__", lambda _, context, device: setattr(context, "idx", -1))
 
-    api.constant(cuda, "manual_seed manual_seed_all seed seed_all", None, _SEEDS)
-    api.answer(cuda, "get_rng_state", lambda *_, **__: torch.get_rng_state(), _SEEDS)
-    api.answer(cuda, "set_rng_state", lambda state, *_, **__: torch.set_rng_state(state), _SEEDS)
-    wrap(torch.random, "fork_rng", lambda original, devices=None, *a, **k: original([], *a, **k))
+    _install_generators(api, device_count)
 
     major, minor = _CAPABILITY
     properties = SimpleNamespace(name=_NAME, major=major, minor=minor, total_memory=_TOTAL_MEMORY)
@@ -142,6 +144,23 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
     wrap(torch.autocast, "__init__", api.autocast)
     wrap(GradScaler, "__init__", _scale_on_the_cpu)
     wrap(torch, "compile", api.compile)
+
+
+def _install_generators(api: _Api, device_count: int) -> None:
+    generators = Generators()
+    get, put = generators.get_state, generators.set_state
+    for owner in (torch.cuda, torch.cuda.random):
+        api.answer(owner, "manual_seed manual_seed_all", generators.manual_seed, _SEEDS)
+        api.constant(owner, "seed seed_all", None, _SEEDS)
+        api.answer(owner, "initial_seed", generators.initial_seed, _SEEDS)
+        api.answer(owner, "get_rng_state", get, _SEEDS)
+        api.answer(owner, "set_rng_state", put, _SEEDS)
+        api.answer(owner, "get_rng_state_all", lambda: [get()] * torch.cuda.device_count(), _SEEDS)
+        api.answer(owner, "set_rng_state_all", lambda new_states: put([*new_states][0]), _SEEDS)
+    replace(torch.cuda, "default_generators", (torch.default_generator,) * device_count)
+    api.constant(torch.cuda, _compat.CUDA_LAZY_INIT, None)
+    api.answer(torch.cuda, _compat.CUDA_LAZY_CALL, lambda function, **_: function())
+    wrap(torch.random, "fork_rng", lambda original, devices=None, *a, **k: original([], *a, **k))
 
 
 def _scale_on_the_cpu(

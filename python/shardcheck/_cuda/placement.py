@@ -12,12 +12,13 @@ from torch.types import Device
 
 from .. import _compat
 from .._patching import called_by_torch, replace, wrap
+from . import batch_norm
 
 _FACTORIES = """arange as_tensor asarray empty empty_like empty_strided eye full full_like linspace
     logspace normal ones ones_like rand rand_like randint randint_like randn randn_like randperm
     scalar_tensor tensor tril_indices triu_indices zeros zeros_like""".split()  # noqa: SIM905
 _METHODS = ("new", "new_empty", "new_full", "new_ones", "new_tensor", "new_zeros")
-_TYPED_TENSORS = ("BFloat16", "Bool", "Byte", "Double", "Float", "Half", "Int", "Long")
+_TYPED_TENSORS = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long")
 
 ON_THE_CPU = (
     "CUDA tensors live on the CPU: their .device is cpu, .cuda() and .cpu() make no copy, and "
@@ -53,6 +54,8 @@ class Placement:
         for name in _TYPED_TENSORS:
             setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
         wrap(Tensor, "to", self._move)
+        wrap(torch.nn.Module, "to", self._move)
+        wrap(Tensor, "type", self._type)
         wrap(Tensor, "cuda", lambda _, tensor, *args, **kwargs: tensor.to("cuda"))
         wrap(Tensor, "pin_memory", lambda _, tensor, *args, **kwargs: tensor.clone())
         wrap(Tensor, "record_stream", lambda _, tensor, stream: None)
@@ -62,6 +65,7 @@ class Placement:
         wrap(device_mesh.DeviceMesh, "__init__", self._redirect("device_type"))
         wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _without_device_ids)
         self._replace_classes()
+        batch_norm.install()
 
     def _redirect(self, parameter: str) -> Callable[..., Any]:
         """A wrapper for a function that takes a device as `parameter`."""
@@ -82,6 +86,20 @@ class Placement:
 
     def _move(self, original: Callable[..., Tensor], tensor: Tensor, *a: Any, **k: Any) -> Tensor:
         return self._create(original, tensor, *map(self.device, a[:1]), *a[1:], **k)
+
+    def _type(
+        self, original: Callable[..., Any], tensor: Tensor, dtype: Any = None, *a: Any, **k: Any
+    ) -> Any:
+        """Frameworks sort tensors by these names, and pass over those that they do not know."""
+        if isinstance(dtype, str) and dtype.startswith("torch.cuda."):
+            self.device("cuda")
+            dtype = dtype.replace(".cuda", "")
+        if dtype is not None:
+            return original(tensor, dtype, *a, **k)
+        name = original(tensor)
+        if self._cuda_was_asked_for and tensor.is_cpu and not called_by_torch():
+            return name.replace("torch.", "torch.cuda.")
+        return name
 
     def _is_cuda(self, tensor: Tensor) -> bool:
         if self._cuda_was_asked_for and not called_by_torch():
