@@ -1,4 +1,4 @@
-"""Stands in for the compiled operations behind ColossalAI's HybridAdam, FusedAdam and CPUAdam."""
+"""Stands in for ColossalAI's compiled optimizers, and for its second random generator."""
 
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
@@ -56,7 +56,13 @@ def _as_on_a_gpu(module: ModuleType) -> None:
     replace(module.HybridAdam, "torch_adam_update", update)
 
 
+def _with_one_generator(module: ModuleType) -> None:
+    """Forking it twice, as the device's and as the CPU's, would restore the wrong state."""
+    wrap(module.Randomizer, "fork_rng", lambda original, randomizer, *_, **__: original(randomizer))
+
+
 AFTER_IMPORT = {
+    "colossalai.shardformer.layer.utils": _with_one_generator,
     "colossalai.kernel.kernel_loader": _without_compiling,
     "colossalai.nn.optimizer.hybrid_adam": _as_on_a_gpu,
 }

@@ -156,7 +156,7 @@ def _install_generators(api: _Api, device_count: int) -> None:
         api.answer(owner, "get_rng_state", get, _SEEDS)
         api.answer(owner, "set_rng_state", put, _SEEDS)
         api.answer(owner, "get_rng_state_all", lambda: [get()] * torch.cuda.device_count(), _SEEDS)
-        api.answer(owner, "set_rng_state_all", lambda new_states: put([*new_states][0]), _SEEDS)
+        api.answer(owner, "set_rng_state_all", lambda new_states: put(new_states[0]), _SEEDS)
     replace(torch.cuda, "default_generators", (torch.default_generator,) * device_count)
     api.constant(torch.cuda, _compat.CUDA_LAZY_INIT, None)
     api.answer(torch.cuda, _compat.CUDA_LAZY_CALL, lambda function, **_: function())

@@ -30,7 +30,7 @@ class _SumOverRanks(torch.autograd.Function):
 def _forward(layer: nn.SyncBatchNorm, input: Tensor) -> Tensor:
     group = layer.process_group
     if not (layer.training and dist.is_initialized() and dist.get_world_size(group) > 1):
-        return nn.BatchNorm1d.forward(layer, input)  # type: ignore[arg-type]
+        return nn.BatchNorm1d.forward(layer, input)
     rows = input.movedim(1, -1).double()  # a difference of sums needs the digits
     flat = rows.flatten(0, -2)
     own = torch.cat([flat.sum(0), flat.square().sum(0), flat.new_tensor([len(flat)])])

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .settings import Settings
 
-# Those that start no thread on import, and keep no rank but what `tell_rank` puts right.
+# Those that start no Python thread on import, and keep no rank that `tell_rank` leaves wrong.
 _FRAMEWORKS = """accelerate colossalai datasets deepspeed diffusers lightning lightning_fabric
     megatron peft pytorch_lightning timm torch.distributed torchdata torchmetrics torchtitan
     torchvision transformers""".split()  # noqa: SIM905

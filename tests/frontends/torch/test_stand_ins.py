@@ -1,0 +1,39 @@
+"""What stands in for CUDA gives the results of a GPU job."""
+
+import pytest
+
+
+def check(torch, *cases, nproc=2):
+    run = torch("stand_ins.py", *cases, nproc=nproc)
+    run.assert_clean()
+    assert f"[rank0] passed {cases[-1]}" in run.text
+
+
+@pytest.mark.parametrize(
+    "case", ["type_names", "generators", "fsdp1", "sync_batch_norm", "kernels"]
+)
+def test_pytorch(torch, case):
+    check(torch, case)
+
+
+def test_deepspeeds_optimizers_equal_pytorchs(framework):
+    check(framework("deepspeed"), "deepspeed_optimizers", nproc=1)
+
+
+def test_colossalais_optimizers_equal_pytorchs_and_its_randomizer_forks(framework):
+    check(framework("colossalai"), "colossalai_optimizers", "colossalai_randomizer")
+
+
+def test_megatrons_tracker_forks_and_restores(framework):
+    check(framework("megatron"), "megatron_tracker")
+
+
+def test_lightning_knows_its_rank_though_it_was_preloaded(framework):
+    torch = framework("lightning")
+    script = torch.folder / "a.py"
+    script.write_text(
+        "from lightning.pytorch.utilities import rank_zero_only\nrank_zero_only(print)('once')"
+    )
+    text = torch(script, nproc=2).text
+    assert "[rank0] once" in text
+    assert "[rank1] once" not in text
