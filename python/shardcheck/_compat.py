@@ -66,6 +66,7 @@ queue_autograd_callback = torch.autograd.Variable._execution_engine.queue_callba
 DispatchMode = _python_dispatch.TorchDispatchMode
 Operator = torch._ops.OpOverload
 unobserved = torch._C._DisableTorchDispatch  # hides operations from every mode, ours or a script's
+without_subclass_functions = torch._C.DisableTorchFunctionSubclass
 push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
 pop_dispatch_mode = torch._C._pop_torch_dispatch_stack
 FUNCTIONAL_COLLECTIVES = "_c10d_functional"  # the namespace of their operators

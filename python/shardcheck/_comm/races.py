@@ -38,6 +38,12 @@ def _accesses(op: _compat.Operator) -> list[tuple[int, str, bool]]:
     ]
 
 
+def _run(op: _compat.Operator, args: Sequence[object], kwargs: dict[str, object]) -> object:
+    """A subclass's `__torch_function__` has had its turn. Without our mode it would get no second."""
+    with _compat.without_subclass_functions():
+        return op(*args, **kwargs)
+
+
 class _RaceWatch(_compat.DispatchMode):
     supports_higher_order_operators = True
 
@@ -54,10 +60,10 @@ class _RaceWatch(_compat.DispatchMode):
     ) -> object:
         kwargs = kwargs or {}
         if not self._network.in_flight:
-            return op(*args, **kwargs)
+            return _run(op, args, kwargs)
         subclasses = {kind.__name__ for kind in types if kind.__torch_dispatch__ is not _PLAIN}
         if subclasses & _compat.TENSORS_WITHOUT_DATA:
-            return op(*args, **kwargs)
+            return _run(op, args, kwargs)
         if subclasses:
             return NotImplemented  # such as DTensor, whose own operations then come here
         for position, name, writes in _accesses(op):
@@ -65,7 +71,7 @@ class _RaceWatch(_compat.DispatchMode):
             for item in value if isinstance(value, list | tuple) else (value,):
                 if isinstance(item, Tensor):
                     self._network.touch(item, writes)
-        return op(*args, **kwargs)
+        return _run(op, args, kwargs)
 
 
 # Set afterwards: PyTorch guards what the class body defines, and so imports Dynamo, which is slow.

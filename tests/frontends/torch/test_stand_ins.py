@@ -10,7 +10,7 @@ def check(torch, *cases, nproc=2):
 
 
 @pytest.mark.parametrize(
-    "case", ["type_names", "generators", "fsdp1", "sync_batch_norm", "kernels"]
+    "case", ["type_names", "generators", "fsdp1", "sync_batch_norm", "tensor_subclass", "kernels"]
 )
 def test_pytorch(torch, case):
     check(torch, case)

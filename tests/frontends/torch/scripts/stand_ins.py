@@ -64,6 +64,19 @@ def sync_batch_norm():
     assert_close(synced.eval()(x), whole.eval()(x))
 
 
+def tensor_subclass():
+    seen = []
+
+    class Logged(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    assert type(torch.Tensor(torch.ones(1).as_subclass(Logged))) is torch.Tensor
+    assert not seen  # ColossalAI's Gemini leaves its subclass in this way
+
+
 def train(make, dtype=torch.float32, scale=1, **options):
     torch.manual_seed(0)
     weight = nn.Parameter(torch.randn(3, 5).to(dtype).cuda())
