@@ -39,7 +39,7 @@ def _accesses(op: _compat.Operator) -> list[tuple[int, str, bool]]:
 
 
 def _run(op: _compat.Operator, args: Sequence[object], kwargs: dict[str, object]) -> object:
-    """A subclass's `__torch_function__` has had its turn. Without our mode it would get no second."""
+    """A subclass's `__torch_function__` has had its turn, and must not get a second."""
     with _compat.without_subclass_functions():
         return op(*args, **kwargs)
 
