@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "base/lists.h"
+#include "check/text/lead_wording.h"
 #include "check/text/wording.h"
 #include "cli/text.h"
 
@@ -73,17 +74,37 @@ Words pass_row(const PassSummary& pass) {
   return {pass.name + " pass", text};
 }
 
+// A row for each phase and reference, and a column for each pass.
+std::string coverage_text(const std::vector<PassSummary>& passes) {
+  std::vector<Words> rows{{"phase", "against"}};
+  for (const PassSummary& pass : passes) {
+    rows.front().push_back(pass.name + " pass");
+    for (const PhaseSummary& phase : pass.phases) {
+      const Words start{phase.phase, reference_text(phase)};
+      auto row = std::ranges::find_if(
+          rows, [&](const Words& each) { return each[0] == start[0] && each[1] == start[1]; });
+      if (row == rows.end()) row = rows.insert(row, start);
+      row->resize(rows.front().size() - 1, "-");
+      row->push_back(fmt::format("{}, worst {:.0f}%", phase.tensors, 100 * phase.worst_error));
+    }
+  }
+  return rows.size() > 1 ? "\n" + format_table(rows) : "";
+}
+
 std::string comparison_text(const Result& result, const std::string& command,
                             const Console& console) {
   const bool clean = result.verdict() == Verdict::kClean;
   std::vector<Words> rows = transformed(result.passes, pass_row);
   const auto skipped = std::ranges::count_if(result.steps, &StepSummary::skipped);
   if (skipped > 0) rows.push_back({"overflow", count_of(skipped, "step") + " skipped"});
+  for (const Unchecked& each : result.unchecked) {
+    rows.push_back({"not compared", fmt::format("{}: {}", each.phase, each.reason)});
+  }
   if (!clean || !result.as_expected()) rows.push_back({"reproduce", command});
   const std::string steps = count_of(std::ssize(result.steps), "step") + " against one device";
   return headline(clean ? Style::kGood : Style::kWarning, name_of(result.verdict()),
                   result.steps.empty() ? "" : steps, console) +
-         format_table(rows);
+         format_table(rows) + coverage_text(result.passes);
 }
 
 }  // namespace

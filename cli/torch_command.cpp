@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/atomic_file.h"
+#include "base/errors.h"
 #include "base/lists.h"
 #include "check/text/wording.h"
 #include "cli/command.h"
@@ -29,9 +30,11 @@ class TorchCommand final : public Command {
              {"--python", &options_.python, "EXE", "The interpreter (default: python3)"},
              {"--module", &options_.is_module, "", "SCRIPT names a module, as with python -m"},
              {"--preload", &options_.preload, "MODULE", "Import this once, before the ranks fork"},
-             {"--oracle", &options_.oracle, "", "Compare training with a single process"},
+             {"--oracle", &options_.oracle, "", "Compare the training with one device"},
              {"--oracle-steps", &options_.oracle_steps, "N", "Steps to compare (default: 10)",
               false, 1, kMostOracleSteps},
+             {"--reference-args", &options_.reference_arguments, "ARGS",
+              "The script's arguments as one process, such as \"--tp 1 --pp 1\""},
              {"--timeout", &options_.timeout_seconds, "SECONDS",
               "Give up after this long without a call (default: 60)", false, 1, kLongestTimeout},
              {"--no-races", &options_.no_races, "", "Do not watch each tensor operation; faster"},
@@ -47,6 +50,9 @@ class TorchCommand final : public Command {
 
   ExitStatus execute(Console& out, Console& err) override {
     files_.check({options_.script});
+    if (!options_.oracle && !options_.reference_arguments.empty()) {
+      throw InputError("--reference-args needs --oracle");
+    }
     options_.output_to_stderr = files_.takes_stdout();
     torch::ScriptRun run = torch::run_script(options_);
     Result& result = run.result;
@@ -84,6 +90,8 @@ class TorchCommand final : public Command {
     add_if(options_.oracle, {"--oracle"});
     add_if(options_.oracle_steps != defaults.oracle_steps,
            {"--oracle-steps", std::to_string(options_.oracle_steps)});
+    add_if(!options_.reference_arguments.empty(),
+           {"--reference-args", options_.reference_arguments});
     add_if(options_.timeout_seconds != defaults.timeout_seconds,
            {"--timeout", std::to_string(options_.timeout_seconds)});
     add_if(options_.no_races, {"--no-races"});

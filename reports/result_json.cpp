@@ -42,11 +42,23 @@ void to_json(Json& json, const StepSummary& step) {
           {"skipped", step.skipped}};
 }
 
+void to_json(Json& json, const PhaseSummary& phase) {
+  json = {{"phase", phase.phase},
+          {"reference", phase.reference},
+          {"tensors", phase.tensors},
+          {"worst_error", phase.worst_error}};
+}
+
+void to_json(Json& json, const Unchecked& unchecked) {
+  json = {{"phase", unchecked.phase}, {"reason", unchecked.reason}};
+}
+
 void to_json(Json& json, const PassSummary& pass) {
   json = {{"name", pass.name},
           {"tensors", pass.tensors},
           {"calls", pass.calls},
           {"worst_error", pass.worst_error}};
+  if (!pass.phases.empty()) json["phases"] = pass.phases;
 }
 
 void to_json(Json& json, const MeshAxis& axis) {
@@ -81,6 +93,10 @@ Json drawing_json(const Result& result) {
   if (result.timeline.lanes.empty()) return {};
   std::vector<TensorErrors> errors;
   for (const PassSummary& pass : result.passes) {
+    if (pass.name == "script") {  // which has those of its logic pass too
+      errors = pass.errors;
+      break;
+    }
     if (result.findings.empty() || pass.name == result.findings.front().pass ||
         result.passes.size() == 1)
       errors = pass.errors;
@@ -105,6 +121,7 @@ Json result_json(const Result& result, const std::string& file, const std::strin
           {"findings", result.findings},
           {"steps", result.steps},
           {"passes", result.passes},
+          {"unchecked", result.unchecked},
           {"notes", result.notes},
           {"drawing", drawing_json(result)}};
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "check/text/lead_wording.h"
 #include "check/text/phrases.h"
 
 namespace shardcheck {
@@ -115,9 +116,9 @@ Wording word(const Finding& finding, const WrongValues& wrong) {
 }
 
 Wording word(const Finding& finding, const UnequalReplicas& unequal) {
-  constexpr std::array kReasons{", which got it from one collective",
-                                ", which computed it from the same inputs",
-                                " before the first step"};
+  constexpr std::array kReasons{
+      ", which got it from one collective", ", which computed it from the same inputs",
+      " before the first step", ", where it should have been reduced", ", which must decide alike"};
   const std::string message =
       fmt::format("{} differs by {:.1e} between ranks {} and {}{}", finding.tensor, unequal.gap,
                   unequal.first.value, unequal.second.value,
@@ -193,11 +194,27 @@ Wording word(const Finding& /*finding*/, const Misrouted& misrouted) {
   return {message, {{"routing", message}}};
 }
 
+Wording word(const Finding& finding, const SharedSamples& shared) {
+  const std::string message =
+      fmt::format("{} both drew {} of the samples in one pass, though each is to have a share",
+                  name_ranks(finding.suspects), shared.count);
+  return {message, {{"samples", message}, {"cure", "give every rank's sampler the same seed"}}};
+}
+
+Wording word(const Finding& finding, const Redrawn& /*redrawn*/) {
+  const std::string message = fmt::format(
+      "on {} a recomputation drew other random numbers than the forward pass, so the gradient is "
+      "not that of the loss",
+      name_ranks(finding.culprits));
+  return {message, {{"recomputation", message}, {"cure", "restore the generators' states for it"}}};
+}
+
 }  // namespace
 
 Wording word(const Finding& finding, const ValueEvidence& evidence) {
   Wording wording =
       std::visit([&](const auto& fault) { return word(finding, fault); }, evidence.fault);
+  for (const Lead& lead : evidence.leads) wording.details.push_back(word(lead));
   if (const std::vector<std::string>& others = evidence.also_wrong; !others.empty()) {
     const std::string more =
         others.size() > 1 ? fmt::format(" and {} more", others.size() - 1) : "";

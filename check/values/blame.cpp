@@ -51,7 +51,11 @@ void blame_copies(const Departure& departure, Finding& finding) {
 
 void assign_blame(const Departure& departure, const Topology& topology, Finding& finding) {
   const Expected& expected = departure.expected;
-  if (expected.blame == Blame::kHolder) {
+  const auto wrong_input = std::ranges::find(expected.leads, Lead::Kind::kInputWrong, &Lead::kind);
+  if (wrong_input != expected.leads.end()) {
+    finding.culprits = wrong_input->ranks;
+    finding.suspects.clear();
+  } else if (expected.blame == Blame::kHolder) {
     finding.culprits = departure.agreement.wrong_ranks();
   } else if (expected.blame == Blame::kOwner) {
     blame_copies(departure, finding);

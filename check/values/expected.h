@@ -58,6 +58,7 @@ struct Expected {
   // These are asked only once the tensor is wrong.
   std::function<Contributions()> contributions;
   std::function<std::vector<NormPart>()> norm_parts;
+  std::vector<Lead> leads;
 };
 
 }  // namespace shardcheck

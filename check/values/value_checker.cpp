@@ -29,6 +29,14 @@ std::optional<Assembled> ValueChecker::check(const ShardedTensor& tensor,
   return {};
 }
 
+std::optional<double> ValueChecker::try_check(const ShardedTensor& tensor, const Expected& expected,
+                                              bool counts) {
+  const Agreement agreement = compare(tensor, expected.values, expected.tolerance);
+  if (!agreement.wrong.empty()) return {};
+  if (counts) note_errors({tensor, expected, agreement});
+  return agreement.largest_error == 0 ? 0 : agreement.largest_error / expected.tolerance;
+}
+
 bool ValueChecker::check_coverage(const ShardedTensor& tensor, const Shape& shape,
                                   std::string_view site) {
   const std::optional<CoverageGap> gap = find_gap(tensor, shape);
@@ -95,7 +103,7 @@ Finding ValueChecker::describe(const Departure& departure) const {
                              phase != Phase::kNorm && phase != Phase::kOverflow;
   if (!pattern_tells) wrong.cause = find_cause(departure, topology_, finding.suspects);
   assign_blame(departure, topology_, finding);
-  finding.evidence = ValueEvidence{std::move(wrong)};
+  finding.evidence = ValueEvidence{.fault = std::move(wrong), .leads = departure.expected.leads};
   return finding;
 }
 

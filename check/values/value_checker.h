@@ -17,6 +17,10 @@ class ValueChecker {
 
   // The run's own values, assembled, for the next phase to start from; none if they are wrong.
   std::optional<Assembled> check(const ShardedTensor& tensor, const Expected& expected);
+  // The largest error as a share of the tolerance, if the tensor is right. It makes no finding, and
+  // only a tensor that `counts` is tallied. Ask only of one that is covered.
+  std::optional<double> try_check(const ShardedTensor& tensor, const Expected& expected,
+                                  bool counts);
   // Whether the shards make up a tensor of `shape`. `check` asks this itself.
   bool check_coverage(const ShardedTensor& tensor, const Shape& shape, std::string_view site);
   // Whether the copies of each element agree bit for bit, within each of `groups` or else on all

@@ -36,6 +36,18 @@ struct TensorErrors {
   std::vector<double> shares;
 };
 
+struct PhaseSummary {
+  std::string phase;
+  std::string reference;  // what it was held against
+  std::int64_t tensors = 0;
+  double worst_error = 0;  // as a share of the tolerance
+};
+
+struct Unchecked {
+  std::string phase;
+  std::string reason;
+};
+
 // How much one pass compared, so that "clean" can be weighed.
 struct PassSummary {
   std::string name;  // "logic" or "precision"
@@ -43,6 +55,7 @@ struct PassSummary {
   std::int64_t calls = 0;
   double worst_error = 0;            // the largest error that passed, as a share of its tolerance
   std::vector<TensorErrors> errors;  // of the few tensors with the largest, worst first
+  std::vector<PhaseSummary> phases;  // of a script
 };
 
 // Time is logical: a call starts once its rank's last one has ended, and ends one tick after the
@@ -85,6 +98,7 @@ struct Result {
   std::vector<Finding> findings;       // the root cause first
   std::vector<StepSummary> steps;      // of the pass with the finding, or else the last pass
   std::vector<PassSummary> passes;
+  std::vector<Unchecked> unchecked;  // those that leave the verdict open are gaps too
   std::vector<std::string> notes;
   bool has_gaps = false;  // in the evidence; the notes say which
 

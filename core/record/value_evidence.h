@@ -67,7 +67,10 @@ struct WrongValues {
 };
 
 // Why replicas must agree bit for bit.
-enum class Sameness : std::uint8_t { kOneCollective, kSameInputs, kStart };
+enum class Sameness : std::uint8_t { kOneCollective, kSameInputs, kStart, kReduced, kDecision };
+constexpr auto names_of(Sameness /*unused*/) {
+  return std::array{"collective", "inputs", "start", "reduced", "decision"};
+}
 
 // The finding's suspects are the replicas.
 struct UnequalReplicas {
@@ -122,9 +125,51 @@ struct Misrouted {
   double regret = 0;
 };
 
+// The finding's two suspects both drew `count` samples, though each was to have a share.
+struct SharedSamples {
+  std::int64_t count = 0;
+};
+
+// A forward pass that was done again, for the backward pass, drew other random numbers.
+struct Redrawn {};
+
+// What an oracle knows of where a wrong value arose.
+struct Lead {
+  enum class Kind : std::uint8_t {
+    kOutputDeparts,  // of the module `subject`, on `ranks`
+    kGradientDeparts,
+    kModulesAgree,
+    kInputWrong,  // that of `ranks` to the collective `subject`; by the factor `number`, unless 0
+    kInputsAgree,
+    kLastWritten,
+    kOptimizer,  // of the class `subject`
+    kEdited,
+    kIdleStep,
+    kLoaded,
+    kCoupled,  // the samples of a batch, by the layer `subject`
+    kUneven,   // `subject` lists the replicas' right weights
+    kLogicPass,
+    kRerun,
+  };
+  Kind kind = Kind::kRerun;
+  std::string subject;
+  std::string site;
+  Ranks ranks;
+  double number = 0;
+};
+constexpr auto names_of(Lead::Kind /*unused*/) {
+  return std::array{
+      "output_departs", "gradient_departs", "modules_agree", "input_wrong", "inputs_agree",
+      "last_written",   "optimizer",        "edited",        "idle_step",   "loaded",
+      "coupled",        "uneven",           "logic_pass",    "rerun"};
+}
+
 struct ValueEvidence {
-  std::variant<WrongValues, UnequalReplicas, WrongShare, CoverageGap, Misrouted> fault;
+  std::variant<WrongValues, UnequalReplicas, WrongShare, CoverageGap, Misrouted, SharedSamples,
+               Redrawn>
+      fault;
   std::vector<std::string> also_wrong;  // tensors of the same phase
+  std::vector<Lead> leads;
 };
 
 }  // namespace shardcheck

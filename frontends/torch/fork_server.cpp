@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "base/errors.h"
+#include "base/machine.h"
 #include "base/own_files.h"
 
 namespace shardcheck::torch {
@@ -19,11 +20,20 @@ using real::Descriptor;
 
 constexpr real::Seconds kImportLimit{600};
 constexpr real::Seconds kExitLimit{30};
+constexpr int kMostReruns = 4;
 constexpr const char* kPackageVariable = "SHARDCHECK_PYTHON_DIR";
 
 std::string package_folder() {
   const char* given = std::getenv(kPackageVariable);
   return given != nullptr ? given : python_package_folder("shardcheck", "python");
+}
+
+double usable_memory() {
+  double least = 0;
+  for (const MemoryLimit& limit : memory_limits()) {
+    if (least == 0 || limit.bytes < least) least = limit.bytes;
+  }
+  return least;
 }
 
 // Each rank takes a socket here, and a socket, two pipes and a file in the server.
@@ -48,12 +58,13 @@ Descriptor open_pair(const ScriptOptions& options, std::vector<Descriptor>& far_
 
 }  // namespace
 
-ForkServer::ForkServer(const ScriptOptions& options) {
+ForkServer::ForkServer(const ScriptOptions& options, const Widening& widening)
+    : world_size_(options.world_size) {
   allow_many_files();
   std::vector<Descriptor> far_ends;
   control_.emplace(open_pair(options, far_ends), real::Backlog::kBlock);
   std::vector<int> sockets;
-  while (std::ssize(channels_) <= options.world_size) {
+  while (std::ssize(channels_) < options.world_size + kMostReruns) {
     channels_.emplace_back(open_pair(options, far_ends), real::Backlog::kQueue);
     sockets.push_back(far_ends.back().number());
   }
@@ -65,6 +76,11 @@ ForkServer::ForkServer(const ScriptOptions& options) {
                       {"arguments", options.arguments},
                       {"preload", options.preload},
                       {"oracle_steps", options.oracle ? options.oracle_steps : 0},
+                      {"reference_arguments", options.reference_arguments},
+                      {"memory", usable_memory()},
+                      {"widened", widening.types},
+                      {"scratch", widening.scratch},
+                      {"world_size", options.world_size},
                       {"watch_races", !options.no_races},
                       {"sockets", sockets}};
   const std::optional<Message> ready = exchange({settings});
@@ -78,6 +94,7 @@ ForkServer::ForkServer(const ScriptOptions& options) {
   if (ready->fields().flag("bad_input")) throw InputError(error);
   if (!error.empty()) throw CannotRun(error);
   notes_ = ready->fields().texts("notes");
+  scratch_ = ready->fields().text("scratch");
 }
 
 void ForkServer::start(const ScriptOptions& options, int control) {
@@ -97,18 +114,17 @@ void ForkServer::start(const ScriptOptions& options, int control) {
                   options.python, std::strerror(process_->start_error())));
 }
 
-std::vector<Channel*> ForkServer::launch(Role role) {
-  const std::string error =
-      ask(role == Role::kRanks ? "launch_ranks" : "launch_reference").fields().text("error");
+std::vector<Channel*> ForkServer::launch(const Json& rerun) {
+  const std::string error = ask("launch", {{"rerun", rerun}}).fields().text("error");
   if (!error.empty()) throw CannotRun(error);
-  if (role == Role::kReference) return {&channels_.back()};
-  std::vector<Channel*> ranks;
-  for (std::size_t i = 0; i + 1 < channels_.size(); ++i) ranks.push_back(&channels_[i]);
+  std::vector<Channel*> ranks(rerun.is_null() ? world_size_ : 1);
+  for (Channel*& channel : ranks) channel = &channels_.at(launched_++);
   return ranks;
 }
 
-Message ForkServer::ask(const std::string& request) {
-  if (std::optional<Message> answer = exchange({Json{{"kind", request}}})) return *answer;
+Message ForkServer::ask(const std::string& request, Json fields) {
+  fields["kind"] = request;
+  if (std::optional<Message> answer = exchange({std::move(fields)})) return *answer;
   throw CannotRun("the Python process that runs the ranks has died");
 }
 

@@ -9,31 +9,40 @@
 
 namespace shardcheck::torch {
 
-enum class Role : std::uint8_t {
-  kRanks,
-  kReference,  // the single process that the ranks are compared with
+// For the oracle's logic pass.
+struct Widening {
+  Words types;          // that stand for float64
+  std::string scratch;  // the first server's
 };
 
 class ForkServer {
  public:
   // Returns once the imports are done. Throws InputError or CannotRun if they fail.
-  explicit ForkServer(const ScriptOptions& options);
+  explicit ForkServer(const ScriptOptions& options, const Widening& widening = {});
 
-  // Forks the processes of `role`, and returns their channels by rank.
-  std::vector<Channel*> launch(Role role);
+  // Forks the ranks, or the one process of a `rerun` that the judge asked for. Returns their
+  // channels.
+  std::vector<Channel*> launch(const Json& rerun);
+  // Rank 0 lives on as the oracle's judge. This ends all others, and says whether it is alive.
+  bool keep_only_judge() { return !ask("keep_judge").fields().flag("has_ended"); }
+  Channel& judge() { return channels_.front(); }
   // Sends `request`, and waits for the answer. The server says nothing unasked.
-  Message ask(const std::string& request);
+  Message ask(const std::string& request, Json fields = Json::object());
   const std::vector<std::string>& notes() const { return notes_; }
+  const std::string& scratch() const { return scratch_; }
 
  private:
   void start(const ScriptOptions& options, int control);
   std::optional<Message> exchange(const Message& request);
 
-  std::deque<Channel> channels_;  // each rank's, then the reference's
+  std::deque<Channel> channels_;  // each rank's, then those of the reruns
+  std::size_t launched_ = 0;
+  int world_size_;
   std::optional<real::Child> process_;
   // Closes first, which tells the server to end the ranks and pass on the last of their output.
   std::optional<Channel> control_;
   std::vector<std::string> notes_;
+  std::string scratch_;
 };
 
 }  // namespace shardcheck::torch

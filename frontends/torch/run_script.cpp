@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "check/text/wording.h"
+#include "frontends/torch/script_oracle.h"
 #include "frontends/torch/session.h"
 
 namespace shardcheck::torch {
@@ -28,18 +29,6 @@ void add_notes(const std::vector<std::string>& notes, Result& result) {
   }
 }
 
-void compare_with_one_process(ForkServer& server, ScriptOracle& oracle, int timeout_seconds,
-                              Result& result) {
-  if (!oracle.has_shards()) return oracle.conclude(result);
-  const SessionOutcome single = run_session(server, Role::kReference, oracle, timeout_seconds);
-  add_notes(single.notes, result);
-  if (!single.timed_out && single.findings.empty()) return oracle.conclude(result);
-  result.add_gap(
-      fmt::format("the script does not run as a single process, so the comparison is not "
-                  "complete; declare a function for it with shardcheck.reference ({})",
-                  single.timed_out ? "it timed out" : word(single.findings.front()).message));
-}
-
 }  // namespace
 
 ScriptRun run_script(const ScriptOptions& options) {
@@ -48,8 +37,7 @@ ScriptRun run_script(const ScriptOptions& options) {
     throw InputError(options.script + ": there is no such script");
   }
   ForkServer server(options);
-  ScriptOracle oracle(options.world_size);
-  SessionOutcome ranks = run_session(server, Role::kRanks, oracle, options.timeout_seconds);
+  SessionOutcome ranks = run_session(server, {}, options.timeout_seconds);
   const std::filesystem::path script(options.script);
   ScriptRun run{{.name = options.is_module ? options.script : script.stem().string(),
                  .backend = "sim",
@@ -67,7 +55,7 @@ ScriptRun run_script(const ScriptOptions& options) {
                     "script is only slow, raise --timeout",
                     options.timeout_seconds));
   } else if (options.oracle && result.findings.empty()) {
-    compare_with_one_process(server, oracle, options.timeout_seconds, result);
+    compare_values(server, options, result);
   } else if (ranks.calls == 0 && result.findings.empty()) {
     result.notes.emplace_back("the script never used torch.distributed");
   }

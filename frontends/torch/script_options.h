@@ -13,6 +13,7 @@ struct ScriptOptions {
   int world_size = 1;
   std::string python = own_interpreter().empty() ? "python3" : own_interpreter();
   std::vector<std::string> preload;  // modules to import once, before the fork
+  std::string reference_arguments;   // of the oracle's rerun, as a shell would be given them
   int timeout_seconds = 60;          // without progress
   int oracle_steps = 10;
   bool is_module = false;

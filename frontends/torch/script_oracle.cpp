@@ -3,170 +3,129 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 
-#include "check/values/coverage.h"
+#include "base/errors.h"
+#include "check/text/wording.h"
+#include "frontends/torch/claims.h"
+#include "frontends/torch/session.h"
 
 namespace shardcheck::torch {
 namespace {
 
-constexpr int kDeclared = -1;  // the instance of a tensor given to shardcheck.shard
+constexpr real::Seconds kLookAround{1};
 
-TensorKey key_in(const Fields& fields) {
-  const std::string name = fields.text("name");
-  return {fields.index("at_step"), phase_of(name), name, fields.index("instance")};
+std::string failure_of(const SessionOutcome& outcome) {
+  if (!outcome.findings.empty()) return word(outcome.findings.front()).message;
+  return outcome.timed_out ? "it timed out" : "";
 }
 
-// Tensor `index` of a payload in which each has `size` elements.
-Values values_in(std::string_view payload, std::size_t size, std::size_t index = 0) {
-  const std::string_view bytes =
-      payload.substr(index * size * sizeof(double), size * sizeof(double));
-  Values values(size);
-  if (!bytes.empty()) std::memcpy(values.data(), bytes.data(), bytes.size());
-  return values;
+ValuePair pair_in(const Json& step, const char* key) {
+  const Json* pair = find_member(step, key);
+  if (pair == nullptr || pair->empty()) return {};
+  return {Fields(*pair).real("oracle"), Fields(*pair).real("actual")};
 }
 
-// They follow the gradient: one for each replica, then one for each microbatch.
-Contributions contributions_in(const Message& message, std::size_t size) {
-  const std::vector<std::int64_t> replicas = message.fields().integers("replica_of_rank");
-  Contributions terms{.replica_of_rank = {replicas.begin(), replicas.end()}};
-  for (std::size_t index = 1; index * size * sizeof(double) < message.payload.size(); ++index) {
-    const bool of_replica = std::ssize(terms.of_replica) <= std::ranges::max(replicas);
-    (of_replica ? terms.of_replica : terms.of_microbatch)
-        .push_back(values_in(message.payload, size, index));
+StepSummary step_in(const Json& step) {
+  const Fields fields(step);
+  const double scale = fields.real("loss_scale");
+  return {fields.index("step"), pair_in(step, "loss"), pair_in(step, "grad_norm"),
+          scale > 0 ? std::optional(scale) : std::nullopt, fields.flag("skipped")};
+}
+
+class ScriptOracle {
+ public:
+  explicit ScriptOracle(const ScriptOptions& options)
+      : options_(options), checker_({options.world_size}) {}
+
+  // Returns the judge's verdict, or null if it ended without one.
+  Json serve(ForkServer& server) {
+    Channel& channel = server.judge();
+    if (!server.keep_only_judge()) return {};
+    send(channel, {Json{{"kind", "judge"}}});
+    while (true) {
+      std::optional<real::Message> framed = channel.receive(kLookAround);
+      if (!framed) {
+        if (channel.ended() || !server.keep_only_judge()) return {};
+        continue;
+      }
+      const Message message = decode(std::move(*framed));
+      const std::string kind = message.fields().text("kind");
+      if (kind == "verdict") return message.header;
+      send(channel, {answer(server, kind, message)});
+    }
   }
-  return terms;
-}
+
+  void conclude(const Json& verdict, Result& result) const {
+    if (verdict.is_null()) {
+      return result.add_gap("the comparison ended early; it may have run out of memory");
+    }
+    const Fields fields(verdict);
+    for (const Fields& pass : fields.objects("passes")) {
+      if (pass.text("name") != result.passes.front().name) {
+        result.passes.push_back({.name = pass.text("name"), .calls = logic_calls_});
+      }
+      PassSummary& summary = result.passes.back();
+      for (const Fields& row : pass.objects("phases")) {
+        summary.phases.push_back({row.text("phase"), row.text("reference"), row.integer("tensors"),
+                                  row.real("worst_error")});
+        summary.tensors += row.integer("tensors");
+        summary.worst_error = std::max(summary.worst_error, row.real("worst_error"));
+      }
+    }
+    result.passes.front().errors = checker_.tally().errors;
+    for (const Json& step : verdict.at("steps")) result.steps.push_back(step_in(step));
+    for (const std::string& note : fields.texts("notes")) result.notes.push_back(note);
+    if (checker_.finding()) {
+      result.findings.emplace_back(*checker_.finding()).pass = "oracle";
+      return;
+    }
+    for (const Fields& row : fields.objects("unchecked")) {
+      result.unchecked.push_back({row.text("phase"), row.text("reason")});
+    }
+    for (const std::string& gap : fields.texts("gaps")) result.add_gap(gap);
+  }
+
+ private:
+  Json answer(ForkServer& server, const std::string& kind, const Message& message) {
+    if (kind == "check") return check_claim(message, checker_);
+    if (kind == "report") report_claim(message, checker_);
+    if (kind == "fault") report_fault(message.fields(), checker_);
+    if (kind == "logic") return logic_pass(server, message.fields().texts("widened"));
+    if (kind != "rerun") return Json::object();
+    const SessionOutcome single =
+        run_session(server, message.header.at("request"), options_.timeout_seconds);
+    server.keep_only_judge();
+    return {{"failure", failure_of(single)}};
+  }
+
+  // Frameworks keep types in their tables, so they are imported anew.
+  Json logic_pass(const ForkServer& first, const Words& widened) {
+    try {
+      ForkServer server(options_, {widened, first.scratch()});
+      const SessionOutcome ranks = run_session(server, {}, options_.timeout_seconds);
+      if (const std::string failure = failure_of(ranks); !failure.empty()) {
+        return {{"failure", failure}};
+      }
+      logic_calls_ = ranks.calls;
+      Json verdict = serve(server);
+      if (verdict.is_null()) return {{"failure", "it may have run out of memory"}};
+      for (const char* key : {"kind", "arrays"}) verdict.erase(key);
+      return {{"verdict", std::move(verdict)}};
+    } catch (const InputError& error) {
+      return {{"failure", error.what()}};
+    }
+  }
+
+  const ScriptOptions& options_;
+  ValueChecker checker_;
+  std::int64_t logic_calls_ = 0;
+};
 
 }  // namespace
 
-std::optional<Message> ScriptOracle::handle(const Origin& origin, const Message& message) {
-  const std::string kind = message.fields().text("kind");
-  if (kind == "compare") return compare(origin, message);
-  if (kind == "records") return records();
-  if (kind == "shard") keep_shard(origin.rank, message);
-  if (kind == "record") records_[origin.rank] = message.payload;
-  if (kind == "doubt") doubt_ = message.fields().text("text");
-  return std::nullopt;
-}
-
-void ScriptOracle::keep_shard(GlobalRank rank, const Message& message) {
-  const Fields fields = message.fields();
-  const ShardedTensor described{key_in(fields), fields.integers("shape")};
-  Held& held = held_.try_emplace(described.key, Held{described}).first->second;
-  held.same_shape &= held.tensor.shape == described.shape;
-  if (message.payload.empty()) return;
-  std::vector<Shard>& shards = held.tensor.shards;
-  shards.insert(std::ranges::upper_bound(shards, rank, {}, &Shard::rank),
-                {.rank = rank,
-                 .values = values_in(message.payload, message.payload.size() / sizeof(double)),
-                 .starts = fields.integers("starts")});
-}
-
-// The answer holds the ranks' own values, so that the next phase starts from the same inputs.
-Message ScriptOracle::compare(const Origin& origin, const Message& message) {
-  const Fields fields = message.fields();
-  const Shape shape = fields.integers("shape");
-  const TensorKey key = key_in(fields);
-  Held& held = held_.try_emplace(key, Held{{key, shape}}).first->second;
-  ShardedTensor& tensor = held.tensor;
-  tensor.key.step = fields.index("shown_step");
-  if (fields.flag("clipped")) {
-    tensor.key = {key.step, Phase::kClipped, "clipped" + key.name.substr(key.name.find('.'))};
-  }
-  const bool covered = held.same_shape && !find_gap(tensor, shape);
-  // Taking a gradient apart is dear, so the single process is asked only for one that is wrong.
-  if (covered && fields.flag("may_pause") && tensor.key.phase == Phase::kGradient &&
-      !agrees(tensor, values_in(message.payload, tensor.size()), fields.real("tolerance"))) {
-    return {{{"departs", true}, {"paused", true}}};
-  }
-
-  Message answer;
-  replicas_agree_ &= covered;
-  if (element_count(shape) > 0 && (covered || fields.flag("required"))) {
-    std::optional<Assembled> run = check(held, message, origin.stack->site);
-    answer.header["departs"] = !run;
-    if (run) {
-      answer.payload.assign(reinterpret_cast<const char*>(run->values.data()),
-                            run->values.size() * sizeof(double));
-      latest_.keep(tensor.key, std::move(run->values));
-    }
-  }
-  held_.erase(key);
-  return answer;
-}
-
-std::optional<Assembled> ScriptOracle::check(const Held& held, const Message& message,
-                                             std::string_view site) {
-  const Fields fields = message.fields();
-  const ShardedTensor& tensor = held.tensor;
-  if (!held.same_shape) checker_.report(tensor, site, CoverageGap{CoverageGap::kShapesDiffer});
-  if (!held.same_shape || !checker_.check_coverage(tensor, fields.integers("shape"), site))
-    return {};
-  // Starting weights are taken from the ranks, so they only have to agree with each other.
-  if (fields.flag("adopts")) {
-    if (!checker_.check_replicas(tensor, Sameness::kStart, site)) return {};
-    return assemble(tensor);
-  }
-
-  const Values values = values_in(message.payload, tensor.size());
-  summarise(tensor, values);
-  // A reduced value may be wrong through any rank's fault; an update is its holder's own work.
-  const bool is_local = fields.flag("is_local");
-  std::optional<Assembled> run = checker_.check(
-      tensor, {.values = values,
-               .tolerance = fields.real("tolerance"),
-               .site = site,
-               .blame = is_local ? Blame::kHolder : Blame::kGroup,
-               .previous = latest_.before(tensor),
-               .contributions = [&] { return contributions_in(message, values.size()); }});
-  if (!run || run->spread == 0) return run;
-  // A script may sum in another order on each rank, so replicas need agree only while inputs do.
-  if (is_local && replicas_agree_ && !checker_.check_replicas(tensor, Sameness::kSameInputs, site))
-    return {};
-  replicas_agree_ = false;
-  return run;
-}
-
-void ScriptOracle::summarise(const ShardedTensor& tensor, const Values& expected) {
-  const int step = tensor.key.step;
-  if (step == 0) return;
-  steps_[step].step = step;
-  const ValuePair first{expected.front(), tensor.shards.front().values.front()};
-  if (tensor.key.name == "grad_norm") steps_[step].grad_norm = first;
-  if (tensor.key.name == "loss") steps_[step].loss = first;
-}
-
-Message ScriptOracle::records() const {
-  Message answer{{{"sizes", Json::array()}}};
-  for (const auto& [rank, record] : records_) {
-    answer.header["sizes"].push_back(record.size());
-    answer.payload += record;
-  }
-  return answer;
-}
-
-void ScriptOracle::conclude(Result& result) const {
-  for (const auto& [step, summary] : steps_) result.steps.push_back(summary);
-  PassSummary& pass = result.passes.front();
-  pass.tensors = checker_.tally().tensors;
-  pass.worst_error = checker_.tally().worst_error;
-  pass.errors = checker_.tally().errors;
-  const auto left_over =
-      std::ranges::find(held_, kDeclared, [](const auto& entry) { return entry.first.instance; });
-  if (!doubt_.empty()) {
-    result.add_gap(doubt_);
-  } else if (checker_.finding()) {
-    result.findings.emplace_back(*checker_.finding()).pass = "oracle";
-  } else if (pass.tensors == 0) {
-    result.add_gap(
-        "nothing could be compared: the oracle follows torch.optim optimizers that step the "
-        "parameters of a module; declare other tensors with shardcheck.shard");
-  } else if (left_over != held_.end()) {
-    result.add_gap(
-        fmt::format("{} of step {} was not compared: the single process never produced it",
-                    left_over->first.name, left_over->first.step));
-  }
+void compare_values(ForkServer& server, const ScriptOptions& options, Result& result) {
+  ScriptOracle oracle(options);
+  oracle.conclude(oracle.serve(server), result);
 }
 
 }  // namespace shardcheck::torch

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "base/errors.h"
 #include "base/lists.h"
 #include "frontends/torch/script_findings.h"
 #include "frontends/torch/store.h"
@@ -19,11 +20,10 @@ constexpr Seconds kAfterFailure{5};
 
 class Session {
  public:
-  Session(ForkServer& server, Role role, ScriptOracle& oracle, int timeout_seconds)
+  Session(ForkServer& server, const Json& rerun, int timeout_seconds)
       : server_(server),
-        oracle_(oracle),
         timeout_(timeout_seconds),
-        channels_(server.launch(role)),
+        channels_(server.launch(rerun)),
         ranks_(channels_.size()),
         router_(static_cast<int>(channels_.size())) {}
 
@@ -39,8 +39,9 @@ class Session {
         last_tick = Clock::now();
       }
       if (decided_) break;
+      if (is_over_ && is_stuck() && end_waits()) continue;
       if (is_stuck() && !expire_a_store_wait(true)) {
-        outcome_.findings = explain();
+        if (!is_over_) outcome_.findings = explain();
         decided_ = true;
       } else if (Clock::now() - last_progress_ > timeout_) {
         // Running ranks may yet make the awaited calls, so a deadlock is not proven. All else is.
@@ -120,13 +121,14 @@ class Session {
     } else if (kind == "reject") {
       router_.reject(origin, fields);
     } else if (kind == "end") {
+      is_over_ |= fields.flag("is_over");
       std::vector<Finding>& deadlock = ranks_[origin.rank.value].before_expiry;
       if (!fields.flag("store_timed_out") || deadlock.empty()) {
         return end_rank(origin, fields.text("failure"));
       }
       if (!std::exchange(decided_, true)) outcome_.findings = std::move(deadlock);
-    } else if (std::optional<Message> reply = oracle_.handle(origin, message)) {
-      answer(origin, fields, std::move(*reply));
+    } else if (kind == "refuse") {
+      throw CannotRun(fields.text("text"));
     }
   }
 
@@ -198,6 +200,18 @@ class Session {
     }
   }
 
+  // Tells the ranks that wait for one that has gone far enough to stop too.
+  bool end_waits() {
+    bool any = false;
+    for (RankState& rank : ranks_) {
+      for (const Wait& wait : std::exchange(rank.waits, {})) {
+        answer(wait.origin, wait.request.fields(), {Json{{"over", true}}});
+        any = true;
+      }
+    }
+    return any;
+  }
+
   bool is_stuck() const {
     return std::ranges::all_of(
         ranks_, [](const RankState& rank) { return rank.idle || rank.ended_at != nullptr; });
@@ -237,7 +251,6 @@ class Session {
   }
 
   ForkServer& server_;
-  ScriptOracle& oracle_;
   Seconds timeout_;
   std::vector<Channel*> channels_;
   std::vector<RankState> ranks_;
@@ -248,14 +261,14 @@ class Session {
   double simulated_seconds_ = 0;
   Clock::time_point last_progress_ = Clock::now();
   bool decided_ = false;
+  bool is_over_ = false;  // an extra launch has taken the steps that are compared
   SessionOutcome outcome_;
 };
 
 }  // namespace
 
-SessionOutcome run_session(ForkServer& server, Role role, ScriptOracle& oracle,
-                           int timeout_seconds) {
-  return Session(server, role, oracle, timeout_seconds).run();
+SessionOutcome run_session(ForkServer& server, const Json& rerun, int timeout_seconds) {
+  return Session(server, rerun, timeout_seconds).run();
 }
 
 }  // namespace shardcheck::torch

@@ -1,8 +1,9 @@
 // Serves the ranks of one launch until all have ended, none can go on, or time is up.
 #pragma once
 
+#include "core/record/finding.h"
 #include "frontends/torch/fork_server.h"
-#include "frontends/torch/script_oracle.h"
+#include "frontends/torch/router.h"
 
 namespace shardcheck::torch {
 
@@ -14,7 +15,7 @@ struct SessionOutcome {
   bool timed_out = false;
 };
 
-SessionOutcome run_session(ForkServer& server, Role role, ScriptOracle& oracle,
-                           int timeout_seconds);
+// Of the ranks if `rerun` is null. Throws CannotRun if a rank refuses the job.
+SessionOutcome run_session(ForkServer& server, const Json& rerun, int timeout_seconds);
 
 }  // namespace shardcheck::torch

@@ -1,6 +1,6 @@
 """What a script can tell `shardcheck torch --oracle` that it cannot see for itself.
 
-Without `--oracle`, and under torchrun, these calls do nothing. See docs/pytorch.md.
+Without `--oracle`, and under torchrun, these calls do nothing. See docs/pytorch-oracle.md.
 """
 
 from __future__ import annotations
@@ -10,12 +10,45 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from torch import Tensor
+    from torch.nn import Module
+    from torch.optim import Optimizer
 
-    from ._oracle.observer import Observer
+    from ._oracle.watch.observer import Observer
 
-__all__ = ["batch", "reference", "shard"]
+__all__ = ["batch", "end_step", "hand_over", "loss", "reference", "shard"]
 
 _observer: Observer | None = None
+
+
+def hand_over(model: Module, optimizer: Optimizer | None = None) -> None:
+    """Declares that a framework is about to take the plain model, and perhaps its optimizer.
+
+    Gradients are then held to the mean over the replicas.
+    """
+    if _observer is not None:
+        _observer.hand_over(model, optimizer)
+
+
+def loss(value: Tensor, weight: float = 1.0) -> None:
+    """Declares the loss before a framework scales it, and how much it should count in the step."""
+    if _observer is not None:
+        _observer.backward.declare(value, weight)
+
+
+def end_step(
+    *,
+    max_norm: float | None = None,
+    norm: float | Tensor | None = None,
+    skipped: bool = False,
+    loss_scale: float | None = None,
+) -> None:
+    """Declares that a framework has finished a training step, or `skipped` it for overflow.
+
+    `max_norm` is the limit that it should have clipped to, `norm` the unscaled norm that it took,
+    and `loss_scale` the scale for the next step.
+    """
+    if _observer is not None:
+        _observer.end_step(max_norm, norm, skipped, loss_scale)
 
 
 def shard(

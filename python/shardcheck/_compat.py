@@ -4,15 +4,20 @@ Importing this module looks each part up, so a release that lacks one is refused
 start, and not taken for a bug of the script.
 """
 
+import functools
 import operator
+import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed import _composable_state
 from torch.distributed import distributed_c10d as c10d
 from torch.jit import _builtins
 from torch.utils import _device, _python_dispatch, _pytree
+from torch.utils.data import dataloader
 
 DYNAMO = "torch._dynamo"  # slow to import
 
@@ -25,8 +30,39 @@ def _require(owner: object, names: str) -> None:
 # Tensors and modules
 tree_leaves, tree_map_only = _pytree.tree_leaves, _pytree.tree_map_only
 LOCAL_TENSOR = "_local_tensor"  # of a DTensor
-WRAPPERS = r"_checkpoint_wrapped_module\.|_orig_mod\."  # what they add to a parameter's name
+WRAPPERS = {  # and where each keeps the module that it wraps
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+    "OptimizedModule": "_orig_mod",
+}
+HOOK_TABLES = """_forward_hooks _forward_pre_hooks _backward_hooks _backward_pre_hooks
+    _state_dict_hooks _state_dict_pre_hooks _load_state_dict_pre_hooks
+    _load_state_dict_post_hooks""".split()  # noqa: SIM905
+ComposableState = _composable_state._State
 _require(torch.UntypedStorage, "_cdata")
+_require(torch.nn.Module(), " ".join(["_modules", "_parameters", *HOOK_TABLES]))
+
+
+def children_of(module: torch.nn.Module) -> dict[str, torch.nn.Module | None]:
+    return module._modules
+
+
+def parameters_of(module: torch.nn.Module) -> dict[str, torch.nn.Parameter | None]:
+    return module._parameters
+
+
+def cache_storage_types() -> None:
+    """Their tables are made on first use, from the types' names."""
+    torch.storage._dtype_to_storage_type_map()
+    torch.storage._storage_type_to_dtype_map()
+
+
+def is_tracing() -> bool:
+    tracer = sys.modules.get("torch.fx._symbolic_trace")
+    by_fx = getattr(tracer, "_is_fx_tracing_flag", False)
+    return bool(by_fx or torch.jit.is_tracing() or torch.compiler.is_compiling())
 
 
 def storage_id(tensor: Tensor) -> int:
@@ -36,6 +72,11 @@ def storage_id(tensor: Tensor) -> int:
 def waited(tensor: Tensor) -> Tensor:
     """The result of a functional collective as a plain tensor, or else `tensor` itself."""
     return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
+
+
+def is_pending(tensor: Tensor) -> bool:
+    local = getattr(tensor, LOCAL_TENSOR, tensor)
+    return hasattr(local, "trigger_wait") and not getattr(local, "completed", False)
 
 
 def local_box_finder() -> Callable[..., tuple[tuple[int, ...], tuple[int, ...]]]:
@@ -61,8 +102,39 @@ Future = torch._C.Future
 current_autograd_node = torch._C._current_autograd_node
 current_graph_task_id = torch._C._current_graph_task_id
 queue_autograd_callback = torch.autograd.Variable._execution_engine.queue_callback
+next_sequence_number = torch._C._autograd._get_sequence_nr
+
+
+def sequence_number(node: torch.autograd.graph.Node) -> int:
+    return node._sequence_nr()
+
+
+# Training
+TOTAL_NORM, CLIP_BY_NORM = "_get_total_norm", "_clip_grads_with_norm_"  # patched
+LoaderIterator, NEXT_INDICES = dataloader._BaseDataLoaderIter, "_next_index"
+_require(torch.nn.utils.clip_grad, f"{TOTAL_NORM} {CLIP_BY_NORM}")
+_require(LoaderIterator, NEXT_INDICES)
+FSDP1 = "torch.distributed.fsdp.fully_sharded_data_parallel"
+PIPELINE_STAGE_BASE = "_PipelineStageBase"
+CONTEXT_PARALLEL = "torch.distributed.tensor.experimental._attention"
+
+
+def microbatches(schedule: Any) -> int:
+    return int(schedule._n_microbatches)
+
+
+def loader_parts(iterator: Any) -> tuple[object, object]:
+    """Its dataset, and its sampler of batches."""
+    return iterator._dataset, iterator._index_sampler
+
 
 # The dispatcher
+NO_DISPATCH = Tensor.__torch_dispatch__
+COPIES, COPY_EACH, NORM_OF_EACH = ("clone", "_to_copy"), "_foreach_copy_", "_foreach_norm"
+REARRANGEMENTS = frozenset(
+    """cat stack constant_pad_nd index index_select gather repeat flip roll split_with_sizes_copy
+    _chunk_cat""".split()  # noqa: SIM905
+)
 DispatchMode = _python_dispatch.TorchDispatchMode
 Operator = torch._ops.OpOverload
 unobserved = torch._C._DisableTorchDispatch  # hides operations from every mode, ours or a script's
@@ -79,6 +151,22 @@ _require(torch.ops.aten.add.Tensor, "_schema")
 def arguments_of(op: Operator) -> list[torch.Argument]:
     """A higher-order operator declares none."""
     return op._schema.arguments if hasattr(op, "_schema") else []
+
+
+@functools.cache
+def written_arguments(op: Operator) -> frozenset[int | str]:
+    """By position and by name."""
+    written = [
+        (at, a) for at, a in enumerate(arguments_of(op)) if a.alias_info and a.alias_info.is_write
+    ]
+    return frozenset(
+        key for at, a in written for key in ([a.name] if a.kwarg_only else [at, a.name])
+    )
+
+
+def drop_dispatch_modes() -> None:
+    while torch._C._len_torch_dispatch_stack():
+        pop_dispatch_mode(None)
 
 
 # Process groups

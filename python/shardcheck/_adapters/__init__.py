@@ -10,14 +10,20 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
+from typing import Any
 
-_after_import: dict[str, Callable[[ModuleType], None]] = {}
+import shardcheck
+
+from .._patching import wrap
+
+_after_import: dict[str, list[Callable[[ModuleType], None]]] = {}
 
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
-        _after_import[self.name](module)
+        for patch in _after_import[self.name]:
+            patch(module)
 
 
 class _Finder:
@@ -32,7 +38,19 @@ class _Finder:
 
 def install() -> None:
     for adapter in pkgutil.iter_modules(__path__, f"{__name__}."):
-        _after_import.update(importlib.import_module(adapter.name).AFTER_IMPORT)
-    for name in _after_import.keys() & sys.modules.keys():  # parts of PyTorch
-        _after_import[name](sys.modules[name])
+        for name, patch in importlib.import_module(adapter.name).AFTER_IMPORT.items():
+            _after_import.setdefault(name, []).append(patch)
+            if name in sys.modules:  # a part of PyTorch
+                patch(sys.modules[name])
     sys.meta_path.insert(0, _Finder())
+
+
+def watch(owner: object, name: str, around: Callable[..., Any]) -> Callable[..., Any]:
+    """Under --oracle, makes `owner.name(...)` call `around(observer, original, ...)`."""
+
+    def either(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if shardcheck._observer is None or not shardcheck._observer.is_watching():
+            return original(*args, **kwargs)
+        return around(shardcheck._observer, original, *args, **kwargs)
+
+    return wrap(owner, name, either)

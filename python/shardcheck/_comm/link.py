@@ -7,7 +7,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from . import stacks, threads, wire
 from .wire import Header
@@ -16,6 +16,10 @@ Answer = tuple[Header, bytearray]
 
 _LOOK_AROUND_MS = 50
 _LAST_THREAD_NUMBER = 255
+
+
+class ComparisonOver(BaseException):
+    """Ends an extra launch of the script, which has gone as far as the oracle needs."""
 
 
 def _never() -> bool:
@@ -67,6 +71,16 @@ class Link:
             self._notes.add(text)
             self.tell("note", frames=(), text=text)
 
+    def refuse(self, text: str) -> NoReturn:
+        """Ends the whole run with exit status 3."""
+        self.tell("refuse", frames=(), text=text)
+        os._exit(1)
+
+    def release(self) -> socket.socket:
+        """Hands the connection over. Nothing more is sent on it from here."""
+        self._process = 0
+        return self._connection
+
     def ask(
         self, kind: str, payload: bytes = b"", unless: Callable[[], bool] = _never, **fields: Any
     ) -> Answer:
@@ -80,7 +94,10 @@ class Link:
         with self._state:
             self._waiting[threading.get_ident()] = (ticket, unless)
         try:
-            return self._await(ticket)
+            answer = self._await(ticket)
+            if answer[0].get("over"):
+                raise ComparisonOver
+            return answer
         finally:
             with self._state:
                 del self._waiting[threading.get_ident()]

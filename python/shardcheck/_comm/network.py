@@ -64,7 +64,9 @@ class Network:
     def __init__(self, link: Link) -> None:
         self.link = link
         self.in_flight: dict[int, list[_Place]] = {}  # by work
-        self.reduced_types: set[torch.dtype] = set()
+        self.on_start: Callable[[Sequence[int], Sequence[Call]], None] = lambda members, calls: None
+        self._members: dict[int, list[int]] = {}  # by group
+        self._is_offline = False
         self._numbers = itertools.count()
         self._starting = threading.RLock()  # work must be sent in the order of its numbers
         self._claims: dict[int, dict[int, list[_Place]]] = {}  # by storage, then by work
@@ -76,8 +78,9 @@ class Network:
         """Returns the group's number."""
         with self._starting:
             number = next(self._numbers)
+            self._members[number] = fields["members"]
             self.link.tell("group", group=number, work=number, by_everyone=by_everyone, **fields)
-        if by_everyone:
+        if by_everyone and not self._is_offline:
             self.link.ask("wait", works=[number])
         return number
 
@@ -85,7 +88,9 @@ class Network:
         """Starts one collective, or a batch of sends and receives. Returns the work's number."""
         headers = [call.header() for call in calls]
         places = list(_places(calls))
-        self.reduced_types.update(c.sources[0].tensor.dtype for c in calls if "reduce" in c.op)
+        if self._is_offline:
+            return self._start_alone(group, calls)
+        self.on_start(self._members[group], calls)
         self._await_tangled(places)
         with self._starting:
             work = next(self._numbers)
@@ -96,6 +101,19 @@ class Network:
             fields = {"group": group, "calls": headers, "batched": batched, "overlaps": overlaps}
             self.link.tell("post", payload, None, work=work, **fields)
         return work
+
+    def go_offline(self) -> None:
+        """The other ranks have ended, so only groups of one go on working."""
+        self._is_offline = True
+        self.in_flight.clear()
+
+    def _start_alone(self, group: int, calls: Sequence[Call]) -> int:
+        if len(self._members[group]) > 1:
+            raise RuntimeError(f"it communicates, by {calls[0].op}")
+        for call in calls:
+            for source, target in zip(call.sources, call.targets, strict=False):
+                target.write(memoryview(bytearray(source.read())))
+        return next(self._numbers)
 
     def wait(self, work: int) -> None:
         with self._claiming:

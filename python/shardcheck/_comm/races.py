@@ -20,7 +20,6 @@ _BLIND_OPS = frozenset(
 ).union(_compat.SHAPE_ONLY_OPS)
 # Functional collectives reach the process group, which does its own checking.
 _BLIND_NAMESPACES = frozenset({_compat.FUNCTIONAL_COLLECTIVES, "c10d", "prim", "profiler"})
-_PLAIN = Tensor.__torch_dispatch__
 
 
 @functools.cache
@@ -61,7 +60,9 @@ class _RaceWatch(_compat.DispatchMode):
         kwargs = kwargs or {}
         if not self._network.in_flight:
             return _run(op, args, kwargs)
-        subclasses = {kind.__name__ for kind in types if kind.__torch_dispatch__ is not _PLAIN}
+        subclasses = {
+            kind.__name__ for kind in types if kind.__torch_dispatch__ is not _compat.NO_DISPATCH
+        }
         if subclasses & _compat.TENSORS_WITHOUT_DATA:
             return _run(op, args, kwargs)
         if subclasses:
@@ -90,7 +91,7 @@ def watch(network: Network) -> None:
             _compat.pop_dispatch_mode(None)
 
     def read_directly(method: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if network.in_flight and type(tensor).__torch_dispatch__ is _PLAIN:
+        if network.in_flight and type(tensor).__torch_dispatch__ is _compat.NO_DISPATCH:
             network.touch(tensor, writes=False)
         return method(tensor, *args, **kwargs)
 

@@ -45,21 +45,21 @@ def dumped_frames(dump: str) -> list[Frames]:
 
 
 def describe(frames: Sequence[Frame]) -> Header:
-    shown = [frame for frame in frames if _owner(frame[0]) != "shardcheck"]
-    users = [frame for frame in shown if _owner(frame[0]) == "user"]
+    shown = [frame for frame in frames if owner(frame[0]) != "shardcheck"]
+    users = [frame for frame in shown if owner(frame[0]) == "user"]
     if users:
         shown = shown[shown.index(users[0]) :]
     rows = []
-    for owner, group in itertools.groupby(shown, key=lambda frame: _owner(frame[0])):
+    for whose, group in itertools.groupby(shown, key=lambda frame: owner(frame[0])):
         run = list(group)
-        rows += [_row(frame) for frame in run] if owner == "user" else [_folded(owner, run)]
+        rows += [_row(frame) for frame in run] if whose == "user" else [_folded(whose, run)]
     if len(rows) > _MOST_ROWS:
         rows[2 : 3 - _MOST_ROWS] = [f"[{len(rows) - _MOST_ROWS + 1} more frames]"]
     if not shown:
         return {"frames": []}
     file, line, function = (users or shown)[-1]
     return {
-        "site": f"{_short_name(file)}:{line}",
+        "site": f"{short_name(file)}:{line}",
         "function": "" if function == "<module>" else function,
         "frames": rows,
     }
@@ -67,16 +67,16 @@ def describe(frames: Sequence[Frame]) -> Header:
 
 def _row(frame: Frame) -> str:
     file, line, function = frame
-    return f"{_short_name(file)}:{line} in {function}: {linecache.getline(file, line).strip()}"
+    return f"{short_name(file)}:{line} in {function}: {linecache.getline(file, line).strip()}"
 
 
-def _folded(owner: str, frames: list[Frame]) -> str:
+def _folded(whose: str, frames: list[Frame]) -> str:
     count = "1 frame" if len(frames) == 1 else f"{len(frames)} frames"
-    return f"[{count} in {owner}, ending in {frames[-1][2]}]"
+    return f"[{count} in {whose}, ending in {frames[-1][2]}]"
 
 
 @functools.cache
-def _owner(file: str) -> str:
+def owner(file: str) -> str:
     if file.startswith(_OWN_FOLDER) or file == "<string>":
         return "shardcheck"
     if file.startswith(sys.modules["torch"].__path__[0] + os.sep):
@@ -86,7 +86,7 @@ def _owner(file: str) -> str:
 
 
 @functools.cache
-def _short_name(file: str) -> str:
+def short_name(file: str) -> str:
     """From the nearest folder that modules are imported from."""
     path = Path(file)
     roots = [Path(entry) for entry in sys.path if entry and path.is_relative_to(entry)]

@@ -11,12 +11,16 @@ Header = dict[str, Any]
 _PREFIX = struct.Struct("<BQQ")
 _SCRIPT_TOPIC = 128
 _SIZE_BYTES = 8
+_WORTH_COPYING = 1 << 16  # bytes, to save calls
 
 
-def send(connection: socket.socket, header: Header, payload: bytes = b"") -> None:
+def send(connection: socket.socket, header: Header, *payload: bytes | memoryview) -> None:
     text = json.dumps(header, ensure_ascii=False).encode(errors="replace")
-    prefix = _PREFIX.pack(_SCRIPT_TOPIC, _SIZE_BYTES + len(text) + len(payload), len(text))
-    connection.sendall(b"".join((prefix, text, payload)))
+    size = sum(map(len, payload))
+    prefix = _PREFIX.pack(_SCRIPT_TOPIC, _SIZE_BYTES + len(text) + size, len(text))
+    parts = (prefix, text, *payload)
+    for part in parts if size > _WORTH_COPYING else [b"".join(parts)]:
+        connection.sendall(part)
 
 
 def receive(connection: socket.socket) -> tuple[Header, bytearray]:

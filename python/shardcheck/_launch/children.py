@@ -117,6 +117,7 @@ class Children:
     def __init__(self, selector: selectors.BaseSelector) -> None:
         self._selector = selector
         self._all: list[Child] = []
+        self._judge: Child | None = None
 
     def add(self, child: Child) -> None:
         self._all.append(child)
@@ -137,7 +138,18 @@ class Children:
                 break
         return stacks
 
+    def keep_only_judge(self) -> bool:
+        """Rank 0 of the first launch lives on to compare. Returns whether it does."""
+        if self._judge is None:
+            self._judge = self._all.pop(0)
+        self._end_launch()
+        return self._judge.reap() is None and self._judge.send(0)
+
     def end(self) -> None:
+        self._all += [self._judge] if self._judge else []
+        self._end_launch()
+
+    def _end_launch(self) -> None:
         for child in self._all:
             child.kill()
             for output in child.outputs:

@@ -16,18 +16,20 @@ import torch
 
 import shardcheck
 
-from .. import _adapters
+from .. import _adapters, _files
 from .._comm import races, stacks, threads, work
 from .._comm.distributed import Distributed
 from .._comm.group import BadRankError
-from .._comm.link import Link
+from .._comm.link import ComparisonOver, Link
 from .._comm.network import Network
 from .._comm.store import STORE_TIMED_OUT
 from .._cuda import api, placement
-from .._oracle.observer import Observer
-from .._oracle.recorder import Recorder
-from .._oracle.single import ComparisonOver, SingleProcess
-from .settings import Settings
+from .._oracle.judge import verdict
+from .._oracle.run import RANKS
+from .._oracle.watch.observer import Observer
+from .._oracle.watch.rerun import Rerun
+from .._oracle.widen import widen
+from .settings import RerunRequest, Settings
 from .steps import Steps
 
 
@@ -42,36 +44,60 @@ class Runtime:
         self._warn: Callable[[str], None] = self._early_warnings.append
         placement.Placement(lambda text: self._warn(text)).install()
         api.install(settings.world_size, lambda text: self._warn(text))
+        if settings.widened:
+            widen(settings.widened)
         _adapters.install()
 
-    def run(self, link: Link, rank: int, is_reference: bool) -> None:
-        _set_environment(rank, 1 if is_reference else self._settings.world_size)
+    def run(self, link: Link, rank: int, rerun: RerunRequest | None) -> None:
+        settings = self._settings
+        script = settings.script_path
+        _set_environment(rank, 1 if rerun else settings.world_size)
         _reseed()
-        observer = self._connect(link, is_reference)
-        error = _run_script(self._settings)
+        if settings.oracle_steps:
+            _guard_files(settings, rerun)
+        observer = self._connect(link, rank, rerun)
+        error = _run_script(settings, script, rerun.arguments if rerun else settings.arguments)
         if error is None:
             threads.join_all()
-            if observer is not None:
-                observer.finish()
+        if observer is not None:
+            observer.finish()
+        if error is None:
             atexit._run_exitfuncs()
         _flush_files()
-        _report_end(link, error)
+        is_over = isinstance(error, ComparisonOver)
+        _report_end(link, None if is_over else error, is_over)
+        if observer is not None and rank == 0 and not rerun:
+            verdict.serve(observer, link.release())
 
-    def _connect(self, link: Link, is_reference: bool) -> Observer | None:
+    def _connect(self, link: Link, rank: int, rerun: RerunRequest | None) -> Observer | None:
+        settings = self._settings
         network = self._distributed.network = Network(link)
         self._warn = link.note
         for text in self._early_warnings:
             link.note(text)
         work.drive_futures(network)
-        observer = None
-        if steps := self._settings.oracle_steps:
-            observer = (SingleProcess if is_reference else Recorder)(network, steps)
-            observer.install()
-            shardcheck._observer = observer
-        Steps(link, observer).install()
-        if self._settings.watch_races and not is_reference:
+        Steps(link).install()
+        if settings.watch_races and not rerun and not settings.widened:
             races.watch(network)
-        return observer
+        if settings.oracle_steps:
+            shardcheck._observer = (
+                Rerun(network, settings, rerun)
+                if rerun
+                else Observer(network, settings, RANKS, rank)
+            )
+            shardcheck._observer.install()
+        return shardcheck._observer
+
+
+def _guard_files(settings: Settings, rerun: RerunRequest | None) -> None:
+    originals = Path(settings.scratch, "originals")
+    if not rerun and not settings.widened:
+        _files.keep_originals(originals)
+        return
+    private = Path(f"{settings.spool}-{rerun.launch if rerun else RANKS}-files")
+    private.mkdir(exist_ok=True)
+    _files.isolate(originals, private)
+    os.environ.update(WANDB_MODE="disabled", COMET_MODE="disabled")  # or they would log each launch
 
 
 def _set_environment(rank: int, world_size: int) -> None:
@@ -88,18 +114,18 @@ def _reseed() -> None:
         numpy_random.seed()
 
 
-def _run_script(settings: Settings) -> BaseException | None:
-    sys.argv = [settings.script, *settings.arguments]
+def _run_script(settings: Settings, script: Path, arguments: list[str]) -> BaseException | None:
+    sys.argv = [settings.script, *arguments]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     try:
         if settings.is_module:
             runpy._run_module_as_main(settings.script)  # type: ignore[attr-defined]
         else:
-            main.__file__ = str(settings.script_path)
+            main.__file__ = str(script)
             source = Path(main.__file__).read_bytes()
             exec(compile(source, main.__file__, "exec", dont_inherit=True), vars(main))
-    except ComparisonOver:
-        pass
+    except ComparisonOver as over:
+        return over
     except SystemExit as leaving:
         return leaving if leaving.code else None
     except BaseException as error:
@@ -117,9 +143,9 @@ def _flush_files() -> None:
             file.flush()
 
 
-def _report_end(link: Link, error: BaseException | None) -> None:
+def _report_end(link: Link, error: BaseException | None, is_over: bool) -> None:
     if error is None:
-        link.tell("end", frames=())
+        link.tell("end", frames=(), is_over=is_over)
         return
     frames = stacks.traceback_frames(error.__traceback__)
     if isinstance(error, SyntaxError) and error.filename:

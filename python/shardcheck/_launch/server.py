@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import gc
 import importlib
 import os
 import re
 import selectors
+import shutil
 import signal
 import socket
 import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +23,7 @@ from .._comm.link import Link
 from .._comm.wire import Header
 from . import preload
 from .children import Child, Children
-from .settings import Settings
+from .settings import RerunRequest, Settings, is_debugging
 
 if TYPE_CHECKING:
     from .rank import Runtime
@@ -96,6 +99,7 @@ def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
 class _Server:
     def __init__(self, control: socket.socket, settings: Settings, runtime: Runtime) -> None:
         self._control = control
+        self._settings = settings
         self._runtime = runtime
         self._sockets = list(settings.sockets)  # of processes that are still to be forked
         self._selector = selectors.PollSelector()
@@ -107,43 +111,53 @@ class _Server:
             while True:
                 for key, _ in self._selector.select():
                     if key.data is None:
-                        request = wire.receive(self._control)[0]["kind"]
+                        request = wire.receive(self._control)[0]
                         wire.send(self._control, self._answer(request))
                     elif not key.data.copy():
                         self._selector.unregister(key.fd)
         finally:
             self._children.end()
 
-    def _answer(self, request: str) -> Header:
-        if request == "exits":
+    def _answer(self, request: Header) -> Header:
+        if request["kind"] == "exits":
             return {"exits": self._children.exits()}
-        if request == "stacks":
+        if request["kind"] == "stacks":
             return {"stacks": self._children.stacks()}
-        self._children.end()
-        is_reference = request == "launch_reference"
+        if request["kind"] == "keep_judge":
+            return {"has_ended": not self._children.keep_only_judge()}
+        rerun = RerunRequest(**request["rerun"]) if request.get("rerun") else None
+        is_quiet = bool(rerun or self._settings.widened) and not is_debugging()
         try:
-            for rank in range(1 if is_reference else len(self._sockets) - 1):
+            for rank in range(1 if rerun else self._settings.world_size):
                 own = self._sockets.pop(0)
-                main = functools.partial(self._become_rank, rank, own, is_reference)
-                self._children.add(Child(rank, is_reference, main))
+                main = functools.partial(self._become_rank, rank, own, rerun)
+                self._children.add(Child(rank, is_quiet, main))
                 os.close(own)
         except OSError as error:
             return {"error": f"cannot start the ranks: {error}; try a smaller --nproc"}
         return {}
 
-    def _become_rank(self, rank: int, own: int, is_reference: bool) -> None:
+    def _become_rank(self, rank: int, own: int, rerun: RerunRequest | None) -> None:
         self._control.close()
         for other in self._sockets:
             os.close(other)
         os.set_inheritable(own, False)
         preload.tell_rank(rank)
-        self._runtime.run(Link(socket.socket(fileno=own)), rank, is_reference)
+        self._runtime.run(Link(socket.socket(fileno=own)), rank, rerun)
 
 
-def _serve(control: socket.socket) -> None:
+def _serve(control: socket.socket, clean_up: contextlib.ExitStack) -> None:
     settings = Settings(**wire.receive(control)[0])
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    if settings.oracle_steps and not settings.scratch:
+        # Here, since this process outlives a program that is interrupted.
+        settings = dataclasses.replace(settings, scratch=tempfile.mkdtemp(prefix="shardcheck-"))
+        clean_up.callback(shutil.rmtree, settings.scratch, ignore_errors=True)
+    if settings.widened:
+        clean_up.callback(shutil.rmtree, settings.spool, ignore_errors=True)
+        for stream in () if is_debugging() else (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    for file in (sys.stdout, sys.stderr):
+        file.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     gc.disable()  # collecting during the imports only costs time
     try:
         runtime, notes = _prepare(settings)
@@ -153,13 +167,13 @@ def _serve(control: socket.socket) -> None:
     gc.freeze()  # or each rank's collector would touch, and so copy, every page
     gc.enable()
     sys.stdout.flush()
-    wire.send(control, {"notes": notes})
+    wire.send(control, {"notes": notes, "scratch": settings.scratch})
     _Server(control, settings, runtime).serve()
 
 
 def main(control_descriptor: int) -> None:
     sys.path.append(sys.path.pop(0))  # the folder of this package
     control = socket.socket(fileno=control_descriptor)
-    with contextlib.suppress(EOFError, ConnectionError):
-        _serve(control)
+    with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as clean_up:
+        _serve(control, clean_up)
     os.killpg(os.getpid(), signal.SIGKILL)  # this process, and whatever the ranks started

@@ -1,5 +1,6 @@
 """What the command line asked for."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,14 +11,31 @@ class Settings:
     is_module: bool
     arguments: list[str]
     preload: list[str]
-    oracle_steps: int  # 0 without --oracle
     watch_races: bool
-    sockets: list[int]  # each rank's, then that of the oracle's single process
-
-    @property
-    def world_size(self) -> int:
-        return len(self.sockets) - 1
+    world_size: int
+    sockets: list[int]  # each rank's, then those of the oracle's reruns
+    oracle_steps: int  # 0 without --oracle
+    reference_arguments: str
+    memory: float  # that the run may use, in bytes
+    widened: list[str]  # the 16-bit types that stand for float64, in the logic pass
+    scratch: str  # the oracle's folder, which the first fork server makes and removes
 
     @property
     def script_path(self) -> Path:
         return Path(self.script).resolve()
+
+    @property
+    def spool(self) -> Path:
+        return Path(self.scratch, "logic" if self.widened else "script")
+
+
+@dataclass(frozen=True)
+class RerunRequest:
+    launch: str
+    arguments: list[str]
+    in_turn: bool  # the replicas' batches come one after another, and not joined
+
+
+def is_debugging() -> bool:
+    """Whether the oracle's extra launches and its own errors are shown."""
+    return bool(os.getenv("SHARDCHECK_ORACLE_DEBUG"))

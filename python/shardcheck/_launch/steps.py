@@ -1,10 +1,8 @@
-"""Follows the steps of torch.optim optimizers, to label calls and to drive the oracle."""
-
-from __future__ import annotations
+"""Follows the steps of torch.optim optimizers, to label calls."""
 
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.optim.optimizer import (
     Optimizer,
@@ -15,18 +13,13 @@ from torch.optim.optimizer import (
 from .._comm.link import Link
 from .._patching import wrap
 
-if TYPE_CHECKING:
-    from .._oracle.observer import Observer
-
 
 class Steps:
     """One optimizer may step another, as ZeRO's do. Only the outermost counts."""
 
-    def __init__(self, link: Link, observer: Observer | None) -> None:
+    def __init__(self, link: Link) -> None:
         self._link = link
-        self._observer = observer
         self._depth = 0
-        self._stepping: list[Optimizer] = []
         self._counts: weakref.WeakKeyDictionary[Optimizer, int] = weakref.WeakKeyDictionary()
 
     def install(self) -> None:
@@ -38,20 +31,13 @@ class Steps:
         self._link.step = max(self._link.step, 1)
         original(*args, **kwargs)
 
-    def _before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _before(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         self._depth += 1
-        self._stepping.append(optimizer)
-        if self._depth == 1 and self._observer is not None:
-            closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
-            self._observer.before_step(optimizer, has_closure=callable(closure))
 
     def _after(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         self._depth -= 1
         if self._depth > 0:
             return
-        stepped, self._stepping = self._stepping, []
-        if self._observer is not None:
-            self._observer.after_step(stepped)
         # A rank may have several optimizers, each stepped once in a training step.
         self._counts[optimizer] = self._counts.get(optimizer, 1) + 1
         self._link.step = max(self._link.step, self._counts[optimizer])

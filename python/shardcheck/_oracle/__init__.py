@@ -1,1 +1,1 @@
-"""`--oracle`: the ranks record their tensors, then a single process is compared with them."""
+"""`--oracle`. `watch/` writes down what each process does, and `judge/` compares it afterwards."""

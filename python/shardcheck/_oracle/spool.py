@@ -1,0 +1,135 @@
+"""Tensors on disk, each under the digest of its bytes, so that equal ones are stored once."""
+
+import contextlib
+import ctypes
+import hashlib
+import importlib
+import io
+import marshal
+import pickle
+import sys
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .tensors import is_sharded, local_part
+
+
+@dataclass(frozen=True)
+class Blob:
+    digest: str
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+
+def raw_bytes(dense: Tensor) -> memoryview:
+    """Valid while `dense` lives."""
+    if not dense.numel():
+        return memoryview(b"")
+    return memoryview((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
+
+
+def _dense(tensor: Tensor) -> Tensor:
+    tensor = local_part(tensor).detach()
+    return (tensor.to_dense() if tensor.is_sparse else tensor).resolve_conj().contiguous()
+
+
+def identify(tensor: Tensor) -> Blob:
+    dense = _dense(tensor)
+    digest = hashlib.sha1(raw_bytes(dense), usedforsecurity=False).hexdigest()
+    return Blob(digest, dense.dtype, tuple(dense.shape))
+
+
+class Spool:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def put(self, tensor: Tensor) -> Blob:
+        dense = _dense(tensor)
+        blob = identify(dense)
+        with contextlib.suppress(FileExistsError), (self._folder / blob.digest).open("xb") as file:
+            file.write(raw_bytes(dense))
+        return blob
+
+    def get(self, blob: Blob) -> Tensor:
+        """Writing to the result does not change the file."""
+        size = torch.Size(blob.shape).numel()
+        if not size:
+            return torch.empty(blob.shape, dtype=blob.dtype)
+        file = str(self._folder / blob.digest)
+        return torch.from_file(file, size=size, dtype=blob.dtype).view(blob.shape)
+
+    def pack(self, value: object) -> bytes:
+        """Pickles `value`, with its tensors as blobs."""
+        file = io.BytesIO()
+        _Pickler(file, self).dump(value)
+        return file.getvalue()
+
+    def unpack(self, packed: bytes, load: Callable[[Blob, bool], Tensor] | None = None) -> Any:
+        """`load` is given each tensor's blob, and whether it required a gradient."""
+        spool, loaded = self, dict[int, Tensor]()
+
+        class Unpickler(pickle.Unpickler):
+            def persistent_load(self, entry: tuple[int, Blob, bool, bool]) -> Tensor:
+                number, blob, required, is_parameter = entry
+                if number not in loaded:
+                    tensor = load(blob, required) if load else spool.get(blob)
+                    loaded[number] = (
+                        torch.nn.Parameter(tensor, required) if is_parameter else tensor
+                    )
+                return loaded[number]
+
+        return Unpickler(io.BytesIO(packed)).load()
+
+    def write(self, name: str, value: object) -> None:
+        (self._folder / name).write_bytes(self.pack(value))
+
+    def read(self, name: str) -> Any:
+        """None if there is no such file."""
+        file = self._folder / name
+        return self.unpack(file.read_bytes()) if file.exists() else None
+
+
+class _Pickler(pickle.Pickler):
+    """Also takes lambdas and local classes, since the reader has run the same script."""
+
+    def __init__(self, file: io.BytesIO, spool: Spool) -> None:
+        super().__init__(file)
+        self._spool = spool
+        self._tensors: dict[int, tuple[int, Tensor]] = {}
+
+    def persistent_id(self, value: object) -> object:
+        if not isinstance(value, Tensor):
+            return None
+        if is_sharded(value):
+            raise pickle.PicklingError("a sharded DTensor has no value on one rank")
+        number, _ = self._tensors.setdefault(id(value), (len(self._tensors), value))
+        is_parameter = isinstance(value, torch.nn.Parameter)
+        return number, self._spool.put(value), value.requires_grad, is_parameter
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, type | types.FunctionType) or "<" not in value.__qualname__:
+            return NotImplemented
+        if isinstance(value, type):
+            return _local_class, (value.__mro__[1], value.__module__, value.__qualname__)
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        code = marshal.dumps(value.__code__)
+        return _local_function, (code, value.__globals__["__name__"], value.__defaults__, cells)
+
+
+def _local_class(base: type, module: str, name: str) -> type:
+    return [c for c in base.__subclasses__() if (c.__module__, c.__qualname__) == (module, name)][
+        -1
+    ]
+
+
+def _local_function(code: bytes, module: str, defaults: Any, cells: list[object]) -> object:
+    names = vars(sys.modules.get(module) or importlib.import_module(module))
+    closure = tuple(map(types.CellType, cells))
+    return types.FunctionType(marshal.loads(code), names, None, defaults, closure)

@@ -1,0 +1,88 @@
+"""Small things to know about tensors, on both sides of the comparison."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _compat
+
+# Taken before the logic pass makes their names mean float64.
+HALF_TYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def local_part(tensor: Tensor) -> Tensor:
+    return _compat.waited(getattr(tensor, _compat.LOCAL_TENSOR, tensor))
+
+
+def is_dtensor(tensor: Tensor) -> bool:
+    return hasattr(tensor, _compat.LOCAL_TENSOR)
+
+
+def is_sharded(tensor: Any) -> bool:
+    """Whether this rank holds less than the whole value."""
+    return is_dtensor(tensor) and any(
+        not place.is_replicate() and tensor.device_mesh.size(axis) > 1
+        for axis, place in enumerate(tensor.placements)
+    )
+
+
+def has_data(tensor: Tensor) -> bool:
+    local = getattr(tensor, _compat.LOCAL_TENSOR, tensor)
+    if type(local).__name__ in _compat.TENSORS_WITHOUT_DATA or local.is_meta:
+        return False
+    if local.layout != torch.strided or type(local).__torch_dispatch__ is not _compat.NO_DISPATCH:
+        return True
+    return not local.numel() or local.untyped_storage().nbytes() > 0
+
+
+def leaves(value: object, path: str = "") -> Iterator[tuple[str, Tensor]]:
+    """The tensors in a module's inputs or outputs, each with its place there."""
+    if isinstance(value, Tensor):
+        yield path, value
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from leaves(item, f"{path}.{key}")
+    elif isinstance(value, list | tuple):
+        for index, item in enumerate(value):
+            yield from leaves(item, f"{path}.{index}")
+    elif dataclasses.is_dataclass(value) or isinstance(value, torch.distributions.Distribution):
+        yield from leaves(getattr(value, "__dict__", None), path)
+
+
+def roundoff(*types: torch.dtype) -> float:
+    """Of the coarsest floating-point type."""
+    return max((torch.finfo(t).eps / 2 for t in types if t.is_floating_point), default=0.0)
+
+
+def magnitude(tensor: Tensor) -> float:
+    """The largest finite element, without its sign."""
+    if not tensor.numel():
+        return 0.0
+    low, high = map(float, tensor.aminmax())
+    if high - low < float("inf"):
+        return max(abs(low), abs(high))
+    return float(tensor.nan_to_num(0, 0, 0).abs().max())
+
+
+def multiple(values: Tensor, basis: Tensor) -> float:
+    """The multiple of `basis` that is nearest to `values`."""
+    basis = basis.double().flatten()
+    return float(values.double().flatten().dot(basis) / basis.dot(basis).clamp(min=1e-300))
+
+
+def box_indices(tensor: Any) -> Tensor:
+    """Where the local elements of a DTensor lie in the flattened whole."""
+    _, corner = _compat.local_box_finder()(tensor.shape, tensor.device_mesh, tensor.placements)
+    return indices_of_box(tensor.shape, corner, local_part(tensor).shape)
+
+
+def indices_of_box(shape: Sequence[int], corner: Sequence[int], box: Sequence[int]) -> Tensor:
+    indices = torch.zeros((), dtype=torch.int64)
+    if 0 in box:
+        return indices.new_zeros(0)
+    for size, start, length in zip(shape, corner, box, strict=True):
+        indices = indices[..., None] * size + torch.arange(start, start + length)
+    return indices.flatten()

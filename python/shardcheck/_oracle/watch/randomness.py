@@ -1,0 +1,93 @@
+"""Dropout is switched off. Other random numbers are written down, to be used again."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ... import _compat
+from ..._patching import wrap
+from ..spool import identify
+from . import sites
+
+if TYPE_CHECKING:
+    from .observer import Observer
+
+_DROPOUTS = "dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout"
+_DROPOUT_POSITION = 4  # among the arguments of scaled_dot_product_attention
+_DRAWS = frozenset(
+    """bernoulli binomial cauchy exponential geometric log_normal multinomial normal poisson rand
+    rand_like randint randint_like randn randn_like random randperm uniform""".split()  # noqa: SIM905
+)
+
+
+@functools.cache
+def is_draw(op: _compat.Operator) -> bool:
+    return op.overloadpacket.__name__.removesuffix("_") in _DRAWS
+
+
+class Randomness:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._drawn: list[set[str]] = [set(), set()]  # digests: of the last step, and of this
+
+    def install(self) -> None:
+        for name in _DROPOUTS.split():
+            wrap(torch.nn.functional, name, self._no_dropout)
+        wrap(torch.nn.functional, "scaled_dot_product_attention", self._attention)
+
+    def end_step(self) -> None:
+        self._drawn = [self._drawn[1], set()]
+
+    def drew(self, op: _compat.Operator, values: Tensor, is_in_place: bool) -> Tensor:
+        observer = self._observer
+        if observer.backward.is_running or observer.optimizers.calls:
+            self._remember(values)
+            for call in observer.optimizers.calls:
+                call.update.obstacle = "the optimizer draws random numbers"
+            return values
+        if observer.optimizers.all or observer.summary.models:  # earlier ones start the weights
+            fed = observer.feeds.draw(op.name(), values, may_grow=not is_in_place)
+            values = values.copy_(fed) if is_in_place and fed is not values else fed
+            self._remember(values)
+            if observer.passes.current is not None:
+                observer.passes.current.record.draws.append(observer.spool.put(values))
+        return values
+
+    def _remember(self, values: Tensor) -> None:
+        observer, digest = self._observer, identify(values).digest
+        if not observer.backward.is_running:
+            self._drawn[1].add(digest)
+        elif observer.was_grad_enabled:  # so a forward pass is being done again
+            observer.step.recomputed_draws += 1
+            if not any(digest in drawn for drawn in self._drawn):
+                observer.step.redrawn_at = observer.step.redrawn_at or sites.script_line()
+
+    def _no_dropout(self, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        call = inspect.signature(original).bind(*args, **kwargs)
+        call.apply_defaults()
+        given = call.arguments
+        if not given["training"] or not given["p"] or not isinstance(given["input"], Tensor):
+            return original(*args, **kwargs)
+        self._leave_out(given["p"])
+        return given["input"] if given["inplace"] else given["input"].clone()
+
+    def _attention(self, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        if len(args) > _DROPOUT_POSITION:
+            self._leave_out(args[_DROPOUT_POSITION])
+            args = (*args[:_DROPOUT_POSITION], 0.0, *args[_DROPOUT_POSITION + 1 :])
+        self._leave_out(kwargs.pop("dropout_p", 0))
+        return original(*args, **kwargs)
+
+    def _leave_out(self, rate: float) -> None:
+        """Still draws, to learn whether a recomputation would have had the same mask."""
+        if rate > 0:
+            self._observer.note("--oracle switched dropout off")
+            if self._observer.is_watching():
+                with self._observer.aside():
+                    self._remember(torch.rand(2, dtype=torch.float64))

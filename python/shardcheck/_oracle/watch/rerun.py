@@ -1,0 +1,233 @@
+"""The script as one process, which is given the ranks' data and weights.
+
+Each step thus starts from the ranks' own inputs, and rounding does not build up.
+"""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.distributed import device_mesh
+from torch.optim import Optimizer
+
+from ..._comm.link import ComparisonOver
+from ..._comm.network import Network
+from ..._launch.settings import RerunRequest, Settings
+from ..._patching import wrap
+from .. import plain
+from ..batches import join, same, same_data
+from ..journal import NO_MODEL, Update
+from ..run import RANKS, Run, prefix_of
+from ..tensors import has_data, local_part
+from .feeds import END, Feeds
+from .layouts import Piece
+from .models import Model
+from .observer import Observer
+
+
+class Rerun(Observer):
+    def __init__(self, network: Network, settings: Settings, request: RerunRequest) -> None:
+        super().__init__(network, settings, request.launch, 0)
+        self.ranks = Run(self.spool, RANKS, settings.world_size)
+        self.feeds = _RanksFeeds(self, request.in_turn)
+        self.stops_early = True
+        self._declarations = collections.defaultdict(list)
+        for rank, summary in enumerate(self.ranks.summaries):
+            for name, step, shard, _ in summary.declared:
+                self._declarations[name, step].append((rank, shard))
+        self._ordinals: dict[int, int] = {}  # by family
+
+    def install(self) -> None:
+        super().install()
+        device_mesh.init_device_mesh = dist.init_device_mesh = wrap(
+            device_mesh, "init_device_mesh", _mesh_of_one
+        )
+
+    def declare(
+        self, name: str, tensor: Tensor, step: int, shape: Sequence[int] | None, offset: int
+    ) -> None:
+        if step > self.settings.oracle_steps:
+            raise ComparisonOver
+        whole = tensor.detach()
+        if shape is not None and whole.numel() > math.prod(shape):
+            whole = whole.view(-1)[: math.prod(shape)]  # without its padding
+        super().declare(name, whole, step, None, 0)
+        if (shards := self._declarations.get((name, step))) and not whole.is_sparse:
+            with self.aside():
+                theirs, own = self.ranks.join(shards), local_part(whole).data
+                if math.prod(theirs.shape) == own.numel() and theirs.is_covered():
+                    own.copy_(theirs.whole().view(own.shape))
+
+    def declare_batch(self, tensors: tuple[Tensor, ...], dp_rank: int) -> None:
+        """The ranks' batches count, not this process's own."""
+
+    def declare_reference(self, train: Callable[[Iterator[Any]], object]) -> None:
+        declared = (summary.declared_batches for summary in self.ranks.summaries)
+        batches = (dict(filter(None, parts)) for parts in itertools.zip_longest(*declared))
+        train(iter([join([self.spool.unpack(b[rank]) for rank in sorted(b)]) for b in batches]))
+        raise ComparisonOver
+
+    def begin_pass(self, model: Model) -> None:
+        is_new, is_first = model.number not in self.summary.models, model not in self.in_this_step
+        super().begin_pass(model)
+        self._ordinals.setdefault(model.facts.family, len(self._ordinals))
+        if not is_first or not self._follows():
+            return
+        weights = self.ranks.weights(self._number())
+        weights |= self._stepped(lambda update: update.before)
+        tensors = [parameter for _, parameter in self.models.parameters(model)]
+        if is_new:  # so its weights have had no other values yet, wherever they were copied to
+            tensors += self.provenance.copies()
+        for tensor in tensors:
+            pieces = self.layouts.find(tensor) or [] if has_data(tensor) else []
+            self._take(tensor, [piece for piece in pieces if piece.key[0] == model.number], weights)
+        self._take_buffers(model)
+
+    def before_update(
+        self, optimizer: Optimizer, tensors: list[tuple[Tensor, list[Piece]]]
+    ) -> None:
+        """An optimizer that communicates can only be held against its own run as one process."""
+        if not self._follows():
+            return
+        theirs = [(r, u) for r, u in self.ranks.updates(self._number()) if u.communicates]
+        gradients = self.ranks.gather((rank, update.gradients) for rank, update in theirs)
+        wholes = {name: tensor.whole() for name, tensor in gradients.items() if tensor.is_covered()}
+        options = {self.ranks.name(r, k): o for r, u in theirs for k, o in u.options.items()}
+        layouts = {id(tensor): pieces for tensor, pieces in tensors}
+        for group in optimizer.param_groups:
+            for tensor in (each for each in group["params"] if each.grad is not None):
+                self._take(tensor.grad, layouts[id(tensor)], wholes)
+                for piece in layouts[id(tensor)]:
+                    if "lr" in (own := options.get(self._name(piece), {})):
+                        group["lr"] = own["lr"]
+
+    def after_update(self, update: Update, tensors: list[tuple[Tensor, list[Piece]]]) -> None:
+        super().after_update(update, tensors)
+        if self._follows() and self.has_gradients:
+            masters = self._stepped(lambda update: update.after)
+            for tensor, pieces in tensors:
+                self._take(tensor, pieces, masters)
+
+    def close_step(self) -> None:
+        if self._follows():
+            theirs = (each for step in self.ranks.steps(self._number()) for each in step.passes)
+            self.step.has_other_data = not same_data(theirs, self.step.passes, self.spool)
+        is_last = self._follows() and self._number() == self.ranks.step_count
+        is_last |= self.step.has_other_data
+        super().close_step()
+        self.is_recording &= not is_last
+
+    def _number(self) -> int:
+        return self.summary.steps + 1
+
+    def _follows(self) -> bool:
+        return not self._declarations and self._number() <= self.ranks.step_count
+
+    def _stepped(self, table: Callable[[Update], Any]) -> dict[str, Tensor]:
+        tensors = self.ranks.stepped(self._number(), table)
+        return {name: tensor.whole() for name, tensor in tensors.items() if tensor.is_covered()}
+
+    def _prefix(self, model: int) -> str:
+        family = NO_MODEL if model == NO_MODEL else self.models.all[model].facts.family
+        return prefix_of(self._ordinals.get(family, 0))
+
+    def _name(self, piece: Piece) -> str:
+        return self._prefix(piece.key[0]) + piece.key[1]
+
+    def _take(self, tensor: Tensor, pieces: list[Piece], wholes: dict[str, Tensor]) -> None:
+        for piece in pieces:
+            whole = wholes.get(self._name(piece))
+            if whole is not None and whole.shape == piece.shape:
+                self.layouts.fill(tensor, piece, whole)
+
+    def _take_buffers(self, model: Model) -> None:
+        blobs = {
+            self.ranks.name(rank, (each.model, path)): blob
+            for rank, step in reversed(list(enumerate(self.ranks.steps(self._number()))))
+            for each in reversed(step.passes)
+            for path, blob in each.buffers.items()
+        }
+        for path, buffer in plain.buffers(model.root):
+            blob = blobs.get(self._prefix(model.number) + model.whole.rename(path))
+            if blob and blob.shape == local_part(buffer).shape and has_data(buffer):
+                local_part(buffer).data.copy_(self.spool.get(blob))
+
+
+class _RanksFeeds(Feeds):
+    """Gives the replicas' batches joined, or `in_turn`, for a script that then accumulates more."""
+
+    def __init__(self, rerun: Rerun, in_turn: bool) -> None:
+        super().__init__(rerun)
+        self._ranks = rerun.ranks
+        self._in_turn = in_turn
+        self._streams: dict[object, Iterator[list[bytes]]] = {}
+        self._replicas: list[int] = []  # a rank of each, once a loader has told them apart
+
+    def batch(self, key: object, load: Callable[[], object]) -> object:
+        parts = self._next_parts(key, finds_replicas=True)
+        if not parts:
+            return load()
+        if END in parts:
+            raise StopIteration
+        return join([self._ranks.spool.unpack(part) for part in parts])
+
+    def length(self, key: object, own: int) -> int:
+        theirs = self._ranks.summaries[0].feeds.get(key)
+        return self._ranks.spool.unpack(theirs[0]) if theirs and not self._in_turn else own
+
+    def draw(self, op: str, values: Tensor, may_grow: bool) -> Tensor:
+        in_pass = self.observer.passes.current is not None
+        self.observer.step.is_random |= bool(in_pass or self.observer.step.passes)
+        packed = [] if in_pass and self._in_turn else self._next_parts(self.draw_key(op))
+        parts = [self._ranks.spool.unpack(part).to(values.dtype) for part in packed]
+        if not parts:
+            return values
+        if parts[0].shape == values.shape and all(same(parts[0], part) for part in parts):
+            return parts[0].clone()  # type: ignore[no-any-return]
+        if parts[0].shape == values.shape and values.dim() and may_grow:
+            is_batch = not in_pass and not self._replicas
+            return torch.cat(parts) if is_batch else values
+        for dim in range(values.dim()):
+            if all(p.dim() == values.dim() and p.shape == parts[0].shape for p in parts):
+                if (joined := torch.cat(parts, dim)).shape == values.shape:
+                    return joined
+        return values
+
+    def _next_parts(self, key: object, finds_replicas: bool = False) -> list[bytes]:
+        if key not in self._streams:
+            streams = {
+                r: s.feeds[key] for r, s in enumerate(self._ranks.summaries) if key in s.feeds
+            }
+            ranks = [rank for rank in self._replicas if rank in streams]
+            if finds_replicas or not ranks:
+                ranks = self._distinct(streams)
+            if finds_replicas and len(ranks) > len(self._replicas):
+                self._replicas = ranks
+            self.observer.summary.was_fed |= len(ranks) > 1
+            rounds = (list(parts) for parts in zip(*(streams[r] for r in ranks), strict=False))
+            turns = ([part] for parts in rounds for part in parts)
+            self._streams[key] = turns if self._in_turn else rounds
+        return next(self._streams[key], [])
+
+    def _distinct(self, streams: dict[int, list[bytes]]) -> list[int]:
+        """Ranks that were fed alike, as tensor-parallel ones are, count once."""
+        unpack, ranks = self._ranks.spool.unpack, list[int]()
+
+        def alike(a: bytes, b: bytes) -> bool:
+            return a == b or (END not in (a, b) and same(unpack(a), unpack(b)))
+
+        for rank, stream in streams.items():
+            if not any(all(map(alike, stream, streams[other])) for other in ranks):
+                ranks.append(rank)
+        return ranks
+
+
+def _mesh_of_one(original: Callable[..., Any], device_type: str, mesh_shape: Any, **k: Any) -> Any:
+    return original(device_type, (1,) * len(mesh_shape), **k)

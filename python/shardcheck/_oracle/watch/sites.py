@@ -1,0 +1,61 @@
+"""Lines of the user's script, and of the frameworks beneath it."""
+
+import functools
+import sys
+from collections.abc import Iterator
+from types import FrameType
+
+from ..._comm import stacks
+
+
+@functools.cache
+def _is_script(file: str) -> bool:
+    return stacks.owner(file) == "user" and "-packages" not in file and not file.startswith("<")
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _name(frame: FrameType | None) -> str:
+    return f"{stacks.short_name(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+
+
+def _outside_torch() -> FrameType | None:
+    return next((f for f in _frames() if stacks.owner(f.f_code.co_filename) == "user"), None)
+
+
+def script_line() -> str:
+    """The innermost line of the user's own files, or else of an installed package."""
+    own = next((f for f in _frames() if _is_script(f.f_code.co_filename)), None)
+    return _name(own or _outside_torch())
+
+
+def code_line() -> str:
+    """The innermost line outside PyTorch."""
+    return _name(_outside_torch())
+
+
+def own_line() -> str:
+    """The caller's line, if the user's own file called PyTorch, with nothing of its machinery."""
+    for frame in _frames():
+        file = frame.f_code.co_filename
+        if stacks.owner(file) == "user" or frame.f_globals.get("__name__", "").startswith(
+            _MACHINERY
+        ):
+            return _name(frame) if _is_script(file) else ""
+    return ""
+
+
+_MACHINERY = ("torch.amp", "torch.distributed.fsdp", "torch.distributed.pipelining", "torch.optim")
+_MACHINERY += ("torch.nn.parallel", "torch.nn.utils.clip_grad")
+
+
+def script_stack() -> tuple[tuple[str, int], ...]:
+    """Tells a place in the script from every other, at any world size. Innermost first."""
+    return tuple(
+        (f.f_code.co_filename, f.f_lasti) for f in _frames() if _is_script(f.f_code.co_filename)
+    )
