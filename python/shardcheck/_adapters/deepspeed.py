@@ -43,12 +43,11 @@ def _engine(module: ModuleType) -> None:
         observer.backward.weight = 1 / engine.gradient_accumulation_steps()
         return original(engine, *a, **k)
 
-    def backward(observer: Observer, original: Original, engine: Any, /, *a: Any, **k: Any) -> Any:
-        given = inspect.signature(original).bind(engine, *a, **k).arguments
-        divides = given.get("scale_wrt_gas", True)
+    def backward(observer: Observer, original: Original, engine: Any, loss: Tensor, *a: Any, **k: Any) -> Any:
+        divides = k.get("scale_wrt_gas", a[-1] if len(a) > 1 else True)
         weight = 1 / engine.gradient_accumulation_steps() if divides else 1
-        observer.backward.declare(given["loss"], weight)
-        return original(engine, *a, **k)
+        observer.backward.declare(loss, weight)
+        return original(engine, loss, *a, **k)
 
     def clip(observer: Observer, original: Original, /, *a: Any, **k: Any) -> Any:
         norms[:] = [original(*a, **k)]
