@@ -17,7 +17,7 @@ from .checker import Checker, Claim, DepartureError, Evidence, Program, lead
 from .comparison import Means, last_first
 from .gradients import Gradients
 from .replay import Replay
-from .updates import as_sharded, states_of
+from .updates import as_sharded, by_optimizer, states_of
 
 RERUN = "rerun"
 
@@ -146,6 +146,7 @@ class RerunComparison:
             self.reason = "the optimizer reduces the gradients itself"
             return False
         site = self._ranks.steps(number)[0].site
+        hidden = {name for each in by_optimizer(self._ranks, number) for name in each.hidden}
         tables = [("grad", theirs.unclipped, own.unclipped)]
         if theirs.clips or own.clips:
             tables.append(("clipped_grad", theirs.final, own.final))
@@ -155,7 +156,7 @@ class RerunComparison:
                     f"{phase}.{n}", number, found.get(n) or theirs.missing(n), t.whole(), site=site
                 )
                 for n, t in expected.items()
-                if n in theirs.masters
+                if n in theirs.masters and n not in hidden
             ]
             self._set_tolerances(number, claims)
             if excuse := self._excuse(number):

@@ -279,5 +279,5 @@ class Observer:
                     self._reduced_bytes += sum(source.nbytes for source in sources)
                     fits = self._reduced_bytes <= _MOST_REDUCED_BYTES
                     values = self.spool.put(torch.cat(sources)) if fits else None
-                    record = Reduction(call.op, tuple(members), sites.code_line(), values)
+                    record = Reduction(call.op, tuple(members), sites.caller_of_collective(), values)
                     self.step.reductions.append(record)

@@ -183,8 +183,13 @@ class _RanksFeeds(Feeds):
         return self._ranks.spool.unpack(theirs[0]) if theirs and not self._in_turn else own
 
     def draw(self, op: str, values: Tensor, may_grow: bool) -> Tensor:
-        in_pass = self.observer.passes.current is not None
-        self.observer.step.is_random |= bool(in_pass or self.observer.step.passes)
+        step, in_pass = self.observer.step, self.observer.passes.current is not None
+        fed = self._joined_draws(op, values, may_grow, in_pass)
+        # What is drawn before the first pass shows in its inputs.
+        step.is_random |= in_pass or (fed is values and bool(step.passes))
+        return fed
+
+    def _joined_draws(self, op: str, values: Tensor, may_grow: bool, in_pass: bool) -> Tensor:
         packed = [] if in_pass and self._in_turn else self._next_parts(self.draw_key(op))
         parts = [self._ranks.spool.unpack(part).to(values.dtype) for part in packed]
         if not parts:

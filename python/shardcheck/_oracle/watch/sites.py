@@ -1,11 +1,15 @@
 """Lines of the user's script, and of the frameworks beneath it."""
 
 import functools
+import re
 import sys
 from collections.abc import Iterator
 from types import FrameType
 
 from ..._comm import stacks
+
+
+_COLLECTIVE = re.compile(r"(all_)?reduce(_scatter)?(_tensor|_fn)?|\w*wrapper|wrapped_fn")
 
 
 @functools.cache
@@ -37,6 +41,13 @@ def script_line() -> str:
 def code_line() -> str:
     """The innermost line outside PyTorch."""
     return _name(_outside_torch())
+
+
+def caller_of_collective() -> str:
+    """As `code_line`, above a framework's own functions for collectives."""
+    outside = [f for f in _frames() if stacks.owner(f.f_code.co_filename) == "user"]
+    callers = (f for f in outside if not _COLLECTIVE.fullmatch(f.f_code.co_name))
+    return _name(next(callers, None))
 
 
 def own_line() -> str:
