@@ -156,12 +156,11 @@ def arguments_of(op: Operator) -> list[torch.Argument]:
 @functools.cache
 def written_arguments(op: Operator) -> frozenset[int | str]:
     """By position and by name."""
-    written = [
-        (at, a) for at, a in enumerate(arguments_of(op)) if a.alias_info and a.alias_info.is_write
-    ]
-    return frozenset(
-        key for at, a in written for key in ([a.name] if a.kwarg_only else [at, a.name])
-    )
+    written = set[int | str]()
+    for at, argument in enumerate(arguments_of(op)):
+        if argument.alias_info and argument.alias_info.is_write:
+            written |= {argument.name} if argument.kwarg_only else {at, argument.name}
+    return frozenset(written)
 
 
 def drop_dispatch_modes() -> None:

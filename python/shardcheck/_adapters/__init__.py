@@ -4,6 +4,7 @@ Its `AFTER_IMPORT` says, for modules of the framework, what to do once the scrip
 must not import the framework itself, which may be absent.
 """
 
+import functools
 import importlib
 import pkgutil
 import sys
@@ -17,13 +18,21 @@ import shardcheck
 from .._patching import wrap
 
 _after_import: dict[str, list[Callable[[ModuleType], None]]] = {}
+misfits: list[str] = []  # why an adapter could not be applied
 
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         super().exec_module(module)
         for patch in _after_import[self.name]:
-            patch(module)
+            _apply(patch, module)
+
+
+def _apply(patch: Callable[[ModuleType], None], module: ModuleType) -> None:
+    try:
+        patch(module)
+    except AttributeError as error:  # the script itself may run all the same
+        misfits.append(f"shardcheck does not know this version of {module.__name__} ({error})")
 
 
 class _Finder:
@@ -41,16 +50,35 @@ def install() -> None:
         for name, patch in importlib.import_module(adapter.name).AFTER_IMPORT.items():
             _after_import.setdefault(name, []).append(patch)
             if name in sys.modules:  # a part of PyTorch
-                patch(sys.modules[name])
+                _apply(patch, sys.modules[name])
     sys.meta_path.insert(0, _Finder())
 
 
 def watch(owner: object, name: str, around: Callable[..., Any]) -> Callable[..., Any]:
-    """Under --oracle, makes `owner.name(...)` call `around(observer, original, ...)`."""
+    """Under --oracle, makes `owner.name(...)` call `around(observer, original, ...)`.
+
+    If `around` fails and `original` does not, the comparison ends and the script goes on.
+    """
 
     def either(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        if shardcheck._observer is None or not shardcheck._observer.is_watching():
+        observer, results, is_inside = shardcheck._observer, [], False
+        if observer is None or not observer.is_watching():
             return original(*args, **kwargs)
-        return around(shardcheck._observer, original, *args, **kwargs)
+
+        @functools.wraps(original)
+        def followed(*a: Any, **k: Any) -> Any:
+            nonlocal is_inside
+            is_inside = True
+            results.append(original(*a, **k))
+            is_inside = False
+            return results[-1]
+
+        try:
+            return around(observer, followed, *args, **kwargs)
+        except Exception as error:
+            if is_inside:
+                raise
+            observer.give_up(error)
+        return results[-1] if results else original(*args, **kwargs)
 
     return wrap(owner, name, either)

@@ -43,7 +43,9 @@ def _engine(module: ModuleType) -> None:
         observer.backward.weight = 1 / engine.gradient_accumulation_steps()
         return original(engine, *a, **k)
 
-    def backward(observer: Observer, original: Original, engine: Any, loss: Tensor, *a: Any, **k: Any) -> Any:
+    def backward(
+        observer: Observer, original: Original, engine: Any, loss: Tensor, *a: Any, **k: Any
+    ) -> Any:
         divides = k.get("scale_wrt_gas", a[-1] if len(a) > 1 else True)
         weight = 1 / engine.gradient_accumulation_steps() if divides else 1
         observer.backward.declare(loss, weight)

@@ -85,7 +85,7 @@ def _renamer(model: Any) -> Callable[[str], str]:
     numbers = {}
     for path, module in plain.walk(model):
         if re.search(r"layers\.\d+$", path) and hasattr(module, "layer_number"):
-            numbers[path] = module.layer_number - 1
+            numbers[path] = vars(module)["layer_number"] - 1
         for local, index in enumerate(getattr(module, "local_expert_indices", ())):
             numbers[f"{path}.experts.local_experts.{local}"] = index
     is_tied = getattr(model, "share_embeddings_and_output_weights", False)

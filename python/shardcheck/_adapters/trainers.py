@@ -1,5 +1,6 @@
 """Libraries that drive the frameworks: accelerate and so Trainer, Lightning, and torchtitan."""
 
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -8,6 +9,7 @@ from torch.nn import Module
 
 from .._oracle.watch.observer import Observer
 from .._oracle.watch.rerun import Rerun
+from .._patching import wrap
 from . import watch
 
 Original = Callable[..., Any]
@@ -49,6 +51,15 @@ def _torchtitan(module: ModuleType) -> None:
     watch(module.ParallelDims, "__post_init__", validate)
 
 
+def _torchtitan_arguments(module: ModuleType) -> None:
+    """Its default is `sys.argv` as it was on import, which may have been before the fork."""
+
+    def parse(original: Original, manager: object, args: list[str] | None = None) -> Any:
+        return original(manager, sys.argv[1:] if args is None else args)
+
+    wrap(module.ConfigManager, "parse_args", parse)
+
+
 _DEGREES = ("dp_replicate", "dp_shard", "cp", "tp", "pp", "ep", "etp")
 
 AFTER_IMPORT = {
@@ -58,4 +69,5 @@ AFTER_IMPORT = {
     "lightning.pytorch.core.module": _lightning,
     "pytorch_lightning.core.module": _lightning,
     "torchtitan.distributed.parallel_dims": _torchtitan,
+    "torchtitan.config.manager": _torchtitan_arguments,
 }

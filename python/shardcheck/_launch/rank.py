@@ -60,6 +60,7 @@ class Runtime:
         if error is None:
             threads.join_all()
         if observer is not None:
+            observer.summary.failure = next(iter(_adapters.misfits), observer.summary.failure)
             observer.finish()
         if error is None:
             atexit._run_exitfuncs()

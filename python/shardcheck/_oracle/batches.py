@@ -62,7 +62,7 @@ def same_data(ranks: Iterable[Pass], single: Iterable[Pass], spool: Spool) -> bo
     return all(any(_close(own, other) for other, _ in found) for own, varies in wanted if varies)
 
 
-def _moments(passes: Iterable[Pass], spool: Spool) -> list[tuple[tuple[float, ...], bool]]:
+def _moments(passes: Iterable[Pass], spool: Spool) -> list[tuple[tuple[float, float, float], bool]]:
     """Of each input: its sums, and whether it differs between passes, as a mask does not."""
     firsts = (each for each in passes if not each.position or each.position[1])
     distinct = {(each.path, tuple(each.data.items())) for each in firsts if not each.obstacle}

@@ -79,9 +79,9 @@ class Sharded:
     def whole(self, from_last: bool = False) -> Tensor:
         """Each element from its lowest holder, or else its highest; 0 if it has none."""
         distinct = self.distinct()
-        if len(distinct) == 1 and len(distinct[0].values) == math.prod(self.shape):
-            if isinstance(distinct[0].place, int):
-                return distinct[0].values.view(self.shape)
+        is_lone = len(distinct) == 1 and isinstance(distinct[0].place, int)
+        if is_lone and len(distinct[0].values) == math.prod(self.shape):
+            return distinct[0].values.view(self.shape)
         whole = torch.zeros(math.prod(self.shape), dtype=self.dtype)
         for each in self.held if from_last else reversed(self.held):
             whole[each.where] = each.values.to(self.dtype)
@@ -125,6 +125,7 @@ class Run:
         self.summaries: list[Summary] = [
             spool.read(summary_file(launch, rank)) or Summary() for rank in self.ranks
         ]
+        self.types = {dtype for summary in self.summaries for dtype in summary.types}
         self.steps = functools.lru_cache(2)(self._read_steps)
         self.step_count = 0  # that every rank wrote down
         self.stages: dict[tuple[int, int], int] = {}  # of a rank's model, if it is a stage
@@ -187,7 +188,7 @@ class Run:
     def weights(self, number: int) -> dict[str, Tensor]:
         """As the forward passes of a step had them."""
         steps = self.steps(number)
-        weights = {}
+        weights: dict[str, Sharded] = {}
         for tensors in (
             self.gather(enumerate(step.spare for step in steps)),
             self.stepped(number, lambda update: update.before),
@@ -208,9 +209,9 @@ class Run:
     def _name_models(self) -> dict[tuple[int, int], str]:
         """Stages keep their names, as parts of one model, unless two of them share one."""
         holders = collections.defaultdict(set)
-        for owner, stage in self.stages.items():
+        for owner in self.stages:
             for name in self._used.get(owner, ()):
-                holders[name].add(stage)
+                holders[name].add(self.stages[owner])
         clash = any(len(stages) > 1 for stages in holders.values())
         prefixes = {}
         for rank, summary in enumerate(self.summaries):

@@ -124,9 +124,8 @@ class _Pickler(pickle.Pickler):
 
 
 def _local_class(base: type, module: str, name: str) -> type:
-    return [c for c in base.__subclasses__() if (c.__module__, c.__qualname__) == (module, name)][
-        -1
-    ]
+    kinds: list[type] = base.__subclasses__()
+    return {(kind.__module__, kind.__qualname__): kind for kind in kinds}[module, name]
 
 
 def _local_function(code: bytes, module: str, defaults: Any, cells: list[object]) -> object:

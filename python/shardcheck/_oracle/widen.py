@@ -1,5 +1,6 @@
 """The logic pass: the job's 16-bit types are float64, and it takes the same branches."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from .._patching import wrap
 from .tensors import HALF_TYPES
 
 _OTHER_NAMES = {"bfloat16": ("bfloat16",), "float16": ("float16", "half")}
+_TYPE_NAMES = {"bfloat16": "BFloat16", "float16": "Half"}
 
 
 def widen(types: Sequence[str]) -> None:
@@ -21,8 +23,19 @@ def widen(types: Sequence[str]) -> None:
         for alias in _OTHER_NAMES[name]:
             setattr(torch, alias, torch.float64)
         setattr(Tensor, _OTHER_NAMES[name][-1], Tensor.double)
+    wrap(Tensor, "type", functools.partial(_type, _TYPE_NAMES[types[0]]))
     wrap(torch.autocast, "__init__", _without_autocast)
     keep_fp32_epsilon()
+
+
+def _type(
+    half: str, original: Callable[..., Any], tensor: Tensor, dtype: Any = None, *a: Any, **k: Any
+) -> Any:
+    """Frameworks sort tensors by the names of their types, and refuse that of float64."""
+    if dtype is None:
+        return original(tensor).replace("Double", half)
+    dtype = dtype.replace(half, "Double") if isinstance(dtype, str) else dtype
+    return original(tensor, dtype, *a, **k)
 
 
 def _without_autocast(

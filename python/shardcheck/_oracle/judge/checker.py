@@ -1,7 +1,7 @@
-"""Hands tensors to the program's value checker. frontends/torch/script_oracle.h is the other end."""
+"""Hands tensors to the value checker. frontends/torch/script_oracle.h is the other end."""
 
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,13 +51,8 @@ class DepartureError(Exception):
         explain: Callable[[], Evidence] = Evidence,
         fault: Header | None = None,  # where no tensor shows it
     ) -> None:
-        self.part, self.step, self.claims, self.explain, self.fault = (
-            part,
-            step,
-            claims,
-            explain,
-            fault,
-        )
+        self.part, self.step, self.claims = part, step, claims
+        self.explain, self.fault = explain, fault
 
 
 class Program:
@@ -143,12 +138,12 @@ class Checker:
         return bool(answer["holds"])
 
     def count(self, phase: str, reference: str, share: float = 0.0) -> None:
-        row = {"phase": phase, "reference": reference, "tensors": 0, "worst_error": 0.0}
+        row: Header = {"phase": phase, "reference": reference, "tensors": 0, "worst_error": 0.0}
         row = self.rows.setdefault((phase, reference), row)
         row["tensors"] += 1
         row["worst_error"] = max(row["worst_error"], share)
 
-    def wrong(self, claims: Sequence[Claim], reference: str) -> list[Claim]:
+    def wrong(self, claims: Iterable[Claim], reference: str) -> list[Claim]:
         return [claim for claim in claims if not self.holds(claim, reference)]
 
     def require(self, part: str, step: int, claims: Sequence[Claim], reference: str) -> None:

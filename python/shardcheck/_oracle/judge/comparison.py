@@ -87,9 +87,8 @@ class Comparison:
             if name in masters or tensor.is_covered()
         ]
         self._require("replicas", number, starts, REPLICAS)
-        if claims := invariants.untouched_claims(run, number, masters):
-            if wrong := self._checker.wrong(claims, ITSELF):
-                raise DepartureError("idle", number, wrong, lambda: Evidence([lead("idle_step")]))
+        if wrong := self._checker.wrong(invariants.untouched_claims(run, number, masters), ITSELF):
+            raise DepartureError("idle", number, wrong, lambda: Evidence([lead("idle_step")]))
         claims = invariants.working_claims(run, number, masters)
         for claim in claims:
             claim.site = site
@@ -250,9 +249,8 @@ class Comparison:
     ) -> None:
         run, masters = self._run, gradients.masters
         before = invariants.states_before(run, number)
-        if claims := self._checkpoints.claims(number, masters, before):
-            if wrong := self._checker.wrong(claims, ITSELF):
-                raise DepartureError("resume", number, wrong, lambda: Evidence([lead("loaded")]))
+        if wrong := self._checker.wrong(self._checkpoints.claims(number, masters, before), ITSELF):
+            raise DepartureError("resume", number, wrong, lambda: Evidence([lead("loaded")]))
         after = run.stepped(number, lambda update: update.after)
         self._checkpoints.note(number, after)
         states = states_of(
@@ -273,10 +271,10 @@ class Comparison:
                     )
                     for name in each.options
                 }
-                claims = self._reference.claims(
-                    number, each, (masters, after), (before, states), given
+                weights = masters, after
+                wrong = self._checker.wrong(
+                    self._reference.claims(number, each, weights, (before, states), given), OPTIMIZER
                 )
-                wrong = [claim for claim in claims if not self._checker.holds(claim, OPTIMIZER)]
             except NotRepeatableError as error:
                 self.unstepped[number] = str(error)
                 continue

@@ -2,6 +2,8 @@
 
 import math
 
+from torch import Tensor
+
 from ..._comm.wire import Header
 from ..journal import Shard
 from ..run import Run, Sharded
@@ -17,8 +19,8 @@ def check_declared(ranks: Run, single: Run, checker: Checker, steps: dict[int, H
     for rank, summary in enumerate(ranks.summaries):
         for name, step, shard, _ in summary.declared:
             declared.setdefault((name, step), []).append((rank, shard))
-    types = {dtype for summary in (*ranks.summaries, *single.summaries) for dtype in summary.types}
-    latest = {}
+    types = ranks.types | single.types
+    latest: dict[str, Tensor] = {}
     for name, step, shard, site in single.summaries[0].declared:
         expected = ranks.spool.get(shard.values).view(shard.shape)
         shards = declared.pop((name, step), None)

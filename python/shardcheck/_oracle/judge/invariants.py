@@ -124,7 +124,7 @@ class Checkpoints:
 
 
 def untouched_claims(run: Run, number: int, masters: dict[str, Sharded]) -> list[Claim]:
-    """A framework that steps its optimizer to make the states must leave the weights as they are."""
+    """A framework that steps its optimizer to make the states must not move the weights."""
     idle = [(r, u) for r, step in enumerate(run.steps(number)) for u in step.idle_updates]
     before = run.gather((rank, update.before) for rank, update in idle)
     after = run.gather((rank, update.after) for rank, update in idle)

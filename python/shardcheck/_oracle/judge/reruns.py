@@ -1,5 +1,6 @@
 """The ranks against the same script as one process, which shows the script's own mistakes."""
 
+import dataclasses
 import functools
 import shlex
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from .checker import Checker, Claim, DepartureError, Evidence, Program, lead
 from .comparison import Means, last_first
 from .gradients import Gradients
 from .replay import Replay
+from .tolerances import Rounding
 from .updates import as_sharded, by_optimizer, states_of
 
 RERUN = "rerun"
@@ -97,7 +99,9 @@ class Reruns:
 
 class RerunComparison:
     def __init__(self, ranks: Run, single: Run, checker: Checker, means: Means) -> None:
-        self._ranks, self._single, self._checker, self._means = ranks, single, checker, means
+        self._ranks, self._single, self._checker = ranks, single, checker
+        # A script may use autocast on one mesh and not on another.
+        self._means = dataclasses.replace(means, rounding=Rounding.of(ranks.types | single.types))
         facts = [facts for summary in ranks.summaries for facts in summary.models.values()]
         self._coupling = next((each.couples_samples for each in facts if each.couples_samples), "")
         self._is_owned = any(each.is_owned for each in facts)

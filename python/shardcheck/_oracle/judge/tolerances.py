@@ -40,7 +40,7 @@ class Rounding:
         return Precision(torch.float32, self.half)
 
     def of_sum(self, size: float, terms: int = 1) -> float:
-        """A 16-bit product is added up in fp32 and rounded once; one in fp32 is rounded all along."""
+        """A 16-bit product is summed in fp32 and rounded once; one in fp32 rounds all along."""
         return ((8 if self.half else 32) + 2 * math.sqrt(terms)) * self.unit * size
 
 
@@ -96,7 +96,7 @@ def measure(
 
 
 def hold_to_scale(claim: Claim, allowed: float, noise: float = 0.0) -> None:
-    """Rounding errors do not line up with a tensor, so its scale is known better than its elements."""
+    """Rounding does not line up with a tensor, so its scale is surer than its elements."""
     assert claim.expected is not None
     found, expected = claim.tensor.whole().double(), claim.expected.double()
     excess, length = multiple(found, expected) - 1, float(expected.norm())

@@ -27,8 +27,8 @@ from .reruns import RerunComparison, Reruns
 from .tolerances import Rounding
 
 _NOTHING = (
-    "nothing could be compared: the oracle follows torch.optim optimizers and the modules that they "
-    "train; declare other tensors with shardcheck.shard"
+    "nothing could be compared: the oracle follows torch.optim optimizers and the modules that "
+    "they train; declare other tensors with shardcheck.shard"
 )
 _CONTROLLED = {  # the parts that a script may rightly do in another way, and what is then lost
     "forward": "the plain copy of the model computes something else, in one process too",
@@ -86,9 +86,8 @@ class _Judge:
             dist.init_process_group("gloo", rank=0, world_size=settings.world_size)
         self._program, self._verdict = program, verdict
         self._ranks = ranks = Run(observer.spool, RANKS, settings.world_size)
-        self._types = {dtype for summary in ranks.summaries for dtype in summary.types}
         models = PlainModels(ranks, observer.models.all)
-        rounding = Rounding.of(self._types)
+        rounding = Rounding.of(ranks.types)
         self._means = Means(models, observer.optimizers.examples, rounding, bool(settings.widened))
         self._reruns = Reruns(program, settings, ranks)
         self._checker = Checker(program)
@@ -123,7 +122,7 @@ class _Judge:
 
     def _logic_pass(self) -> Verdict | None:
         """None if none is due, or it does not run."""
-        halves = [name for name, dtype in HALF_TYPES.items() if dtype in self._types]
+        halves = [name for name, dtype in HALF_TYPES.items() if dtype in self._ranks.types]
         if not halves or self._settings.widened:
             return None
         answer = self._program.ask("logic", widened=halves)
@@ -146,8 +145,9 @@ class _Judge:
         else:
             if self._reruns.failure:
                 gap = (
-                    "the script does not run as a single process, so the comparison is not complete;"
-                    f" declare a function for it with shardcheck.reference ({self._reruns.failure})"
+                    "the script does not run as a single process, so the comparison is not "
+                    "complete; declare a function for it with shardcheck.reference "
+                    f"({self._reruns.failure})"
                 )
             self._verdict.gaps += [gap] if gap else []
         self._verdict.steps = list(steps.values())
@@ -201,7 +201,9 @@ class _Judge:
             if edited_at and _all_by_one_factor(departure, len(claims)):
                 return f"the script scales its gradients itself, at {edited_at}"
             return ""
-        means = dataclasses.replace(self._means, off=dict(self._means.off))
+        means = dataclasses.replace(
+            self._means, rounding=Rounding.of(single.types), off=dict(self._means.off)
+        )
         while other := _first_departure(
             Comparison(single, Checker(self._program, counts=False), means),
             min(departure.step, single.step_count),

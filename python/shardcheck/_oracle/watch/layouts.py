@@ -91,8 +91,8 @@ class Layouts:
             mesh = tensor.device_mesh
             own = zip(tensor.placements, mesh.get_coordinate(), strict=True)
             ranks = mesh.mesh[tuple(slice(None) if p.is_partial() else at for p, at in own)]
-            partial = tuple(ranks.flatten().tolist()), getattr(sums[0], "norm_type", None)
-            partial = partial[0], partial[1] or sums[0].reduce_op
+            reduction: str | float = getattr(sums[0], "norm_type", None) or sums[0].reduce_op
+            partial = tuple(ranks.flatten().tolist()), reduction
         return Shard(values, tuple(tensor.shape), self._box(tensor), partial)
 
     def _all_of(self, tensor: Tensor, key: Key) -> Piece:

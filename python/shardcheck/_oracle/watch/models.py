@@ -57,9 +57,7 @@ class Model:
 class Models:
     def __init__(self, provenance: Provenance) -> None:
         self.all: list[Model] = []
-        self.holders: set[type] = (
-            set()
-        )  # modules whose own calls are not replayed, only their parts
+        self.holders: set[type] = set()  # modules of which only the parts' calls are replayed
         self.used: set[int] = set()
         self._provenance = provenance
         self._members = WeakIdKeyDictionary()  # a module's model and path

@@ -100,11 +100,14 @@ class Observer:
             ):
                 yield
         except Exception as error:
-            if is_debugging():
-                traceback.print_exc()
-            what = f"{type(error).__name__}: {error}"
-            self.summary.failure = f"shardcheck lost track at {sites.script_line()} ({what})"
-            self.is_recording = False
+            self.give_up(error)
+
+    def give_up(self, error: Exception) -> None:
+        if is_debugging():
+            traceback.print_exception(error)
+        what = f"{type(error).__name__}: {error}"
+        self.summary.failure = f"shardcheck lost track at {sites.script_line()} ({what})"
+        self.is_recording = False
 
     def note(self, text: str) -> None:
         self.network.link.note(text)
@@ -279,5 +282,7 @@ class Observer:
                     self._reduced_bytes += sum(source.nbytes for source in sources)
                     fits = self._reduced_bytes <= _MOST_REDUCED_BYTES
                     values = self.spool.put(torch.cat(sources)) if fits else None
-                    record = Reduction(call.op, tuple(members), sites.caller_of_collective(), values)
+                    record = Reduction(
+                        call.op, tuple(members), sites.caller_of_collective(), values
+                    )
                     self.step.reductions.append(record)

@@ -106,7 +106,7 @@ class Operations(_compat.DispatchMode):
             with self._observer.aside():
                 self._observer.optimizers.step_by_hand()
 
-    def _note_written(self, written: object) -> None:
+    def _note_written(self, written: Any) -> None:
         lines = sites.code_line(), sites.own_line()
         for tensor in written if isinstance(written, list | tuple) else [written]:
             if type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided:

@@ -184,7 +184,7 @@ class Optimizers:
 
     def _begin(self, call: _Call, kwargs: dict[str, Any]) -> None:
         observer, optimizer = self._observer, call.optimizer
-        if not observer.is_watching() or getattr(optimizer, "found_inf", 0):
+        if not observer.is_watching() or getattr(optimizer, "found_inf", False):
             return
         with observer.aside():
             update = call.update = Update(

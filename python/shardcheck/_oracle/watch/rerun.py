@@ -199,10 +199,9 @@ class _RanksFeeds(Feeds):
         if parts[0].shape == values.shape and values.dim() and may_grow:
             is_batch = not in_pass and not self._replicas
             return torch.cat(parts) if is_batch else values
-        for dim in range(values.dim()):
-            if all(p.dim() == values.dim() and p.shape == parts[0].shape for p in parts):
-                if (joined := torch.cat(parts, dim)).shape == values.shape:
-                    return joined
+        if all(p.dim() == values.dim() and p.shape == parts[0].shape for p in parts):
+            joins = (torch.cat(parts, dim) for dim in range(values.dim()))
+            return next((joined for joined in joins if joined.shape == values.shape), values)
         return values
 
     def _next_parts(self, key: object, finds_replicas: bool = False) -> list[bytes]:

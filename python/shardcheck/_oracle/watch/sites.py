@@ -8,8 +8,11 @@ from types import FrameType
 
 from ..._comm import stacks
 
-
 _COLLECTIVE = re.compile(r"(all_)?reduce(_scatter)?(_tensor|_fn)?|\w*wrapper|wrapped_fn")
+_MACHINERY = (
+    *("torch.amp", "torch.distributed.fsdp", "torch.distributed.pipelining", "torch.optim"),
+    *("torch.nn.parallel", "torch.nn.utils.clip_grad"),
+)
 
 
 @functools.cache
@@ -53,16 +56,10 @@ def caller_of_collective() -> str:
 def own_line() -> str:
     """The caller's line, if the user's own file called PyTorch, with nothing of its machinery."""
     for frame in _frames():
-        file = frame.f_code.co_filename
-        if stacks.owner(file) == "user" or frame.f_globals.get("__name__", "").startswith(
-            _MACHINERY
-        ):
+        file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+        if stacks.owner(file) == "user" or module.startswith(_MACHINERY):
             return _name(frame) if _is_script(file) else ""
     return ""
-
-
-_MACHINERY = ("torch.amp", "torch.distributed.fsdp", "torch.distributed.pipelining", "torch.optim")
-_MACHINERY += ("torch.nn.parallel", "torch.nn.utils.clip_grad")
 
 
 def script_stack() -> tuple[tuple[str, int], ...]:
