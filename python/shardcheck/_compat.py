@@ -94,6 +94,7 @@ find_jit_builtin: Callable[[object], str | None] = _builtins._find_builtin
 register_jit_builtin = _builtins._register_builtin
 CUDA_LAZY_INIT, CUDA_LAZY_CALL = "_lazy_init", "_lazy_call"
 DDP_BATCH_NORM_CHECK = "_passing_sync_batchnorm_handle"
+FSDP_FLAT = "torch.distributed.fsdp._flat_param"
 FSDP_SET_UP = "torch.distributed.fsdp._init_utils"
 FSDP_DEVICE_CHECK = "_check_module_states_for_sync_module_states"
 

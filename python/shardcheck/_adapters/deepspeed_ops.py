@@ -56,6 +56,7 @@ def _load(original: Callable[..., object], builder: Any, *args: Any, **kwargs: A
 
 def _without_compiling(module: ModuleType) -> None:
     wrap(module.OpBuilder, "load", _load)
+    vars(module)["installed_cuda_version"] = lambda name="": (12, 8)  # there is no nvcc to ask
 
 
 AFTER_IMPORT = {"deepspeed.ops.op_builder.builder": _without_compiling}

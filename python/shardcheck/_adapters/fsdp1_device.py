@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
@@ -25,6 +26,8 @@ def _with_the_cpu(original: Callable[..., None], *args: Any, **kwargs: Any) -> N
 def _on_the_cpu(package: ModuleType) -> None:
     wrap(package.FullyShardedDataParallel, "__init__", _with_the_cpu)
     replace(sys.modules[_compat.FSDP_SET_UP], _compat.FSDP_DEVICE_CHECK, lambda states: None)
+    # It would free the gathered weights, having made no copy of them.
+    replace(sys.modules[_compat.FSDP_FLAT].FlatParamHandle, "to_cpu", lambda _: nullcontext())
 
 
 AFTER_IMPORT = {_PACKAGE: _on_the_cpu}
