@@ -1,7 +1,7 @@
 """Only _compat.py may name a private part of PyTorch.
 
 A syntax tree does not say what is a tensor, so every name that starts with an underscore counts as
-PyTorch's unless it is seen to be ours or is listed here as Python's.
+PyTorch's unless it is seen to be ours or is listed here as Python's or a framework's.
 """
 
 import ast
@@ -19,6 +19,7 @@ OF_PYTHON_AND_TQDM = {
     *("_bootstrap_inner", "_wait_for_tstate_lock", "_waiters", "_worker", "_python_exit"),
     "_monitor",
 }
+OF_FRAMEWORKS = {"_clip_grad_norm", "_take_model_step", "_layer_specs"}  # which adapters name
 
 
 def nodes(tree, *kinds):
@@ -62,7 +63,7 @@ def private_names(source):
         (node.lineno, name)
         for node, text in foreign_names(ast.parse(source))
         for name in PRIVATE.findall(text)
-        if name not in OF_PYTHON_AND_TQDM
+        if name not in OF_PYTHON_AND_TQDM | OF_FRAMEWORKS
     )
 
 

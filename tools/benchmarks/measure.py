@@ -1,12 +1,13 @@
 """Runs a command and says what it cost."""
 
+import contextlib
 import os
 import sys
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from subprocess import Popen
+from subprocess import DEVNULL, Popen
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = str(ROOT / "build/bin/shardcheck")
@@ -38,3 +39,24 @@ def measure(command: list[str], expected_status: int = 0) -> Cost:
 def torchrun(script: str, ranks: int) -> list[str]:
     launcher = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
     return [*launcher, f"--nproc-per-node={ranks}", script]
+
+
+def tree_kib(process: int) -> int:
+    """Proportional set size, which counts a shared page once."""
+    total = 0
+    with contextlib.suppress(OSError, IndexError):  # it may have just ended
+        total = int(Path(f"/proc/{process}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
+        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+        total += sum(tree_kib(int(child)) for child in children)
+    return total
+
+
+def peak_mib(command: list[str]) -> float:
+    peak = 0
+    with Popen(command, env=ENVIRONMENT, stdout=DEVNULL, stderr=DEVNULL) as running:
+        while running.poll() is None:
+            peak = max(peak, tree_kib(running.pid))
+            time.sleep(0.02)
+    if running.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed")
+    return peak / 1024

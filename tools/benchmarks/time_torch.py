@@ -4,40 +4,15 @@ Gloo stays on the loopback interface.
 """
 
 import argparse
-import contextlib
 import os
 import statistics
-import subprocess
 import sys
-import time
-from pathlib import Path
 
-from measure import ENVIRONMENT, PROGRAM, measure, torchrun
+from measure import PROGRAM, measure, peak_mib, torchrun
 
 
 def simulated(script: str, ranks: int) -> list[str]:
     return [PROGRAM, "torch", f"--nproc={ranks}", "--python", sys.executable, script]
-
-
-def tree_kib(process: int) -> int:
-    """Proportional set size, which counts a shared page once."""
-    total = 0
-    with contextlib.suppress(OSError, IndexError):  # it may have just ended
-        total = int(Path(f"/proc/{process}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
-        children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
-        total += sum(tree_kib(int(child)) for child in children)
-    return total
-
-
-def peak_mib(command: list[str]) -> float:
-    peak = 0
-    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.DEVNULL) as running:
-        while running.poll() is None:
-            peak = max(peak, tree_kib(running.pid))
-            time.sleep(0.02)
-    if running.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed")
-    return peak / 1024
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from torch.nn import Module
 from .. import _compat
 from .._oracle import plain
 from .._oracle.tensors import is_sharded, local_part
+from .._oracle.watch.clipping import follow_scaler
 from .._oracle.watch.observer import Observer
-from .._oracle.watch.optimizers import follow_scaler
 from . import watch
 
 Original = Callable[..., Any]
@@ -28,9 +28,9 @@ def _fsdp1(module: ModuleType) -> None:
     def clip(
         observer: Observer, original: Original, fsdp: Module, max_norm: float, norm_type: float = 2
     ) -> Tensor:
-        record = observer.optimizers.note_clip(fsdp.parameters(), max_norm, norm_type)
+        record = observer.clipping.note_clip(fsdp.parameters(), max_norm, norm_type)
         norm: Tensor = original(fsdp, max_norm, norm_type)
-        observer.optimizers.note_norm(record, norm)
+        observer.clipping.note_norm(record, norm)
         return norm
 
     watch(module.FullyShardedDataParallel, "__init__", flatten)

@@ -1,13 +1,13 @@
 """Runs `shardcheck torch` with the interpreter that SHARDCHECK_TORCH_PYTHON names."""
 
 import json
-import os
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from built import PROGRAM, ROOT
+from random_jobs import interpreter
 
 
 @pytest.fixture(autouse=True)
@@ -59,10 +59,6 @@ class Torch:
         return f"{Path(script).name}:{number}"
 
 
-def install(name):
-    return subprocess.check_output([ROOT / "tools/pytorch-env", name], text=True).strip()
-
-
 @pytest.fixture
 def torch(tmp_path, torch_python):
     return Torch(tmp_path, torch_python)
@@ -70,6 +66,4 @@ def torch(tmp_path, torch_python):
 
 @pytest.fixture
 def framework(tmp_path):
-    if not os.getenv("SHARDCHECK_TEST_FRAMEWORKS"):
-        pytest.skip("set SHARDCHECK_TEST_FRAMEWORKS=1 to install and run ColossalAI and DeepSpeed")
-    return lambda name: Torch(tmp_path, install(name))
+    return lambda name: Torch(tmp_path, interpreter(name))

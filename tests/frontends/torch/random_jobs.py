@@ -267,6 +267,48 @@ def megatron_left_out(job: Job) -> dict[str, object]:
     }
 
 
+def library(dice: Dice, *loops: str) -> Job:
+    return Job(
+        loop=dice.choice(loops),
+        nproc=dice.pick(2, 3),
+        precision=dice.pick("fp32", "bf16", "bf16", "fp16"),
+        accumulation=dice.pick(1, 2, 3),
+        clip=dice.pick(0, 0.05, 100.0),
+    )
+
+
+def transformers(dice: Dice) -> Job:
+    job = library(dice, "trainer", "accelerate")
+    job.way = dice.pick("ddp", "fsdp1", "fsdp2", "zero1", "zero2", "zero3")
+    job.tied, job.recompute = dice.chance(0.5), dice.chance(0.3)
+    return job
+
+
+def lightning(dice: Dice) -> Job:
+    job = library(dice, "trainer", "fabric")
+    job.way = dice.pick("ddp", "fsdp")
+    return job
+
+
+def lightning_left_out(job: Job) -> dict[str, object]:
+    return {
+        "the Trainer refuses to clip under FSDP": (
+            job.loop == "trainer" and job.way == "fsdp" and job.clip
+        )
+    }
+
+
+def torchtitan(dice: Dice) -> Job:
+    replicas, tp, nproc = dice.pick((1, 1, 2), (1, 1, 3), (2, 1, 4), (1, 2, 2), (1, 2, 4))
+    flags = {
+        "parallelism.data-parallel-replicate-degree": replicas,
+        "parallelism.tensor-parallel-degree": tp,
+        "training.global-batch-size": 2 * nproc // tp * dice.pick(1, 2),
+        "activation-checkpoint.mode": dice.pick("none", "selective", "full"),
+    }
+    return Job(nproc=nproc, precision=dice.pick("fp32", "bf16"), **flags)
+
+
 @dataclass(frozen=True)
 class Framework:
     environment: str  # for tools/pytorch-env
@@ -279,10 +321,13 @@ class Framework:
 
 # DeepSpeed and ColossalAI never draw --growth-interval: both halve the gradient as the scale grows.
 FRAMEWORKS = {
-    "pytorch": Framework("torch", "pytorch_job.py", 50, pytorch, pytorch_left_out),
+    "pytorch": Framework("torch", "pytorch_job.py", 40, pytorch, pytorch_left_out),
     "deepspeed": Framework("deepspeed", "deepspeed_job.py", 25, deepspeed, deepspeed_left_out),
     "colossalai": Framework("colossalai", "colossalai_job.py", 13, colossalai, colossalai_left_out),
     "megatron": Framework("megatron", "megatron_job.py", 12, megatron, megatron_left_out),
+    "transformers": Framework("transformers", "trainer_job.py", 5, transformers),
+    "lightning": Framework("lightning", "lightning_job.py", 4, lightning, lightning_left_out),
+    "torchtitan": Framework("torchtitan", "torchtitan_job.py", 1, torchtitan),
 }
 
 

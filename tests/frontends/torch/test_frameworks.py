@@ -1,24 +1,118 @@
-"""Real frameworks, unchanged. Opt-in, since they take minutes to install."""
+"""Real frameworks, unchanged. A sample always runs, and all under `tools/test --frameworks`."""
+
+import os
+
+import pytest
+from random_jobs import command_for, configuration, run
+
+ORACLE = ["--oracle"]
+slow = pytest.mark.skipif(
+    not os.getenv("SHARDCHECK_TEST_FRAMEWORKS"), reason="run by tools/test --frameworks"
+)
+
+# The environment, the ranks, and a script of scripts/jobs with its flags.
+JOBS = {
+    "ddp": "torch 2 pytorch_job.py --clip 0.05",
+    "zero_redundancy": "torch 3 pytorch_job.py --dp zero",
+    "fsdp1": "torch 3 pytorch_job.py --dp fsdp1 --clip 0.05",
+    "hsdp": "torch 4 pytorch_job.py --dp fsdp2 --replicas 2 --accumulate 2",
+    "dtensor": "torch 2 pytorch_job.py --dp none --tp 2 --hidden 6 --model lm",
+    "pipelining": "torch 2 pytorch_job.py --dp none --pp 2 --schedule 1f1b --accumulate 2",
+    "deepspeed": "deepspeed 3 deepspeed_job.py --stage 2 --clip 0.05 --accumulate 2",
+    "deepspeed_zero3": "deepspeed 2 deepspeed_job.py --stage 3 --zero-init",
+    "deepspeed_pipeline": "deepspeed 2 deepspeed_job.py --stage 1 --pp 2 --accumulate 2",
+    "deepspeed_experts": "deepspeed 2 deepspeed_job.py --stage 1 --experts 4 --ep 2",
+    "colossalai": "colossalai 2 colossalai_job.py --clip 0.05",
+    "colossalai_hybrid": "colossalai 2 colossalai_job.py --plugin hybrid --model llama --tp 2 "
+    "--stage 0",
+    "megatron": "megatron 4 megatron_job.py --tp 2 --pp 2 --tie --distributed-optimizer "
+    "--clip 0.05",
+    "trainer": "transformers 2 trainer_job.py --way zero2 --accumulation 2",
+    "accelerate": "transformers 2 trainer_job.py --loop accelerate --way fsdp2",
+    "lightning": "lightning 2 lightning_job.py --clip 0.05",
+    "torchtitan": "torchtitan 2 torchtitan_job.py",
+}
+SAMPLE = {
+    *(("fsdp1", "bf16"), ("hsdp", "fp32"), ("pipelining", "fp32"), ("deepspeed", "bf16")),
+    *(("colossalai_hybrid", "fp32"), ("megatron", "fp32"), ("trainer", "fp32")),
+    *(("lightning", "fp32"), ("torchtitan", "fp32")),
+}
+every_job = pytest.mark.parametrize(
+    ("job", "precision"),
+    [
+        pytest.param(job, precision, marks=() if (job, precision) in SAMPLE else slow)
+        for job in JOBS
+        for precision in ("fp32", "bf16")
+    ],
+)
 
 
-def colossalai(framework, *arguments):
+def train(framework, job, *flags):
+    environment, nproc, script, *own = job.split()
+    return framework(environment)(f"jobs/{script}", *own, *flags, options=ORACLE, nproc=nproc)
+
+
+@every_job
+def test_gradients_states_and_weights_are_compared_and_clean(framework, job, precision):
+    result = train(framework, JOBS[job], "--precision", precision)
+    result.assert_clean()
+    assert len(result.result["passes"]) == (2 if precision == "bf16" else 1)
+    for each in result.result["passes"]:
+        compared = {(row["phase"], row["reference"]) for row in each["phases"]}
+        assert compared >= {("grad", "replay"), ("state", "optimizer"), ("param", "optimizer")}
+
+
+@every_job
+def test_one_gradient_that_is_off_by_a_hundred_thousandth_is_caught(framework, job, precision):
+    finding = train(
+        framework, JOBS[job], "--precision", precision, "--scale-gradient=1.00001"
+    ).finding
+    assert (finding["kind"], finding["step"]) == ("divergence", 1)
+    assert finding["tensor"].startswith("grad.")
+    assert "1.00001 times the oracle" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    "index", [pytest.param(index, marks=slow if index >= 6 else ()) for index in range(300)]
+)
+def test_a_random_correct_job_is_clean(index):
+    name, job = configuration(0, index)
+    outcome = run(index, name, command_for(name, job))
+    assert outcome.verdict == "clean", f"{outcome.command}\n{outcome.report}"
+
+
+@slow
+def test_torchtitan_is_clean_with_fsdp2_and_tp(framework):
+    job = "torchtitan 4 torchtitan_job.py --parallelism.tensor_parallel_degree 2"
+    train(framework, job).assert_clean()
+
+
+@slow
+def test_torchtitans_pipeline_does_not_divide_by_the_tokens(framework):
+    job = "torchtitan 2 torchtitan_job.py --parallelism.pipeline_parallel_degree 2"
+    assert "32 times the oracle" in train(framework, job, "--precision=fp32").finding["message"]
+
+
+def frozen_stage(framework, *arguments):
     torch = framework("colossalai")
     script = torch.root / "examples/pytorch/colossalai_frozen_stage.py"
     return torch(script, *arguments, options=["--preload", "colossalai.booster"])
 
 
 def test_colossalai_hangs_with_a_frozen_stage(framework):
-    finding = colossalai(framework).finding
+    finding = frozen_stage(framework).finding
     assert (finding["kind"], finding["op"]) == ("deadlock", "all_reduce")
     assert (finding["culprits"], finding["waiting"]) == ([2, 3], [0, 1])
     assert finding["site"].startswith("colossalai/booster/plugin/hybrid_parallel_plugin.py:")
     assert "_compute_grad_norm" in finding["message"]
 
 
+@slow
 def test_colossalai_is_clean_with_everything_trainable(framework):
-    colossalai(framework, "--train-all").assert_clean()
+    frozen_stage(framework, "--train-all").assert_clean()
 
 
+@slow
 def test_deepspeed_zero_is_clean(framework, monkeypatch):
     monkeypatch.setenv("DS_ACCELERATOR", "cpu")
     torch = framework("deepspeed")

@@ -10,7 +10,7 @@ from ..run import Run, Sharded
 from ..tensors import magnitude, roundoff
 from . import tolerances
 from .checker import Checker, Claim, DepartureError
-from .reruns import RERUN
+from .rerun_comparison import RERUN
 
 
 def check_declared(ranks: Run, single: Run, checker: Checker, steps: dict[int, Header]) -> str:

@@ -43,6 +43,16 @@ def explain(run: Run, replay: Replay, rounding: Rounding, claim: Claim) -> Evide
     return evidence
 
 
+def writers(run: Run, number: int, phase: str, name: str) -> list[Header]:
+    """The line that last wrote to a tensor, if one was seen to."""
+    return [
+        lead("last_written", site=site)
+        for rank, step in enumerate(run.steps(number))
+        for (own, key), site in step.writers.items()
+        if site and own == phase and run.name(rank, key) == name
+    ][:1]
+
+
 def _departs(own: Probe, other: Probe | None, least: float) -> bool | None:
     if other is None or other.shape != own.shape:
         return None  # as for a shard of an activation

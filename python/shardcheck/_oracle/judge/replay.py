@@ -1,5 +1,7 @@
 """Does a step's passes again on the plain model, with whole weights."""
 
+from __future__ import annotations
+
 import collections
 import contextlib
 import dataclasses
@@ -256,7 +258,7 @@ class _Outputs:
         self.probes: dict[Output, Probe] = {}
         self.gradient_probes: dict[Output, Probe] = {}
 
-    def of_call(self, root: str, args: Any, kwargs: Any) -> "_Outputs":
+    def of_call(self, root: str, args: Any, kwargs: Any) -> _Outputs:
         with contextlib.ExitStack() as hooks:
             for path in self._paths.values():
                 hooks.enter_context(self._modules[path].register_forward_hook(self._keep))

@@ -20,10 +20,12 @@ from ..tensors import HALF_TYPES, multiple
 from ..watch.observer import Observer
 from ..widen import keep_fp32_epsilon
 from .checker import Checker, DepartureError, Program, lead
-from .comparison import Comparison, Means
+from .comparison import Comparison
 from .declared import check_declared
+from .means import Means
 from .replay import PlainModels
-from .reruns import RerunComparison, Reruns
+from .rerun_comparison import RerunComparison
+from .reruns import Reruns
 from .tolerances import Rounding
 
 _NOTHING = (

@@ -25,6 +25,7 @@ from ..spool import Spool
 from ..tensors import has_data, is_sharded, local_part
 from . import sites
 from .backward import Backward
+from .clipping import Clipping
 from .feeds import Feeds
 from .layouts import Layouts, Piece
 from .models import Model, Models, Pipeline, Whole
@@ -50,7 +51,7 @@ class Observer:
         self.passes, self.backward = Passes(self), Backward(self)
         self.optimizers, self.randomness = Optimizers(self), Randomness(self)
         self.operations = Operations(self, mixes_types=bool(settings.widened))
-        self.feeds = Feeds(self)
+        self.feeds, self.clipping = Feeds(self), Clipping(self)
         self.new_parameters = NewParameters(self)
         self.is_recording = True
         self.has_gradients = False  # in this step
@@ -64,6 +65,7 @@ class Observer:
     def install(self) -> None:
         for part in (self.passes, self.backward, self.optimizers, self.randomness, self.feeds):
             part.install()
+        self.clipping.install()
         self.new_parameters.install()
         wrap(Tensor, "register_hook", self._register_hook)
         wrap(Tensor, "register_post_accumulate_grad_hook", self._register_hook)

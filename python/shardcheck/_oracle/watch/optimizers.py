@@ -1,15 +1,13 @@
-"""Clipping, and the steps of torch.optim optimizers, in which every framework here ends."""
+"""The steps of torch.optim optimizers, in which every framework here ends."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.amp import GradScaler
 from torch.optim import Optimizer
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
@@ -17,12 +15,10 @@ from torch.optim.optimizer import (
 )
 from torch.utils.weak import WeakIdKeyDictionary
 
-import shardcheck
-
 from ... import _compat
 from ..._comm.network import Call
 from ..._patching import wrap
-from ..journal import Clip, Key, Recipe, Shards, States, Update
+from ..journal import Key, Recipe, Shards, States, Update
 from ..tensors import is_dtensor, local_part
 from . import sites
 from .layouts import Piece
@@ -73,18 +69,13 @@ class Optimizers:
         self.calls: list[_Call] = []  # one optimizer may step another
         self.all = WeakIdKeyDictionary()  # whether each was loaded since its last step
         self.examples: dict[type, dict[str, Any]] = {}  # attributes that no journal can hold
-        self._norm_type = 2.0
         self._handed_over: dict[Key, tuple[Recipe, dict[str, Any], list[dict[str, Any]]]] = {}
 
     def install(self) -> None:
         register_optimizer_step_pre_hook(self._before)
         register_optimizer_step_post_hook(self._after)
-        follow_scaler(GradScaler)
         wrap(Optimizer, "__init__", self._create)
         wrap(Optimizer, "load_state_dict", self._load)
-        utils = torch.nn.utils
-        utils.get_total_norm = wrap(utils.clip_grad, _compat.TOTAL_NORM, self._total_norm)
-        utils.clip_grads_with_norm_ = wrap(utils.clip_grad, _compat.CLIP_BY_NORM, self._clip)
 
     def hand_over(self, optimizer: Optimizer) -> None:
         """The reference is this optimizer, whatever a framework makes of it."""
@@ -92,24 +83,6 @@ class Optimizers:
         for group, options in zip(optimizer.param_groups, groups, strict=True):
             for key in filter(None, map(self._observer.models.key_of, group["params"])):
                 self._handed_over[key] = self._recipe(optimizer), options, groups
-
-    def note_clip(self, parameters: Iterable[Tensor], max_norm: float, kind: float) -> Clip | None:
-        """Call it before the gradients change, and give the result its norm."""
-        observer = self._observer
-        if not observer.is_watching() or math.isinf(max_norm):  # only a way to measure
-            return None
-        clip = Clip(float(max_norm), float(kind), None, sites.script_line(), {})
-        with observer.aside():
-            clip.before = self._gradients((p, observer.layouts.of_stepped(p)) for p in parameters)
-            if any(clip.before.keys() & (other.before or {}) for other in observer.step.clips):
-                observer.step.edited_at = clip.site
-            observer.step.clips.append(clip)
-        return clip
-
-    def note_norm(self, clip: Clip | None, norm: Tensor) -> None:
-        if clip is not None:
-            with self._observer.aside():
-                clip.norm = self._observer.layouts.shard(norm)
 
     def step_by_hand(self) -> None:
         """The script is about to change weights without an optimizer."""
@@ -136,25 +109,6 @@ class Optimizers:
     def _load(self, original: Callable[..., None], self_: Optimizer, /, *a: Any, **k: Any) -> None:
         self.all[self_] = True
         original(self_, *a, **k)
-
-    def _total_norm(
-        self, original: Callable[..., Tensor], tensors: Any, norm_type: float = 2, *a: Any, **k: Any
-    ) -> Tensor:
-        self._norm_type = norm_type
-        return original(tensors, norm_type, *a, **k)
-
-    def _clip(
-        self,
-        original: Callable[..., None],
-        parameters: Tensor | Iterable[Tensor],
-        max_norm: float,
-        total_norm: Tensor,
-        *a: Any,
-        **k: Any,
-    ) -> None:
-        parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
-        self.note_norm(self.note_clip(parameters, max_norm, self._norm_type), total_norm)
-        original(parameters, max_norm, total_norm, *a, **k)
 
     def _before(self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = _Call(optimizer, Update(object, Recipe(object, {}), ""), [])
@@ -223,11 +177,11 @@ class Optimizers:
         return own | live | kept
 
     def _note_inputs(self, update: Update, tensors: list[tuple[Tensor, list[Piece]]]) -> None:
-        update.gradients = self._gradients(tensors)
+        update.gradients = self.gradients(tensors)
         for tensor, pieces in tensors:
             self._observer.layouts.add(update.before, pieces, tensor)
 
-    def _gradients(self, tensors: Iterable[tuple[Tensor, list[Piece]]]) -> Shards:
+    def gradients(self, tensors: Iterable[tuple[Tensor, list[Piece]]]) -> Shards:
         shards: Shards = {}
         for tensor, pieces in tensors:
             if tensor.grad is not None:
@@ -286,22 +240,3 @@ class Optimizers:
             if call.evaluations > 1:
                 update.obstacle = f"{type(optimizer).__name__} evaluates its closure more than once"
             observer.after_update(update, call.tensors)
-
-
-def follow_scaler(kind: type[GradScaler]) -> None:
-    def scale(original: Callable[..., Any], scaler: GradScaler, outputs: Any) -> Any:
-        if (
-            (watcher := shardcheck._observer)
-            and scaler.is_enabled()
-            and isinstance(outputs, Tensor)
-        ):
-            watcher.backward.declare(outputs, watcher.backward.weight)
-        return original(scaler, outputs)
-
-    def update(original: Callable[..., None], scaler: GradScaler, *a: Any, **k: Any) -> None:
-        original(scaler, *a, **k)
-        if (watcher := shardcheck._observer) and scaler.is_enabled():
-            watcher.note_loss_scale(scaler.get_scale())
-
-    wrap(kind, "scale", scale)
-    wrap(kind, "update", update)

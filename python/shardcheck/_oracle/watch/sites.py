@@ -8,7 +8,7 @@ from types import FrameType
 
 from ..._comm import stacks
 
-_COLLECTIVE = re.compile(r"(all_)?reduce(_scatter)?(_tensor|_fn)?|\w*wrapper|wrapped_fn")
+_COLLECTIVE = re.compile(r"(all_)?reduce_?(scatter)?_?(tensor|fn)?|\w*wrapper|wrapped_fn")
 _MACHINERY = (
     *("torch.amp", "torch.distributed.fsdp", "torch.distributed.pipelining", "torch.optim"),
     *("torch.nn.parallel", "torch.nn.utils.clip_grad"),

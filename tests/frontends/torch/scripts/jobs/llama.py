@@ -10,7 +10,11 @@ def make_model(tied):
     torch.manual_seed(0)
     sizes = {"vocab_size": VOCABULARY, "hidden_size": 24, "intermediate_size": 37}
     config = LlamaConfig(
-        num_hidden_layers=2, num_attention_heads=2, use_cache=False, tie_word_embeddings=tied, **sizes
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        use_cache=False,
+        tie_word_embeddings=tied,
+        **sizes,
     )
     return LlamaForCausalLM(config)
 

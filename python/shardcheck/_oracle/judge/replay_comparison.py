@@ -1,0 +1,147 @@
+"""A step's outputs and gradients against the replay's."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ..._comm.wire import Header
+from ..run import Run, Sharded
+from ..tensors import magnitude, multiple
+from . import origins, tolerances
+from .arithmetic import NotRepeatableError
+from .checker import Checker, Claim, DepartureError, Evidence
+from .gradients import Gradients, coefficient, norm_of
+from .means import Means
+from .replay import Outcome, Replay
+
+REPLAY = "replay"
+
+Hidden = dict[str, tuple[Tensor, Tensor]]  # gradients that no rank shows: exact, and as they round
+
+
+def last_first(claims: list[Claim], count: int) -> list[Claim]:
+    """Errors travel backwards, so the last wrong gradient is nearest to the cause."""
+    return claims if len(claims) == count else claims[::-1]
+
+
+class ReplayComparison:
+    def __init__(self, run: Run, checker: Checker, means: Means, is_owned: bool) -> None:
+        self._run, self._checker, self._means = run, checker, means
+        self._factor = 1.0 if is_owned else None  # on the mean over the replicas
+
+    def check(self, number: int, gradients: Gradients, hidden: set[str], summary: Header) -> Hidden:
+        """Raises NotRepeatableError if the step cannot be replayed. Puts the loss in `summary`."""
+        run, rounding = self._run, self._means.rounding
+        if reason := self._means.off.get("forward") or self._means.off.get("gradient"):
+            raise NotRepeatableError(reason)
+        steps = run.steps(number)
+        frozen = {run.name(rank, key) for rank, step in enumerate(steps) for key in step.frozen}
+        names = [n for n in gradients.masters if n in gradients.final or n not in frozen]
+        replay = Replay(run, number, self._means.models, set(names) - frozen)
+        if strangers := [name for name in gradients.final if not replay.knows(name)]:
+            raise NotRepeatableError(f"the optimizer steps {strangers[0]}, which is no module's")
+        exact = replay.compute(rounding.exact)
+        self._check_outputs(number, replay, exact, summary)
+        factor = self._factor = self._factor or _reduction(gradients, replay, exact)
+        expected = {n: _scaled(exact, n, gradients.masters[n], factor) for n in names}
+        gradients.undo_unreported_clips(expected)
+        claims = {}
+        for name in (name for name in names if name not in hidden):
+            size = max(magnitude(expected[name]), factor * exact.squares.get(name, 0) ** 0.5)
+            found = gradients.unclipped.get(name) or gradients.missing(name)
+            slack = rounding.of_sum(size, len(replay.terms.all))
+            claims[name] = Claim(
+                f"grad.{name}", number, found, expected[name], slack, steps[0].site
+            )
+
+        def error_of(draw: int) -> list[Tensor]:
+            own = replay.compute(rounding.own, draw)
+            return [_scaled(own, n, c.tensor, factor) - expected[n] for n, c in claims.items()]
+
+        tolerances.measure(list(claims.values()), error_of, rounding.unit)
+        if wrong := self._checker.wrong(claims.values(), REPLAY):
+            wrong = _as_clipping(last_first(wrong, len(claims)), gradients, expected)
+            explain = partial(self._explain, number, replay, wrong[0])
+            raise DepartureError("gradient", number, wrong, explain)
+        rough = replay.compute(rounding.own) if hidden else exact
+        return {n: (expected[n], _scaled(rough, n, gradients.masters[n], factor)) for n in hidden}
+
+    def _check_outputs(self, number: int, replay: Replay, exact: Outcome, summary: Header) -> None:
+        rounding, claims, places = self._means.rounding, [], []
+        for term in replay.terms.all:
+            for name in dict.fromkeys(name for name, _ in term.record.inflows):
+                theirs, own = term.record.probes.get(name), exact.probes[id(term)].get(name)
+                if theirs is None or own is None or theirs.shape != own.shape:
+                    continue
+                part = slice(None) if own.shape else 0
+                found, expected = Sharded.of({term.rank: theirs.values()[part]}), own.values()[part]
+                slack, site = (
+                    rounding.of_sum(magnitude(expected)),
+                    term.record.inflows[0][1].loss.site,
+                )
+                claims.append(
+                    Claim("output" if own.shape else "loss", number, found, expected, slack, site)
+                )
+                places.append((id(term), name, part))
+
+        def error_of(draw: int) -> list[Tensor]:
+            own = replay.compute(rounding.own, draw).probes
+            return [
+                (own[t][n].values() - exact.probes[t][n].values())[part] for t, n, part in places
+            ]
+
+        tolerances.measure(claims, error_of, rounding.unit, holds_scale=False)
+        if losses := [claim for claim in claims if claim.name == "loss"]:
+            oracle = sum(float(claim.expected or 0) for claim in losses) / len(losses)
+            actual = sum(float(claim.tensor.whole()) for claim in losses) / len(losses)
+            summary["loss"] = value_pair(oracle, actual)
+        if wrong := self._checker.wrong(claims, REPLAY):
+            explain = partial(origins.explain, self._run, replay, rounding, wrong[0])
+            raise DepartureError("forward", number, wrong[:1], explain)
+
+    def _explain(self, number: int, replay: Replay, claim: Claim) -> Evidence:
+        evidence = origins.explain(self._run, replay, self._means.rounding, claim)
+        evidence.leads += origins.writers(self._run, number, "grad", claim.name.partition(".")[2])
+        return evidence
+
+
+def _reduction(gradients: Gradients, replay: Replay, exact: Outcome) -> float:
+    """A script may divide its loss by the replicas and add up. Only the rerun can tell."""
+    count = replay.terms.replica_count
+    factors = sorted(
+        multiple(tensor.whole(), exact.gradients[name])
+        for name, tensor in gradients.unclipped.items()
+        if count > 1 and name in exact.gradients and tensor.is_covered()
+    )
+    return count if factors and abs(factors[len(factors) // 2] / count - 1) < 0.1 else 1.0
+
+
+def _scaled(outcome: Outcome, name: str, like: Sharded, factor: float) -> Tensor:
+    gradient = outcome.gradients.get(name, torch.zeros(()).expand(like.shape))
+    return gradient if factor == 1 else gradient * factor
+
+
+def value_pair(oracle: float, actual: float) -> Header:
+    return {"oracle": oracle, "actual": actual} if math.isfinite(oracle + actual) else {}
+
+
+def _as_clipping(
+    wrong: list[Claim], gradients: Gradients, expected: dict[str, Tensor]
+) -> list[Claim]:
+    """If a framework took the right norm, then all gradients are wrong through its clipping."""
+    for clip in gradients.clips:
+        if clip.before is not None or clip.norm is None or len(wrong) < len(expected):
+            continue
+        norm = norm_of(list(expected.values()))
+        factor = coefficient(norm, clip.first.max_norm)
+        slack = math.hypot(*(c.tolerance * math.prod(c.tensor.shape) ** 0.5 for c in wrong))
+        if factor < 1 and clip.norm.distance(torch.tensor([norm], dtype=torch.float64)) <= slack:
+            names = [claim.name.partition(".")[2] for claim in wrong]
+            return [
+                Claim(f"clipped_grad.{n}", c.step, gradients.final[n], expected[n] * factor,
+                      c.tolerance * factor, clip.first.site, previous=expected[n])
+                for n, c in zip(names, wrong, strict=True)
+            ]  # fmt: skip
+    return wrong

@@ -1,0 +1,245 @@
+"""The ranks against the same script as one process, which shows the script's own mistakes."""
+
+import dataclasses
+import functools
+
+import torch
+from torch import Tensor
+
+from ..._comm.wire import Header
+from ..run import Run, Sharded
+from ..tensors import magnitude, multiple
+from . import origins, tolerances
+from .arithmetic import NotRepeatableError
+from .checker import Checker, Claim, DepartureError, Evidence, lead
+from .gradients import Gradients
+from .means import Means
+from .replay import Replay
+from .replay_comparison import last_first
+from .tolerances import Rounding
+from .updates import as_sharded, by_optimizer, states_of
+
+RERUN = "rerun"
+
+
+class RerunComparison:
+    def __init__(self, ranks: Run, single: Run, checker: Checker, means: Means) -> None:
+        self._ranks, self._single, self._checker = ranks, single, checker
+        # A script may use autocast on one mesh and not on another.
+        self._means = dataclasses.replace(means, rounding=Rounding.of(ranks.types | single.types))
+        facts = [facts for summary in ranks.summaries for facts in summary.models.values()]
+        self._coupling = next((each.couples_samples for each in facts if each.couples_samples), "")
+        self._is_owned = any(each.is_owned for each in facts)
+        self.compared: set[int] = set()
+        self.updated: set[int] = set()
+        self.reason = ""  # for a step that was left out
+
+    def check(self, last: int) -> None:
+        for number in range(1, min(last, self._single.step_count) + 1):
+            theirs, own = self._ranks.steps(number)[0], self._single.steps(number)[0]
+            if own.has_other_data:
+                self.reason = f"from step {number} one process could not be given the ranks' data"
+                return
+            if theirs.skipped or own.skipped:
+                continue
+            if not self._has_same_weights(number):
+                self.reason = f"in step {number} one process could not be given the ranks' weights"
+                return
+            if self._check_gradients(number):
+                self.compared.add(number)
+                self._check_buffers(number)
+                self._check_update(number)
+
+    def _has_same_weights(self, number: int) -> bool:
+        theirs, own = self._ranks.weights(number), self._single.weights(number)
+        return all(
+            magnitude(theirs[name] - own[name])
+            <= 2 * self._means.rounding.unit * magnitude(own[name])
+            for name in theirs.keys() & own.keys()
+            if theirs[name].is_floating_point() and not theirs[name].equal(own[name])
+        )
+
+    def _excuse(self, number: int) -> str:
+        """Why the two may rightly differ, though not by one factor."""
+        if self._single.steps(number)[0].is_random:
+            return "the training draws random numbers"
+        if any(summary.routes for summary in self._ranks.summaries):
+            return "the model routes tokens to experts, batch by batch"
+        if self._coupling and self._is_owned:
+            return f"{self._coupling} works on each rank's own batch"
+        return ""
+
+    def _check_gradients(self, number: int) -> bool:
+        theirs, own = Gradients(self._ranks, number), Gradients(self._single, number)
+        if any(update.reduces for _, update in self._ranks.updates(number)):
+            self.reason = "the optimizer reduces the gradients itself"
+            return False
+        site = self._ranks.steps(number)[0].site
+        hidden = {name for each in by_optimizer(self._ranks, number) for name in each.hidden}
+        tables = [("grad", theirs.unclipped, own.unclipped)]
+        if theirs.clips or own.clips:
+            tables.append(("clipped_grad", theirs.final, own.final))
+        for phase, found, expected in tables:
+            claims = [
+                Claim(
+                    f"{phase}.{n}", number, found.get(n) or theirs.missing(n), t.whole(), site=site
+                )
+                for n, t in expected.items()
+                if n in theirs.masters and n not in hidden
+            ]
+            self._set_tolerances(number, claims)
+            if excuse := self._excuse(number):
+                beyond = [c for c in claims if c.tensor.distance(_expected(c)) > c.tolerance]
+                if beyond and not _is_one_factor(beyond, len(claims)):
+                    self.reason = excuse
+                    return False
+            if wrong := self._checker.wrong(claims, RERUN):
+                wrong = last_first(wrong, len(claims))
+                explain = functools.partial(self._explain, number, wrong[0])
+                raise DepartureError("rerun", number, wrong, explain)
+        return True
+
+    def _set_tolerances(self, number: int, claims: list[Claim]) -> None:
+        rounding = self._means.rounding
+        names = [claim.name.partition(".")[2] for claim in claims]
+        for claim in claims:
+            claim.tolerance = 2 * rounding.of_sum(
+                magnitude(_expected(claim)), len(self._ranks.ranks)
+            )
+
+        @functools.cache
+        def replayed() -> tuple[Replay, dict[str, Tensor]]:
+            replay = Replay(self._ranks, number, self._means.models, names)
+            return replay, replay.compute(rounding.exact).gradients
+
+        def error_of(draw: int) -> list[Tensor | None]:
+            """Twice the replay's, since both runs round."""
+            replay, exact = replayed()
+            own = replay.compute(rounding.own, draw).gradients
+            sizes = [(magnitude(_expected(c)), magnitude(exact[n])) for c, n in pairs if n in exact]
+            scale = 2 * max(a for a, _ in sizes) / (max(b for _, b in sizes) or 1)
+            return [(own[n] - exact[n]) * scale if n in own and n in exact else None for n in names]
+
+        pairs = list(zip(claims, names, strict=True))
+        try:
+            if "forward" in self._means.off:
+                raise NotRepeatableError
+            tolerances.measure(claims, error_of, rounding.unit)
+        except NotRepeatableError:
+            largest = max((magnitude(_expected(claim)) for claim in claims), default=0)
+            for claim in claims:
+                size = magnitude(_expected(claim))
+                claim.tolerance = tolerances.without_replay(size, largest, rounding.unit)
+                if rounding.half is None and size > largest / 16 and claim.tensor.is_covered():
+                    tolerances.hold_to_scale(claim, 128 * rounding.unit)
+
+    def _explain(self, number: int, claim: Claim) -> Evidence:
+        leads: list[Header] = [lead("rerun")]
+        if self._coupling and not _is_one_factor([claim], 1):
+            leads.append(lead("coupled", self._coupling))
+        elif claim.name.startswith("grad."):
+            return _with_terms(self._ranks, number, self._means, claim, leads)
+        return Evidence(leads)
+
+    def _check_buffers(self, number: int) -> None:
+        if self._excuse(number) or self._coupling:
+            return
+        ranks, own, spool = self._ranks, self._single.steps(number)[0], self._ranks.spool
+        found: dict[str | None, dict[int, Tensor]] = {}
+        for rank, step in enumerate(ranks.steps(number)):
+            for key, blob in step.buffers.items():
+                found.setdefault(ranks.name(rank, key), {})[rank] = spool.get(blob)
+        start = {(e.model, path): b for e in reversed(own.passes) for path, b in e.buffers.items()}
+        claims = []
+        for key, blob in own.buffers.items():
+            copies = found.get(name := self._single.name(0, key), {})
+            fits = copies and all(each.shape == blob.shape for each in copies.values())
+            # A buffer that is updated once for each pass counts the passes.
+            same_passes = len(own.passes) == len(ranks.steps(number)[0].passes)
+            if (
+                fits
+                and same_passes
+                and blob.dtype.is_floating_point
+                and start.get(key, blob) != blob
+            ):
+                expected = spool.get(blob)
+                slack = tolerances.without_replay(magnitude(expected), 0, self._means.rounding.unit)
+                claims.append(
+                    Claim(f"buffer.{name}", number, Sharded.of(copies), expected, slack, own.site)
+                )
+        if wrong := self._checker.wrong(claims, RERUN):
+            raise DepartureError("rerun", number, wrong, lambda: Evidence([lead("rerun")]))
+
+    def _check_update(self, number: int) -> None:
+        """Of optimizers that communicate. The one process was given their gradients."""
+        ranks, single = self._ranks, self._single
+        updates = [
+            (r, u) for r, u in ranks.updates(number) if u.communicates and u.kind is u.recipe.kind
+        ]
+        if not updates or self._is_owned:
+            return
+        own = single.stepped(number, lambda update: update.after)
+        before = single.stepped(number, lambda update: update.before)
+        own_states = states_of(
+            single, [(0, update.states_after) for _, update in single.updates(number)]
+        )
+        states = states_of(ranks, [(rank, update.states_after) for rank, update in updates])
+        claims, site = [], updates[0][1].site
+        for name, state in states.items():
+            for part, value in state.items():
+                found, other = as_sharded(value), as_sharded(own_states.get(name, {}).get(part))
+                if found and other and found.shape == other.shape and found.is_covered():
+                    slack = number * tolerances.for_few_operations(
+                        magnitude(other.whole()), found.dtype
+                    )
+                    claims.append(
+                        Claim(
+                            f"state.{name}.{part}", number, found, other.whole(), slack, site, True
+                        )
+                    )
+        for name, found in ranks.gather((rank, update.after) for rank, update in updates).items():
+            if name in own:
+                expected, previous = own[name].whole(), before[name].whole()
+                slack = tolerances.for_few_operations(magnitude(expected), found.dtype)
+                if self._means.rounding.half:
+                    slack += self._means.rounding.of_sum(magnitude(expected - previous))
+                claims.append(
+                    Claim(f"param.{name}", number, found, expected, slack, site, False, previous)
+                )
+        if wrong := self._checker.wrong(claims, RERUN):
+            raise DepartureError("rerun", number, wrong, lambda: Evidence([lead("rerun")]))
+        self.updated.add(number)
+
+
+def _expected(claim: Claim) -> Tensor:
+    assert claim.expected is not None
+    return claim.expected
+
+
+def _is_one_factor(claims: list[Claim], count: int) -> bool:
+    """Whether most tensors are the same multiple of what they should be."""
+    pairs = [(claim.tensor.whole().double(), _expected(claim).double(), claim) for claim in claims]
+    largest = max(pairs, key=lambda pair: magnitude(pair[1]))
+    factor = multiple(largest[0], largest[1])
+    fits = (magnitude(a - factor * b) <= max(factor, 1) * claim.tolerance for a, b, claim in pairs)
+    return 2 * len(claims) > count and all(fits)
+
+
+def _with_terms(
+    ranks: Run, number: int, means: Means, claim: Claim, leads: list[Header]
+) -> Evidence:
+    """The replay's terms may explain the difference too."""
+    name = claim.name.partition(".")[2]
+    try:
+        replay = Replay(ranks, number, means.models, {name})
+        terms = origins.contributions(replay, means.rounding, name, _expected(claim))
+    except NotRepeatableError:
+        return Evidence(leads)
+    replicas, expected = terms.sum(1), _expected(claim).flatten().double()
+    if 1 < len(replicas) < len(expected) // 4 and not replay.terms.is_staged:
+        shares = torch.linalg.lstsq(replicas.T, expected[:, None]).solution[:, 0]
+        fits = magnitude(shares @ replicas - expected) <= claim.tolerance
+        if fits and float(shares.max() - shares.min()) > 1e-3 * magnitude(shares):
+            text = ", ".join(f"{share:.3g}" for share in shares / shares.sum())
+            leads.append(lead("uneven", text))
+    return Evidence(leads, replay.terms.replica_of_rank, [*replicas, *terms.sum(0)])
