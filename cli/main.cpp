@@ -49,18 +49,22 @@ void check_spelling(const Words& arguments, const std::vector<Entry>& entries) {
   if (arguments.empty() || arguments[0].starts_with('-')) return;
   Words commands;
   Words options{"--help"};
+  Words quoting;  // options whose value is another program's arguments
   for (const Entry& entry : entries) {
     commands.push_back(entry.usage.name);
     if (entry.usage.name != arguments[0]) continue;
     for (const Option& option : entry.usage.options) {
       if (option.name.starts_with('-')) options.push_back(split(option.name, ",").back());
+      if (option.value_name == "ARGS") quoting.push_back(option.name);
     }
   }
   if (!contains(commands, arguments[0])) {
     throw InputError("unknown command " + in_quotes(arguments[0]) + "; " +
                      suggestion(arguments[0], commands));
   }
-  for (const std::string& argument : arguments) {
+  for (std::size_t at = 1; at < arguments.size(); ++at) {
+    const std::string& argument = arguments[at];
+    if (contains(quoting, arguments[at - 1])) continue;
     if (argument == "--") return;
     const std::string name = argument.substr(0, argument.find('='));
     if (!name.starts_with("--") || contains(options, name)) continue;

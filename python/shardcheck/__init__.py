@@ -27,6 +27,7 @@ def hand_over(model: Module, optimizer: Optimizer | None = None) -> None:
     """
     if _observer is not None:
         _observer.hand_over(model, optimizer)
+        _observer.summary.is_a_framework = True
 
 
 def loss(value: Tensor, weight: float = 1.0) -> None:

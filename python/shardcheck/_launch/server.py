@@ -10,6 +10,7 @@ import importlib
 import os
 import re
 import selectors
+import shlex
 import shutil
 import signal
 import socket
@@ -63,6 +64,11 @@ def version_notes(version: str) -> list[str]:
 
 def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
     os.environ.update(_ENVIRONMENT)
+    try:
+        shlex.split(settings.reference_arguments)
+    except ValueError as error:
+        text = f"--reference-args {settings.reference_arguments}: {str(error).lower()}"
+        raise _SetUpError(text, bad_input=True) from error
     try:
         import torch
     except ImportError as error:

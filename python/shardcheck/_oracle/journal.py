@@ -185,6 +185,7 @@ class Summary:
     types: set[torch.dtype] = field(default_factory=set)  # that were computed or reduced in
     routes: bool = False  # a model chose among experts
     feeds: dict[object, list[bytes]] = field(default_factory=dict)  # batches and random numbers
+    is_a_framework: bool = False  # the script says so, and its own lines then excuse nothing
     was_fed: bool = False  # of the rerun: it took the feeds of several replicas
     samplings: dict[object, Sampling] = field(default_factory=dict)
     declared: list[tuple[str, int, Shard, str]] = field(default_factory=list)  # name, step, site

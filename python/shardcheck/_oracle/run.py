@@ -27,6 +27,8 @@ from .tensors import magnitude
 
 RANKS = "ranks"  # the name of their launch
 
+Declarations = dict[tuple[str, int], list[tuple[int, Shard]]]  # by name and step: rank and shard
+
 
 @dataclass
 class Held:
@@ -177,6 +179,13 @@ class Run:
             place = self.spool.get(shard.place) if isinstance(shard.place, Blob) else shard.place
             held.append(Held(rank, values, place, identity))
         return Sharded(shards[0][1].shape, held, len({shard.shape for _, shard in shards}) == 1)
+
+    def declarations(self) -> Declarations:
+        declared: Declarations = {}
+        for rank, summary in enumerate(self.summaries):
+            for name, step, shard, _ in summary.declared:
+                declared.setdefault((name, step), []).append((rank, shard))
+        return declared
 
     def updates(self, number: int) -> Iterator[tuple[int, Update]]:
         for rank, step in enumerate(self.steps(number)):

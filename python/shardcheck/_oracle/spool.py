@@ -76,6 +76,12 @@ class Spool:
         spool, loaded = self, dict[int, Tensor]()
 
         class Unpickler(pickle.Unpickler):
+            def find_class(self, module: str, name: str) -> Any:
+                try:
+                    return super().find_class(module, name)
+                except AttributeError:
+                    return _Undefined
+
             def persistent_load(self, entry: tuple[int, Blob, bool, bool]) -> Tensor:
                 number, blob, required, is_parameter = entry
                 if number not in loaded:
@@ -94,6 +100,10 @@ class Spool:
         """None if there is no such file."""
         file = self._folder / name
         return self.unpack(file.read_bytes()) if file.exists() else None
+
+
+class _Undefined:
+    """In place of a class that the reader's run of the script has not come to."""
 
 
 class _Pickler(pickle.Pickler):
@@ -125,7 +135,7 @@ class _Pickler(pickle.Pickler):
 
 def _local_class(base: type, module: str, name: str) -> type:
     kinds: list[type] = base.__subclasses__()
-    return {(kind.__module__, kind.__qualname__): kind for kind in kinds}[module, name]
+    return next((k for k in kinds if (k.__module__, k.__qualname__) == (module, name)), _Undefined)
 
 
 def _local_function(code: bytes, module: str, defaults: Any, cells: list[object]) -> object:

@@ -40,10 +40,10 @@ def test_the_oracle_catches(torch, way, bug, kind, tensor, words):
     ("bug", "words", "culprits", "suspects"),
     [
         ("bypassed", "each rank holds its own replica's gradient alone", [], [0, 1, 2, 3]),
-        ("one_counts_thrice", "the contribution of replica dp=2 is counted 3 times", [], [2]),
+        ("one_counts_thrice", "the contribution of replica dp=2 is counted 3 times", [2], []),
         ("cleared_early", "the contribution of microbatch 0 is missing", [], [0, 1, 2, 3]),
         ("no_update", "is wrong on rank 1: one step stale", [1], []),
-        ("rate_drifts", "ranks 0 and 1, which computed it from the same inputs", [], [0, 1, 2, 3]),
+        ("rate_drifts", "is wrong on rank 1: it changed by 1.00001 times", [1], []),
     ],
 )
 def test_a_script_is_told_what_a_scenario_is_told(torch, bug, words, culprits, suspects):
@@ -62,10 +62,10 @@ def test_replicas_that_sum_in_their_own_order_are_no_false_alarm(torch):
     torch("causes.py", "own_order", options=ORACLE).assert_clean()
 
 
-def test_data_that_cannot_be_replayed_is_no_false_alarm(torch):
+def test_data_that_one_process_cannot_be_given_is_still_replayed(torch):
     run = torch("training.py", "ddp", "unseen_data", options=ORACLE)
-    assert (run.status, run.result["findings"]) == (3, [])
-    assert "was not given the ranks' data" in run.notes
+    run.assert_clean()
+    assert "could not be given the ranks' data" in run.result["unchecked"][0]["reason"]
 
 
 def test_comparing_nothing_is_no_pass(torch):

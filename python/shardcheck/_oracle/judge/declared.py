@@ -5,7 +5,6 @@ import math
 from torch import Tensor
 
 from ..._comm.wire import Header
-from ..journal import Shard
 from ..run import Run, Sharded
 from ..tensors import magnitude, roundoff
 from . import tolerances
@@ -15,11 +14,7 @@ from .rerun_comparison import RERUN
 
 def check_declared(ranks: Run, single: Run, checker: Checker, steps: dict[int, Header]) -> str:
     """Returns what was left out, if anything was. Fills in the `steps` of the result."""
-    declared: dict[tuple[str, int], list[tuple[int, Shard]]] = {}
-    for rank, summary in enumerate(ranks.summaries):
-        for name, step, shard, _ in summary.declared:
-            declared.setdefault((name, step), []).append((rank, shard))
-    types = ranks.types | single.types
+    declared, types = ranks.declarations(), ranks.types | single.types
     latest: dict[str, Tensor] = {}
     for name, step, shard, site in single.summaries[0].declared:
         expected = ranks.spool.get(shard.values).view(shard.shape)

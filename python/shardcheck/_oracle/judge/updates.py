@@ -122,13 +122,13 @@ class Reference:
             exact = self._step(stepped, start, given, {n: gradients[n][0] for n in start}, wide)
         except NotRepeatableError:  # some take nothing but fp32
             exact = rough
-        site = stepped.first.site
+        site, shared = stepped.first.site, _shared_counters(given, exact)
         for name, (_, own) in exact.items():
             theirs = states[1].get(name, {})
-            self._own[name], self._left[name] = dict(own), identity_of(theirs)
+            self._own[name], self._left[name] = own | shared, identity_of(theirs)
             for part, value in own.items() if name not in stepped.hidden else ():
                 found = as_sharded(theirs.get(part))
-                if found is None or not isinstance(value, Tensor | int | float):
+                if found is None or part in shared or not isinstance(value, Tensor | int | float):
                     continue
                 expected = torch.as_tensor(value)
                 if found.shape != expected.shape or not (expected.dim() or expected % 1 == 0):
@@ -210,6 +210,16 @@ class Reference:
         vars(optimizer).update(attributes)
         Optimizer.__init__(optimizer, groups, attributes.get("defaults", {}))
         return optimizer
+
+
+def _shared_counters(before: dict[str, State], after: dict[str, tuple[Tensor, State]]) -> State:
+    """DeepSpeed's FusedAdam counts a group's steps in the state of whichever tensor comes last."""
+    gains = collections.defaultdict[str, dict[bool, int]](dict)
+    for name, (_, state) in after.items():
+        for part, count in state.items():
+            if isinstance(count, int):
+                gains[part][count > before[name].get(part, 0)] = count
+    return {part: counts[True] for part, counts in gains.items() if len(counts) == 2}
 
 
 def _copied(value: object, dtype: torch.dtype) -> object:

@@ -218,6 +218,8 @@ class _Judge:
         return ""
 
     def _edited_at(self, number: int) -> str:
+        if any(summary.is_a_framework for summary in self._ranks.summaries):
+            return ""
         return next((step.edited_at for step in self._ranks.steps(number) if step.edited_at), "")
 
     def _are_replicas(self) -> bool:

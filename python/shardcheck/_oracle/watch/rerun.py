@@ -5,7 +5,7 @@ Each step thus starts from the ranks' own inputs, and rounding does not build up
 
 from __future__ import annotations
 
-import collections
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,7 @@ from ..._patching import wrap
 from .. import plain
 from ..batches import join, same, same_data
 from ..journal import NO_MODEL, Update
-from ..run import RANKS, Run, prefix_of
+from ..run import RANKS, Declarations, Run, prefix_of
 from ..tensors import has_data, local_part
 from .feeds import END, Feeds
 from .layouts import Piece
@@ -35,14 +35,18 @@ from .observer import Observer
 class Rerun(Observer):
     def __init__(self, network: Network, settings: Settings, request: RerunRequest) -> None:
         super().__init__(network, settings, request.launch, 0)
-        self.ranks = Run(self.spool, RANKS, settings.world_size)
         self.feeds = _RanksFeeds(self, request.in_turn)
         self.stops_early = True
-        self._declarations = collections.defaultdict(list)
-        for rank, summary in enumerate(self.ranks.summaries):
-            for name, step, shard, _ in summary.declared:
-                self._declarations[name, step].append((rank, shard))
         self._ordinals: dict[int, int] = {}  # by family
+
+    @functools.cached_property
+    def ranks(self) -> Run:
+        """Read late, since that imports the optimizer's module, which the script should do."""
+        return Run(self.spool, RANKS, self.settings.world_size)
+
+    @functools.cached_property
+    def _declarations(self) -> Declarations:
+        return self.ranks.declarations()
 
     def install(self) -> None:
         super().install()
@@ -165,10 +169,14 @@ class _RanksFeeds(Feeds):
 
     def __init__(self, rerun: Rerun, in_turn: bool) -> None:
         super().__init__(rerun)
-        self._ranks = rerun.ranks
+        self._rerun = rerun
         self._in_turn = in_turn
         self._streams: dict[object, Iterator[list[bytes]]] = {}
         self._replicas: list[int] = []  # a rank of each, once a loader has told them apart
+
+    @property
+    def _ranks(self) -> Run:
+        return self._rerun.ranks
 
     def batch(self, key: object, load: Callable[[], object]) -> object:
         parts = self._next_parts(key, finds_replicas=True)
