@@ -400,7 +400,7 @@ def main() -> int:
     with ThreadPoolExecutor(args.jobs) as pool, Path(args.out or os.devnull).open("w") as out:
         for outcome in pool.map(lambda each: run(*each), runs):
             tally[outcome.framework][outcome.verdict] += 1
-            line = f"{outcome.index:4} {outcome.framework:11}{outcome.verdict:13}"
+            line = f"{outcome.index:4} {outcome.framework:14}{outcome.verdict:13}"
             line += f"{outcome.seconds:6.1f} s"
             print(line if outcome.verdict == "clean" else f"{line}  {outcome.command}", flush=True)
             print(json.dumps(asdict(outcome)), file=out, flush=True)
