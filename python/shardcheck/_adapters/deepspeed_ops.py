@@ -55,7 +55,15 @@ def _load(original: Callable[..., object], builder: Any, *args: Any, **kwargs: A
 
 
 def _without_compiling(module: ModuleType) -> None:
+    def probe(original: Callable[..., bool], builder: Any, *args: Any, **kwargs: Any) -> bool:
+        """Asked on import. A CUDA operation's own probe would fail, with a warning for each."""
+        if isinstance(builder, module.CUDAOpBuilder):
+            return builder.name in _OPERATIONS
+        return original(builder, *args, **kwargs)
+
     wrap(module.OpBuilder, "load", _load)
+    if hasattr(module, "probe_is_compatible"):
+        wrap(module, "probe_is_compatible", probe)
     vars(module)["installed_cuda_version"] = lambda name="": (12, 8)  # there is no nvcc to ask
 
 
