@@ -126,6 +126,9 @@ def pytorch_left_out(job: Job) -> dict[str, object]:
         "DDP's reducer does not support a backward pass split in two": (
             job.dp == "ddp" and job.pp and job.schedule.startswith("zero-bubble")
         ),
+        "Adafactor raises on a mesh of two dimensions": (
+            job.optimizer == "adafactor" and job.tp and job.dp == "fsdp2"
+        ),
         "FSDP1 needs use_orig_params to tell weights apart": (
             flat and not job.orig_params and (job.freeze or job.groups)
         ),
@@ -169,6 +172,9 @@ def deepspeed_left_out(job: Job) -> dict[str, object]:
         "defect: LAMB and Adafactor take a flat shard for a tensor": whole_tensors and job.stage,
         "defect: in bf16 without ZeRO, initialize() takes a step": (
             job.precision == "bf16" and not job.stage and not stateless
+        ),
+        "defect: in fp16 without ZeRO, the loss is not scaled": (
+            job.precision == "fp16" and not job.stage
         ),
         "defect: an fp32 pipeline without ZeRO clips by the first stage's norm": (
             job.pp and job.precision == "fp32" and not job.stage and job.clip
@@ -222,6 +228,7 @@ def colossalai_left_out(job: Job) -> dict[str, object]:
         ),
         "GPT-2 has no all_to_all mode": job.model == "gpt2" and job.sp_mode == "all_to_all",
         "FusedAdam has no CPU kernel": job.offload and job.optimizer == "fused-adam",
+        "defect: the ring mode keeps the wrong input for the gradient": job.sp_mode == "ring",
         "defect: distributed CAME corrupts its states": (
             job.optimizer == "came" and job.plugin != "ddp"
         ),

@@ -1,6 +1,7 @@
 """Real frameworks, unchanged. A sample always runs, and all under `tools/test --frameworks`."""
 
 import os
+import re
 
 import pytest
 from random_jobs import command_for, configuration, run
@@ -69,7 +70,8 @@ def test_one_gradient_that_is_off_by_a_hundred_thousandth_is_caught(framework, j
     ).finding
     assert (finding["kind"], finding["step"]) == ("divergence", 1)
     assert finding["tensor"].startswith("grad.")
-    assert "1.00001 times the oracle" in finding["message"]
+    factor = float(re.search(r"(\S+) times the oracle", finding["message"])[1])
+    assert factor - 1 == pytest.approx(1e-5, rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -257,7 +257,7 @@ class _Judge:
                 verdict.gaps.append(f"the gradients of step {number} were not compared")
         if self._wants_rerun and taken - compared:
             hint = "; --reference-args may help" * ("does not train" in why_not)
-            verdict.leave_out("the script's own batches and loss weights", why_not + hint)
+            verdict.leave_out("the script's own batches, loss and hooks", why_not + hint)
             if self._settings.reference_arguments and not verdict.gaps:
                 verdict.gaps.append("the run with --reference-args could not be compared")
         for number, reason in comparison.unstepped.items():

@@ -126,8 +126,10 @@ def plant_bug(layer):
             hooks.append(layer.weight)
             layer.weight.register_hook(lambda gradient: gradient * factor)
 
-    if factor:
+    if factor and args.dp.startswith("fsdp"):
         layer.register_forward_pre_hook(hook_weight)
+    elif factor:
+        hook_weight(layer, ())
 
 
 def parallelize(model):
