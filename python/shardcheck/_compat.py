@@ -79,12 +79,11 @@ def is_pending(tensor: Tensor) -> bool:
     return hasattr(local, "trigger_wait") and not getattr(local, "completed", False)
 
 
-def local_box_finder() -> Callable[..., tuple[tuple[int, ...], tuple[int, ...]]]:
+def require_dtensor() -> None:
     """Looks up the parts of DTensor, which is slow to import and which few scripts need."""
-    from torch.distributed.tensor import DTensor, _utils
+    from torch.distributed.tensor import DTensor
 
     _require(DTensor, LOCAL_TENSOR)
-    return _utils.compute_local_shape_and_global_offset
 
 
 # Devices

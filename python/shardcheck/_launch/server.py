@@ -83,7 +83,7 @@ def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
         if preload.will_import_dynamo(settings):
             importlib.import_module(_compat.DYNAMO)
             if settings.oracle_steps:
-                _compat.local_box_finder()  # to fail here, and not in a rank
+                _compat.require_dtensor()  # to fail here, and not in a rank
         from .rank import Runtime
 
         runtime = Runtime(settings)

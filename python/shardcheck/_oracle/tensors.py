@@ -1,6 +1,7 @@
 """Small things to know about tensors, on both sides of the comparison."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -74,15 +75,30 @@ def multiple(values: Tensor, basis: Tensor) -> float:
 
 
 def box_indices(tensor: Any) -> Tensor:
-    """Where the local elements of a DTensor lie in the flattened whole."""
-    _, corner = _compat.local_box_finder()(tensor.shape, tensor.device_mesh, tensor.placements)
-    return indices_of_box(tensor.shape, corner, local_part(tensor).shape)
+    """Where the local elements of a DTensor lie in the flattened whole.
+
+    PyTorch's own offsets are not FSDP2's where it cuts an uneven tensor-parallel shard.
+    """
+    mesh, kept = tensor.device_mesh, [torch.arange(size) for size in tensor.shape]
+    cuts = {axis: place for axis, place in enumerate(tensor.placements) if hasattr(place, "dim")}
+    strided = [axis for axis, place in cuts.items() if hasattr(place, "split_factor")]
+    for axis in [*sorted(cuts.keys() - strided), *reversed(strided)]:  # those cut what others left
+        dim, count = cuts[axis].dim, mesh.size(axis)
+        done = math.prod(mesh.size(a) for a, place in cuts.items() if a > axis and place.dim == dim)
+        groups = kept[dim].chunk(max(getattr(cuts[axis], "split_factor", 1) // done, 1))
+        own = mesh.get_coordinate()[axis]
+        parts = [part for group in groups for part in group.chunk(count)[own : own + 1]]
+        kept[dim] = torch.cat([kept[dim][:0], *parts])
+    return _flat_indices(tensor.shape, kept)
 
 
 def indices_of_box(shape: Sequence[int], corner: Sequence[int], box: Sequence[int]) -> Tensor:
+    ranges = zip(corner, box, strict=True)
+    return _flat_indices(shape, [torch.arange(start, start + length) for start, length in ranges])
+
+
+def _flat_indices(shape: Sequence[int], kept: Sequence[Tensor]) -> Tensor:
     indices = torch.zeros((), dtype=torch.int64)
-    if 0 in box:
-        return indices.new_zeros(0)
-    for size, start, length in zip(shape, corner, box, strict=True):
-        indices = indices[..., None] * size + torch.arange(start, start + length)
+    for size, along in zip(shape, kept, strict=True):
+        indices = indices[..., None] * size + along
     return indices.flatten()

@@ -123,11 +123,9 @@ def pytorch_left_out(job: Job) -> dict[str, object]:
         "GradScaler refuses a closure": fp16 and job.closure,
         "a pipeline schedule has no loss scaling": fp16 and job.pp,
         "a pipeline schedule does not tie weights across stages": job.tie and job.pp,
-        "DDP's reducer does not support a backward pass split in two": (
-            job.dp == "ddp" and job.pp and job.schedule.startswith("zero-bubble")
-        ),
-        "Adafactor raises on a mesh of two dimensions": (
-            job.optimizer == "adafactor" and job.tp and job.dp == "fsdp2"
+        "DDP's reducer fails an assertion in a pipeline stage": job.dp == "ddp" and job.pp,
+        "Adafactor raises on a sharded DTensor": (
+            job.optimizer == "adafactor" and (job.tp or job.dp == "fsdp2")
         ),
         "FSDP1 needs use_orig_params to tell weights apart": (
             flat and not job.orig_params and (job.freeze or job.groups)
@@ -176,8 +174,14 @@ def deepspeed_left_out(job: Job) -> dict[str, object]:
         "defect: in fp16 without ZeRO, the loss is not scaled": (
             job.precision == "fp16" and not job.stage
         ),
+        "defect: without ZeRO, the norm is the mean of each rank's with its own experts": (
+            (job.ep or 1) > 1 and job.precision == "fp32" and not job.stage and job.clip
+        ),
         "defect: an fp32 pipeline without ZeRO clips by the first stage's norm": (
             job.pp and job.precision == "fp32" and not job.stage and job.clip
+        ),
+        "ZeRO-1 and 2 rebuild Adagrad with one group, and raise if there were more": (
+            job.optimizer == "adagrad" and job.stage in (1, 2) and (job.groups or job.experts)
         ),
         "experts need contiguous gradients and reduce_scatter": (
             job.experts and (job.no_contiguous or job.no_reduce_scatter)
@@ -227,6 +231,9 @@ def colossalai_left_out(job: Job) -> dict[str, object]:
             job.plugin in ("hybrid", "moe") and job.stage and wide
         ),
         "GPT-2 has no all_to_all mode": job.model == "gpt2" and job.sp_mode == "all_to_all",
+        "Adagrad makes its states before the weights are cut or padded": (
+            job.optimizer == "adagrad" and job.plugin in ("hybrid", "moe")
+        ),
         "FusedAdam has no CPU kernel": job.offload and job.optimizer == "fused-adam",
         "defect: the ring mode keeps the wrong input for the gradient": job.sp_mode == "ring",
         "defect: distributed CAME corrupts its states": (
@@ -234,6 +241,9 @@ def colossalai_left_out(job: Job) -> dict[str, object]:
         ),
         "defect: Adafactor under ZeRO does not reduce its statistics": (
             job.optimizer == "adafactor" and job.stage
+        ),
+        "defect: Adafactor's statistics count the vocabulary's padding": (
+            job.optimizer == "adafactor" and job.vocabulary == 101
         ),
         "defect: LAMB under ZeRO takes a norm in 16 bits": (
             job.optimizer == "lamb" and job.stage and not wide

@@ -83,6 +83,33 @@ def test_a_random_correct_job_is_clean(index):
     assert outcome.verdict == "clean", f"{outcome.command}\n{outcome.report}"
 
 
+@pytest.mark.parametrize(
+    "job",
+    [
+        pytest.param(
+            "torch 6 pytorch_job.py --dp fsdp2 --tp 2 --hidden 6 --model lm --steps 1",
+            id="fsdp2_cuts_an_uneven_tp_shard",
+        ),
+        pytest.param(
+            "deepspeed 2 deepspeed_job.py --stage 3 --zero-init --model lm --tie --steps 1",
+            id="a_partitioned_weight_is_tied",
+        ),
+        pytest.param(
+            "deepspeed 2 deepspeed_job.py --stage 0 --experts 4 --top-k 2 --drop-tokens --steps 1",
+            id="experts_drop_other_tokens_in_one_process",
+        ),
+    ],
+)
+def test_an_awkward_correct_job_is_clean(framework, job):
+    train(framework, job).assert_clean()
+
+
+def test_gradients_that_are_handed_to_the_step_are_seen(framework):
+    """They are right but for the loss scale, which DeepSpeed leaves out without ZeRO."""
+    job = "deepspeed 2 deepspeed_job.py --stage 0 --optimizer config-lamb --precision fp16"
+    assert "0.003906 times the oracle" in train(framework, job).finding["message"]
+
+
 @slow
 def test_torchtitan_is_clean_with_fsdp2_and_tp(framework):
     job = "torchtitan 4 torchtitan_job.py --parallelism.tensor_parallel_degree 2"

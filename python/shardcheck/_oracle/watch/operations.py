@@ -26,6 +26,12 @@ def _writes(op: _compat.Operator) -> bool:
     return 0 in _compat.written_arguments(op)
 
 
+def _is_routing(op: _compat.Operator, args: Sequence[Any]) -> bool:
+    """A choice of experts, or a count down the tokens that gives each its place with one."""
+    is_count = op is torch.ops.aten.cumsum.default and args[0].dim() > 1 and args[1] == 0
+    return is_count or op is torch.ops.aten.topk.default
+
+
 class Operations(_compat.DispatchMode):
     supports_higher_order_operators = True
 
@@ -75,7 +81,7 @@ class Operations(_compat.DispatchMode):
             with observer.aside():
                 observer.provenance.follow(op, args, kwargs, result)
         if observer.passes.current is not None:
-            observer.summary.routes |= op is torch.ops.aten.topk.default
+            observer.summary.routes |= _is_routing(op, args)
         elif not observer.has_gradients:
             return result
         elif not observer.backward.is_running and not op.is_view:

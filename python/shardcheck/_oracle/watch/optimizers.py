@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from .observer import Observer
 
 _SCHEDULED = ("lr", "betas", "momentum")
+# Of `step`. Fused optimizers unscale by themselves, and may be handed their gradients.
+_KNOWN_ARGUMENTS = ("closure", "div_scale", "scale", "grads", "output_params", "grad_norms")
 _NOT_OPTIONS = ("params", "param_names")
 _NOT_ATTRIBUTES = ("param_groups", "state", "step", "zero_grad", "grad_scale", "found_inf")
 
@@ -145,9 +147,10 @@ class Optimizers:
                 type(optimizer), self._recipe(optimizer), sites.script_line()
             )
             update.was_loaded, self.all[optimizer] = self.all.get(optimizer, False), False
-            divisor = getattr(optimizer, "grad_scale", None) or kwargs.get("div_scale", -1)
+            given = kwargs.get("scale" if kwargs.get("grads") else "div_scale", -1)
+            divisor = getattr(optimizer, "grad_scale", None) or given
             update.divisor = float(divisor) if divisor > 0 else 1.0
-            if extra := [k for k, v in kwargs.items() if v and k not in ("closure", "div_scale")]:
+            if extra := [k for k, v in kwargs.items() if v and k not in _KNOWN_ARGUMENTS]:
                 update.obstacle = f"{type(optimizer).__name__}.step is given {extra[0]}"
             for group in optimizer.param_groups:
                 options = _data(group, _NOT_OPTIONS)
@@ -158,6 +161,10 @@ class Optimizers:
                         if tensor.grad is None and not tensor.requires_grad:
                             observer.step.frozen.add(piece.key)
             self._note_inputs(update, call.tensors)
+            if handed := _compat.tree_leaves(kwargs.get("grads") or []):
+                update.gradients = {}
+                for (_, pieces), gradient in zip(call.tensors, handed, strict=True):
+                    observer.layouts.add(update.gradients, pieces, gradient)
             update.states_before = self._states(call)
             observer.before_update(optimizer, call.tensors)
 

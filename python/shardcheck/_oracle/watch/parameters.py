@@ -57,7 +57,8 @@ class NewParameters:
         observer = self._observer
         in_training = observer.passes.depth or _compat.current_graph_task_id() != -1
         is_real = not isinstance(parameter, UninitializedParameter) and not is_dtensor(parameter)
-        return observer.is_watching() and not in_training and is_real
+        # One that was partitioned is empty, and is registered again when it is tied.
+        return observer.is_watching() and not in_training and is_real and parameter.numel() > 0
 
     def _number(self, parameter: Parameter) -> None:
         self.are_settling = True

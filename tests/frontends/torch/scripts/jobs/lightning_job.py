@@ -64,7 +64,9 @@ def with_fabric():
             fabric.backward(nn.functional.cross_entropy(model(x), y) / args.accumulation)
         if count % args.accumulation == 0:
             if args.clip:
-                fabric.clip_gradients(model, optimizer, max_norm=args.clip)
+                fabric.clip_gradients(
+                    model, optimizer, max_norm=args.clip, error_if_nonfinite=False
+                )
             optimizer.step()
             optimizer.zero_grad()
 
