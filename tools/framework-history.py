@@ -87,7 +87,7 @@ def outcome(bug: Bug, result: dict[str, Any], has_bug: bool) -> tuple[str, str]:
     """A word, and what the program said. A crash or another bug does not count as caught."""
     if not result["findings"]:
         word = "missed" if has_bug and result["verdict"] == "clean" else result["verdict"]
-        return word, "; ".join(result["notes"])
+        return word, "; ".join(result["notes"]) if word == "inconclusive" else ""
     kind, message = (result["findings"][0][key] for key in ("kind", "message"))
     if kind not in VALUE_FINDINGS:
         return "failed", message

@@ -20,7 +20,7 @@ using real::Descriptor;
 
 constexpr real::Seconds kImportLimit{600};
 constexpr real::Seconds kExitLimit{30};
-constexpr int kMostReruns = 4;
+constexpr int kMostReruns = 6;  // two lists of arguments, each with three kinds of batches
 constexpr const char* kPackageVariable = "SHARDCHECK_PYTHON_DIR";
 
 std::string package_folder() {

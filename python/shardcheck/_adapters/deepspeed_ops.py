@@ -54,16 +54,14 @@ def _load(original: Callable[..., object], builder: Any, *args: Any, **kwargs: A
     return _OPERATIONS.get(builder.name) or original(builder, *args, **kwargs)
 
 
-def _without_compiling(module: ModuleType) -> None:
-    def probe(original: Callable[..., bool], builder: Any, *args: Any, **kwargs: Any) -> bool:
-        """Asked on import. A CUDA operation's own probe would fail, with a warning for each."""
-        if isinstance(builder, module.CUDAOpBuilder):
-            return builder.name in _OPERATIONS
-        return original(builder, *args, **kwargs)
+def _without_probing(kind: Any) -> None:
+    """Each builder is asked on import, and fails on a PyTorch that has no CUDA version."""
+    kind.is_compatible = lambda builder, *_, **__: builder.name in _OPERATIONS
 
+
+def _without_compiling(module: ModuleType) -> None:
     wrap(module.OpBuilder, "load", _load)
-    if hasattr(module, "probe_is_compatible"):
-        wrap(module, "probe_is_compatible", probe)
+    module.CUDAOpBuilder.__init_subclass__ = classmethod(_without_probing)
     vars(module)["installed_cuda_version"] = lambda name="": (12, 8)  # there is no nvcc to ask
 
 

@@ -33,7 +33,7 @@ class Settings:
 class RerunRequest:
     launch: str
     arguments: list[str]
-    in_turn: bool  # the replicas' batches come one after another, and not joined
+    batches: str  # the replicas', "joined" or "in_turn"; or else its "own"
 
 
 def is_debugging() -> bool:

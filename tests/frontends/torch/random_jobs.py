@@ -234,6 +234,8 @@ def colossalai_left_out(job: Job) -> dict[str, object]:
         "Adagrad makes its states before the weights are cut or padded": (
             job.optimizer == "adagrad" and job.plugin in ("hybrid", "moe")
         ),
+        "Adafactor has no learning rate to schedule": job.optimizer == "adafactor"
+        and job.lr_schedule,
         "FusedAdam has no CPU kernel": job.offload and job.optimizer == "fused-adam",
         "defect: the ring mode keeps the wrong input for the gradient": job.sp_mode == "ring",
         "defect: distributed CAME corrupts its states": (

@@ -99,6 +99,15 @@ def test_reference_args_compare_two_layouts(torch):
     assert "0.5 times the oracle" in run.finding["message"]
 
 
+def test_reference_args_may_cut_the_data_into_other_batches(torch):
+    options = [*ORACLE, "--reference-args", "--rows 8"]
+    run = torch("by_hand.py", "accumulation", options=options, nproc=1)
+    run.assert_clean()
+    assert phases(run, "script")["grad", "rerun"]["tensors"] == 2 * 6
+    run = torch("by_hand.py", "accumulation", "--bug=mean_of_means", options=options, nproc=1)
+    assert "the same script as one process" in rows(run.finding)
+
+
 def test_reference_args_that_do_not_run_are_no_pass(torch):
     options = [*ORACLE, "--reference-args", "--stages 3"]
     run = torch("by_hand.py", "pipeline", options=options, nproc=2)

@@ -47,7 +47,7 @@ def test_an_unfit_pytorch_is_named(torch, monkeypatch, package, words):
     [
         ("torch._C", "_current_graph_task_id"),
         ("torch.distributed.distributed_c10d", "_new_process_group_helper"),
-        ("torch.distributed.tensor._utils", "compute_local_shape_and_global_offset"),
+        ("torch.distributed.tensor", "DTensor._local_tensor"),
     ],
 )
 def test_a_missing_private_part_is_named_with_the_tested_version(torch, monkeypatch, module, part):
@@ -59,5 +59,5 @@ def test_a_missing_private_part_is_named_with_the_tested_version(torch, monkeypa
     done = torch.command("torch", "--nproc", 2, "--oracle", "--python", torch.python, "a.py")
     tested = re.search(r"version=(\d+\.\d+)", (torch.root / "tools/pytorch-env").read_text())[1]
     assert done.returncode == 3
-    assert part in done.stderr
+    assert part.rpartition(".")[2] in done.stderr
     assert f"tested with PyTorch {tested}," in done.stderr

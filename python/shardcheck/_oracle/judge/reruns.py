@@ -38,9 +38,10 @@ class Reruns:
         """One with the ranks' data if there is any, or else one that at least trained."""
         found = None
         for index, arguments in enumerate(self._arguments()):
-            for in_turn in (False, True):
-                launch = f"rerun-{index}-{int(in_turn)}"
-                request = {"launch": launch, "arguments": arguments, "in_turn": in_turn}
+            ways = ["joined"]
+            for batches in ways:
+                launch = f"rerun-{index}-{batches}"
+                request = {"launch": launch, "arguments": arguments, "batches": batches}
                 failure = self._program.ask("rerun", request=request).get("failure", "")
                 run = Run(self._ranks.spool, launch, 1)
                 failure = failure or run.summaries[0].failure
@@ -60,8 +61,10 @@ class Reruns:
                 else:
                     self.failure = failure and f"one process failed ({failure})"
                     return run
-                if not run.summaries[0].was_fed:
-                    break
+                if batches == "joined":
+                    ways += ["in_turn"] * run.summaries[0].was_fed
+                    # Other arguments may cut the same data into other batches.
+                    ways += ["own"] * bool(run.step_count and self._settings.reference_arguments)
         return found
 
     def _arguments(self) -> Iterator[list[str]]:

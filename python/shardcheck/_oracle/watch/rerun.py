@@ -35,7 +35,7 @@ from .observer import Observer
 class Rerun(Observer):
     def __init__(self, network: Network, settings: Settings, request: RerunRequest) -> None:
         super().__init__(network, settings, request.launch, 0)
-        self.feeds = _RanksFeeds(self, request.in_turn)
+        self.feeds = _RanksFeeds(self, request.batches)
         self.stops_early = True
         self._ordinals: dict[int, int] = {}  # by family
 
@@ -165,12 +165,12 @@ class Rerun(Observer):
 
 
 class _RanksFeeds(Feeds):
-    """Gives the replicas' batches joined, or `in_turn`, for a script that then accumulates more."""
+    """Gives the replicas' batches joined, or in turn, for a script that then accumulates more."""
 
-    def __init__(self, rerun: Rerun, in_turn: bool) -> None:
+    def __init__(self, rerun: Rerun, batches: str) -> None:
         super().__init__(rerun)
         self._rerun = rerun
-        self._in_turn = in_turn
+        self._batches = batches
         self._streams: dict[object, Iterator[list[bytes]]] = {}
         self._replicas: list[int] = []  # a rank of each, once a loader has told them apart
 
@@ -188,7 +188,7 @@ class _RanksFeeds(Feeds):
 
     def length(self, key: object, own: int) -> int:
         theirs = self._ranks.summaries[0].feeds.get(key)
-        return self._ranks.spool.unpack(theirs[0]) if theirs and not self._in_turn else own
+        return self._ranks.spool.unpack(theirs[0]) if theirs and self._batches == "joined" else own
 
     def draw(self, op: str, values: Tensor, may_grow: bool) -> Tensor:
         step, in_pass = self.observer.step, self.observer.passes.current is not None
@@ -198,7 +198,8 @@ class _RanksFeeds(Feeds):
         return fed
 
     def _joined_draws(self, op: str, values: Tensor, may_grow: bool, in_pass: bool) -> Tensor:
-        packed = [] if in_pass and self._in_turn else self._next_parts(self.draw_key(op))
+        is_fed = not in_pass or self._batches == "joined"
+        packed = self._next_parts(self.draw_key(op)) if is_fed else []
         parts = [self._ranks.spool.unpack(part).to(values.dtype) for part in packed]
         if not parts:
             return values
@@ -213,6 +214,8 @@ class _RanksFeeds(Feeds):
         return values
 
     def _next_parts(self, key: object, finds_replicas: bool = False) -> list[bytes]:
+        if self._batches == "own":
+            return []
         if key not in self._streams:
             streams = {
                 r: s.feeds[key] for r, s in enumerate(self._ranks.summaries) if key in s.feeds
@@ -225,7 +228,7 @@ class _RanksFeeds(Feeds):
             self.observer.summary.was_fed |= len(ranks) > 1
             rounds = (list(parts) for parts in zip(*(streams[r] for r in ranks), strict=False))
             turns = ([part] for parts in rounds for part in parts)
-            self._streams[key] = turns if self._in_turn else rounds
+            self._streams[key] = turns if self._batches == "in_turn" else rounds
         return next(self._streams[key], [])
 
     def _distinct(self, streams: dict[int, list[bytes]]) -> list[int]:

@@ -11,6 +11,7 @@ parser = argparse.ArgumentParser()
 parser.add_argument("way")
 parser.add_argument("--bug")
 parser.add_argument("--stages", type=int, default=2)
+parser.add_argument("--rows", type=int, default=3, help="in a microbatch")
 args = parser.parse_args()
 dist.init_process_group("nccl")
 RANK, WORLD = dist.get_rank(), dist.get_world_size()
@@ -73,6 +74,20 @@ def batch_norm():
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for _ in gradients(model):
         optimizer.step()
+
+
+def accumulation():
+    """A step has 8 rows, which microbatches of 3 do not divide."""
+    optimizer = torch.optim.SGD((model := make_model()).parameters(), lr=0.1)
+    steps = torch.arange(16).view(2, 8)
+    parts = [part.tolist() for step in steps for part in step.split(args.rows)]
+    count = len(parts) // len(steps)
+    for index, (x, y) in enumerate(DataLoader(DATA, batch_sampler=parts), 1):
+        share = 1 / count if args.bug == "mean_of_means" else len(x) / 8
+        (nn.functional.mse_loss(model(x), y) * share).backward()
+        if index % count == 0:
+            optimizer.step()
+            optimizer.zero_grad()
 
 
 def pipeline():
