@@ -34,17 +34,18 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", choices=["dense", "pipeline", "experts"], default="dense")
 parser.add_argument("--stage", type=int, default=0)
 parser.add_argument("--precision", choices=DTYPES, default="fp32")
-parser.add_argument("--optimizer", choices=["AdamW", "Muon"], default="AdamW")
+parser.add_argument("--optimizer", choices=["AdamW", "SGD", "Muon"], default="AdamW")
 parser.add_argument("--accumulate", type=int, default=1)
 parser.add_argument("--clip", type=float, default=0.0)
 parser.add_argument("--offload", action="store_true", help="keep the optimizer on the CPU")
 parser.add_argument("--fp32-gradients", action="store_true", help="accumulate them in fp32")
 parser.add_argument("--own-scaling", action="store_true", help="divide the loss here")
+parser.add_argument("--own-boundary", action="store_true", help="count the micro-batches here")
 args = parser.parse_args()
 
 config: dict[str, Any] = {
     "train_micro_batch_size_per_gpu": ROWS,
-    "gradient_accumulation_steps": args.accumulate,
+    "gradient_accumulation_steps": 1 if args.own_boundary else args.accumulate,
     "gradient_clipping": args.clip,
     "optimizer": {"type": args.optimizer, "params": {"lr": 1e-2}},
     "bf16": {"enabled": args.precision == "bf16"},
@@ -80,10 +81,14 @@ if args.model == "pipeline":
     for _ in range(STEPS):
         engine.train_batch()
 else:
-    for x, y in loader:
+    for index, (x, y) in enumerate(loader, 1):
+        is_last = index % args.accumulate == 0
+        if args.own_boundary:
+            engine.set_gradient_accumulation_boundary(is_last)
         loss = criterion(engine(x.to(engine.device)), y.to(engine.device))
         if args.own_scaling:
             engine.backward(loss / args.accumulate, scale_wrt_gas=False)
         else:
             engine.backward(loss)
-        engine.step()
+        if is_last or not args.own_boundary:
+            engine.step()

@@ -22,7 +22,7 @@ from megatron.core.transformer.transformer_block import TransformerBlockSubmodul
 from megatron.core.transformer.transformer_config import TransformerConfig
 from torch import Tensor, nn
 
-VOCABULARY, LENGTH, ROWS, EXPERTS = 64, 16, 2, 2
+VOCABULARY, LENGTH, ROWS, EXPERTS = 64, 16, 2, 4
 
 
 class Norm(nn.LayerNorm):

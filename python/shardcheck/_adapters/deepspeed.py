@@ -136,7 +136,9 @@ def _whole(model: Any) -> Whole:
                 layer.ep_size * layer.num_local_experts,
             )
             experts.extend(copy.deepcopy(experts[0]) for _ in range(count - len(experts)))
-            layer.ep_size, layer.ep_group, layer.gate.ep_group = 1, None, None
+            # Older releases exchange tokens even within one rank.
+            alone = torch.distributed.new_group([0], use_local_synchronization=True)
+            layer.ep_size, layer.ep_group, layer.gate.ep_group = 1, alone, None
             layer.num_local_experts = layer.experts.num_local_experts = count
         return part
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from .settings import Settings
 
 # Those that start no Python thread on import, and keep no rank that `tell_rank` leaves wrong.
-_FRAMEWORKS = """accelerate colossalai datasets deepspeed diffusers lightning lightning_fabric
+FRAMEWORKS = """accelerate colossalai datasets deepspeed diffusers lightning lightning_fabric
     megatron peft pytorch_lightning timm torch.distributed torchdata torchmetrics torchtitan
     torchvision transformers""".split()  # noqa: SIM905
 # Those that do not mind whether a framework is imported before or after them.
@@ -146,7 +146,7 @@ class _Reader:
             for each in map(_find, [*parents, *(f"{name}.{member}" for member in members)]):
                 if each is not None and each.origin is not None:
                     self.read(Path(each.origin), each.parent or "")
-        elif any(f"{name}.".startswith(f"{framework}.") for framework in _FRAMEWORKS):
+        elif any(f"{name}.".startswith(f"{framework}.") for framework in FRAMEWORKS):
             _run_import(name, members)
         elif root not in _BYSTANDERS and importlib.util.find_spec(root) is not None:
             raise _OrderMattersError  # some packages patch a framework, and must come before it

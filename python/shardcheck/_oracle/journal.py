@@ -150,6 +150,7 @@ class Step:
     writers: dict[tuple[str, Key], str] = field(default_factory=dict)  # by phase: the last line
     site: str = ""  # of the last backward pass
     skipped: bool = False
+    has_optimizer: bool = False  # whether or not it was stepped
     loss_scale: float | None = None  # for the next step
     edited_at: str = ""  # where the script itself changes gradients
     redrawn_at: str = ""  # where a recomputation drew other random numbers than the first time
@@ -183,7 +184,7 @@ class Summary:
     steps: int = 0  # taken, of which only the first were written down
     models: dict[int, ModelFacts] = field(default_factory=dict)  # in order of first use
     types: set[torch.dtype] = field(default_factory=set)  # that were computed or reduced in
-    routes: bool = False  # a model chose among experts
+    routing: set[str] = field(default_factory=set)  # to experts: "choice", and by "capacity"
     feeds: dict[object, list[bytes]] = field(default_factory=dict)  # batches and random numbers
     is_a_framework: bool = False  # the script says so, and its own lines then excuse nothing
     was_fed: bool = False  # of the rerun: it took the feeds of several replicas

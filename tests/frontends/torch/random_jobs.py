@@ -123,7 +123,9 @@ def pytorch_left_out(job: Job) -> dict[str, object]:
         "GradScaler refuses a closure": fp16 and job.closure,
         "a pipeline schedule has no loss scaling": fp16 and job.pp,
         "a pipeline schedule does not tie weights across stages": job.tie and job.pp,
-        "DDP's reducer fails an assertion in a pipeline stage": job.dp == "ddp" and job.pp,
+        "DDP's reducer does not support a backward pass split in two": (
+            job.dp == "ddp" and job.pp and job.schedule.startswith("zero-bubble")
+        ),
         "Adafactor raises on a sharded DTensor": (
             job.optimizer == "adafactor" and (job.tp or job.dp == "fsdp2")
         ),

@@ -32,6 +32,7 @@ def test_a_clean_run_shows_what_was_compared_in_each_pass(torch):
     [
         ("undivided", "grad.", "2 times the oracle"),
         ("local_norm", "grad_norm", "the sum over world is missing"),
+        ("no_step", "overflow", "skipped although no gradient can have overflowed"),
         ("stale", "working_param.2.bias", "is wrong"),
     ],
 )
@@ -39,6 +40,27 @@ def test_the_public_hooks_cover_an_unknown_framework(torch, bug, tensor, words):
     finding = torch("own_framework.py", bug, options=ORACLE, nproc=3).finding
     assert (finding["tensor"][: len(tensor)], finding["step"]) == (tensor, 1)
     assert words in finding["message"]
+
+
+def test_a_last_step_that_no_optimizer_takes_is_no_pass(torch):
+    run = torch("own_framework.py", "no_step", options=[*ORACLE, "--oracle-steps=1"], nproc=2)
+    assert (run.status, run.result["findings"]) == (3, [])
+    assert run.result["unchecked"][0]["reason"] == "no torch.optim optimizer was stepped"
+
+
+def test_a_framework_in_its_checkout_is_not_excused_as_the_script(torch):
+    (torch.folder / "megatron.py").write_text(
+        "def finish(model):\n    for weight in model.parameters():\n        weight.grad /= 2\n"
+    )
+    (script := torch.folder / "train.py").write_text(
+        "import megatron, shardcheck, torch\n"
+        "shardcheck._observer.hand_over(model := torch.nn.Linear(4, 4))\n"
+        "optimizer = torch.optim.SGD(model.parameters())\n"
+        "model(torch.ones(4)).sum().backward()\n"
+        "megatron.finish(model)\n"
+        "optimizer.step()\n"
+    )
+    assert "0.5 times the oracle" in torch(script, options=ORACLE, nproc=1).finding["message"]
 
 
 def test_an_unknown_optimizer_is_its_own_reference(torch):

@@ -49,6 +49,10 @@ class Comparison:
                 hidden = self._check_gradients(number, gradients, stepped)
                 self._check_clipping(number, gradients, hidden)
                 self._check_update(number, gradients, stepped, hidden)
+            elif not step.skipped:
+                invariants.check_step_is_taken(self._run, number, self._checker)
+                reason = "no torch.optim optimizer was stepped"
+                self.unreplayed[number] = self.unstepped[number] = reason
 
     def _require(self, part: str, number: int, claims: list[Claim], reference: str) -> None:
         if part not in self._means.off:

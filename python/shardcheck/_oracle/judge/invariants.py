@@ -68,6 +68,17 @@ def check_scaler(run: Run, number: int, checker: Checker, can_overflow: bool) ->
         checker.require("scaler", number, [claim], REPLICAS)
 
 
+def check_step_is_taken(run: Run, number: int, checker: Checker) -> None:
+    """Of a step without an overflow, in which no optimizer was seen to work."""
+    if number == run.step_count or not any(step.has_optimizer for step in run.steps(number)):
+        return
+    site, before, after = run.steps(number)[0].site, run.weights(number), run.weights(number + 1)
+    if before and all(name in after and after[name].equal(old) for name, old in before.items()):
+        skips = Sharded.of(dict.fromkeys(run.ranks, torch.tensor(1.0)))
+        claim = Claim("overflow", number, skips, torch.tensor(0.0), site=site)
+        checker.require("unstepped", number, [claim], ITSELF)
+
+
 def working_claims(run: Run, number: int, masters: dict[str, Sharded]) -> list[Claim]:
     """The weights that a forward pass uses are what the step before left."""
     steps, claims = run.steps(number), []

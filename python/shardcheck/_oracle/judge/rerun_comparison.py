@@ -63,14 +63,24 @@ class RerunComparison:
         """Why the two may rightly differ, though not by one factor."""
         if self._single.steps(number)[0].is_random:
             return "the training draws random numbers"
-        if any(summary.routes for summary in self._ranks.summaries):
+        routing = {kind for summary in self._ranks.summaries for kind in summary.routing}
+        if "capacity" in routing or (routing and not self._has_same_batches(number)):
             return "the model routes tokens to experts, batch by batch"
         if self._coupling and self._is_owned:
             return f"{self._coupling} works on each rank's own batch"
         return ""
 
+    def _has_same_batches(self, number: int) -> bool:
+        theirs, own = (
+            {b for step in run.steps(number) for each in step.passes for b in each.data.values()}
+            for run in (self._ranks, self._single)
+        )
+        return theirs == own
+
     def _check_gradients(self, number: int) -> bool:
         theirs, own = Gradients(self._ranks, number), Gradients(self._single, number)
+        if not theirs.masters:
+            return False
         if any(update.reduces for _, update in self._ranks.updates(number)):
             self.reason = "the optimizer reduces the gradients itself"
             return False

@@ -256,6 +256,7 @@ class Observer:
                 k: v for k, v in (step.spare | step.working).items() if k[0] in waiting
             }
         step.edited_at = step.edited_at or self.new_parameters.hooked_at
+        step.has_optimizer = bool(self.optimizers.all)
         self.summary.steps += 1
         self.spool.write(step_file(self.launch, self.rank, self.summary.steps), step)
         self.passes.end_step()

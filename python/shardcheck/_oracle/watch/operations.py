@@ -26,10 +26,12 @@ def _writes(op: _compat.Operator) -> bool:
     return 0 in _compat.written_arguments(op)
 
 
-def _is_routing(op: _compat.Operator, args: Sequence[Any]) -> bool:
-    """A choice of experts, or a count down the tokens that gives each its place with one."""
+def _routing(op: _compat.Operator, args: Sequence[Any]) -> tuple[str, ...]:
+    """A token chooses along its row. Counting or choosing down a column ranks the tokens."""
+    if op is torch.ops.aten.topk.default:
+        return ("capacity" if args[0].dim() > 1 and tuple(args[2:3]) == (0,) else "choice",)
     is_count = op is torch.ops.aten.cumsum.default and args[0].dim() > 1 and args[1] == 0
-    return is_count or op is torch.ops.aten.topk.default
+    return ("capacity",) * is_count
 
 
 class Operations(_compat.DispatchMode):
@@ -81,7 +83,7 @@ class Operations(_compat.DispatchMode):
             with observer.aside():
                 observer.provenance.follow(op, args, kwargs, result)
         if observer.passes.current is not None:
-            observer.summary.routes |= _is_routing(op, args)
+            observer.summary.routing.update(_routing(op, args))
         elif not observer.has_gradients:
             return result
         elif not observer.backward.is_running and not op.is_view:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from ..._comm import stacks
+from ..._launch.preload import FRAMEWORKS
 
 _COLLECTIVE = re.compile(r"(all_)?reduce_?(scatter)?_?(tensor|fn)?|\w*wrapper|wrapped_fn")
 _MACHINERY = (
@@ -16,8 +17,14 @@ _MACHINERY = (
 
 
 @functools.cache
-def _is_script(file: str) -> bool:
-    return stacks.owner(file) == "user" and "-packages" not in file and not file.startswith("<")
+def _is_own_file(file: str, module: str) -> bool:
+    """A framework may be run from its checkout, and is then no part of the script either."""
+    is_installed = "-packages" in file or module.partition(".")[0] in FRAMEWORKS
+    return stacks.owner(file) == "user" and not is_installed and not file.startswith("<")
+
+
+def _is_script(frame: FrameType) -> bool:
+    return _is_own_file(frame.f_code.co_filename, str(frame.f_globals.get("__name__")))
 
 
 def _frames() -> Iterator[FrameType]:
@@ -37,7 +44,7 @@ def _outside_torch() -> FrameType | None:
 
 def script_line() -> str:
     """The innermost line of the user's own files, or else of an installed package."""
-    own = next((f for f in _frames() if _is_script(f.f_code.co_filename)), None)
+    own = next((f for f in _frames() if _is_script(f)), None)
     return _name(own or _outside_torch())
 
 
@@ -58,12 +65,10 @@ def own_line() -> str:
     for frame in _frames():
         file, module = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
         if stacks.owner(file) == "user" or module.startswith(_MACHINERY):
-            return _name(frame) if _is_script(file) else ""
+            return _name(frame) if _is_script(frame) else ""
     return ""
 
 
 def script_stack() -> tuple[tuple[str, int], ...]:
     """Tells a place in the script from every other, at any world size. Innermost first."""
-    return tuple(
-        (f.f_code.co_filename, f.f_lasti) for f in _frames() if _is_script(f.f_code.co_filename)
-    )
+    return tuple((f.f_code.co_filename, f.f_lasti) for f in _frames() if _is_script(f))

@@ -39,7 +39,8 @@ class Engine:
         if BUG != "local_norm":
             dist.all_reduce(square)
         self.master.grad = gradient * (MAX_NORM / (square.sqrt() + 1e-6)).clamp(max=1)
-        self.optimizer.step()
+        if BUG != "no_step":
+            self.optimizer.step()
         self.model.zero_grad()
         whole = torch.empty(WORLD * len(self.master))
         dist.all_gather_into_tensor(whole, self.master.detach())

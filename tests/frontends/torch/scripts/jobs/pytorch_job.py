@@ -142,6 +142,17 @@ def parallelize(model):
     return model
 
 
+def stage_shapes(is_first, is_last):
+    """DDP's reducer fails an assertion after a pass that only infers them."""
+    x, _ = models.examples(args, args.batch, torch.Generator())
+    rows, is_lm = x.shape[: 2 if args.model == "lm" else 1], args.model == "lm"
+    between = torch.empty(*rows, args.width, dtype=torch.float32 if is_lm else dtype)
+    output = torch.empty(*rows, models.VOCABULARY if is_lm else models.TARGETS, dtype=dtype)
+    return x if is_first else between.requires_grad_(), (
+        output if is_last else between
+    ).requires_grad_()
+
+
 def make_stage(model, index, count):
     part = copy.deepcopy(model)
     for layer in range(args.layers):
@@ -152,7 +163,8 @@ def make_stage(model, index, count):
     if index < count - 1:
         part.head = None
     group = mesh["pp"].get_group()
-    return pipelining.PipelineStage(parallelize(part), index, count, device, group=group)
+    shapes = stage_shapes(index == 0, index == count - 1) if args.dp == "ddp" else ()
+    return pipelining.PipelineStage(parallelize(part), index, count, device, *shapes, group=group)
 
 
 def make_pipeline(model):
