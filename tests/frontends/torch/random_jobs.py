@@ -238,8 +238,12 @@ def colossalai_left_out(job: Job) -> dict[str, object]:
         ),
         "Adafactor has no learning rate to schedule": job.optimizer == "adafactor"
         and job.lr_schedule,
+        "experts need ZeRO": job.ep and not job.stage,
         "FusedAdam has no CPU kernel": job.offload and job.optimizer == "fused-adam",
         "defect: the ring mode keeps the wrong input for the gradient": job.sp_mode == "ring",
+        "defect: sequence parallelism does not reduce the biases of row-parallel layers": (
+            job.model == "gpt2" and job.sp_mode
+        ),
         "defect: distributed CAME corrupts its states": (
             job.optimizer == "came" and job.plugin != "ddp"
         ),
