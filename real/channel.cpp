@@ -20,6 +20,7 @@ namespace shardcheck::real {
 namespace {
 
 constexpr std::size_t kHeaderBytes = sizeof(Topic) + sizeof(std::uint64_t);
+constexpr std::size_t kKeptBytes = 1U << 22U;  // of a buffer, once its messages are gone
 
 struct Endpoint {
   sockaddr_storage storage{};
@@ -79,8 +80,9 @@ bool adopt(const Descriptor& socket) {
 
 }  // namespace
 
-bool Channel::send(Topic topic, std::string_view body) {
-  output_.append(to_wire(topic, std::uint64_t{body.size()})).append(body);
+bool Channel::send(Topic topic, std::string_view body, std::string_view more_body) {
+  const std::uint64_t size = body.size() + more_body.size();
+  output_.append(to_wire(topic, size)).append(body).append(more_body);
   return flush();
 }
 
@@ -94,6 +96,7 @@ bool Channel::flush() {
   }
   const bool whole = std::exchange(sent_, 0) == output_.size();
   output_.clear();
+  if (output_.capacity() > kKeptBytes) output_.shrink_to_fit();
   return whole;
 }
 
@@ -115,6 +118,11 @@ std::optional<Message> Channel::take() {
   const auto topic = in.next<Topic>();
   const auto size = in.next<std::uint64_t>();
   if (size > in.rest().size()) return std::nullopt;
+  if (size > kKeptBytes) {  // it takes the buffer along
+    Message message{topic, std::exchange(input_, std::string(in.rest().substr(size)))};
+    message.body.erase(0, std::exchange(taken_, 0) + kHeaderBytes).resize(size);
+    return message;
+  }
   taken_ += kHeaderBytes + size;
   return Message{topic, std::string(in.rest().substr(0, size))};
 }

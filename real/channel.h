@@ -28,7 +28,7 @@ class Channel {
   bool ended() const { return ended_; }
 
   // False if the other end has gone.
-  bool send(Topic topic, std::string_view body = {});
+  bool send(Topic topic, std::string_view body = {}, std::string_view more_body = {});
   // Neither blocks. `fill` reads a block of what has arrived, and says whether anything had.
   // `take` returns a message if it is whole.
   bool fill();

@@ -46,6 +46,8 @@ Detail word(const Lead& lead) {
     case kOptimizer:
       return {"arises", fmt::format("in {}.step at {}, whose weights and gradients were right",
                                     lead.subject, lead.site)};
+    case kOptionDiffers:
+      return {"options", fmt::format("{} on {}", lead.subject, name_ranks(lead.ranks))};
     case kEdited:
       return {"script", "changes gradients itself, at " + lead.site};
     case kIdleStep:

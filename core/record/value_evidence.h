@@ -142,7 +142,8 @@ struct Lead {
     kInputWrong,  // that of `ranks` to the collective `subject`; by the factor `number`, unless 0
     kInputsAgree,
     kLastWritten,
-    kOptimizer,  // of the class `subject`
+    kOptimizer,      // of the class `subject`
+    kOptionDiffers,  // on `ranks`, as `subject` says
     kEdited,
     kIdleStep,
     kLoaded,
@@ -158,10 +159,10 @@ struct Lead {
   double number = 0;
 };
 constexpr auto names_of(Lead::Kind /*unused*/) {
-  return std::array{
-      "output_departs", "gradient_departs", "modules_agree", "input_wrong", "inputs_agree",
-      "last_written",   "optimizer",        "edited",        "idle_step",   "loaded",
-      "coupled",        "uneven",           "logic_pass",    "rerun"};
+  return std::array{"output_departs", "gradient_departs", "modules_agree", "input_wrong",
+                    "inputs_agree",   "last_written",     "optimizer",     "option_differs",
+                    "edited",         "idle_step",        "loaded",        "coupled",
+                    "uneven",         "logic_pass",       "rerun"};
 }
 
 struct ValueEvidence {

@@ -78,17 +78,20 @@ void Router::post(const Origin& origin, const Message& work) {
     requests.push_back(make_request(read_call(call, group, payload), origin.rank));
     requests.back().batched = fields.flag("batched");
   }
-  Posted& posted = record(origin, fields.integer("work"), std::move(requests));
+  const bool is_final = fields.objects("overlaps").empty();
+  Posted& posted = record(origin, fields.integer("work"), std::move(requests), is_final);
   for (const Fields& overlap : fields.objects("overlaps")) resolve_overlap(overlap, posted);
   if (posted.recorded->is_queued()) matcher_.post(posted);
 }
 
 Router::Posted& Router::record(const Origin& origin, std::int64_t work,
-                               std::vector<Request> requests) {
+                               std::vector<Request> requests, bool inputs_are_final) {
   RankCalls& rank = ranks_[origin.rank.value];
   const auto label = [&origin](std::size_t /*call*/) { return origin.label(); };
   const InFlight& recorded = rank.recorder.start(work, std::move(requests), label, origin.thread);
-  Posted& posted = rank.in_flight.try_emplace(work, origin.rank, recorded.requests).first->second;
+  Posted& posted =
+      rank.in_flight.try_emplace(work, origin.rank, recorded.requests, inputs_are_final)
+          .first->second;
   posted.origin = origin;
   posted.recorded = &recorded;
   return posted;

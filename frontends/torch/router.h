@@ -68,7 +68,8 @@ class Router final : MatchListener {
   void matched(std::span<const Participant> participants) override;
   void completed(Submission& submission) override;
 
-  Posted& record(const Origin& origin, std::int64_t work, std::vector<Request> requests);
+  Posted& record(const Origin& origin, std::int64_t work, std::vector<Request> requests,
+                 bool inputs_are_final = false);
   void resolve_overlap(const Fields& overlap, Posted& later);
   bool steps_can_be_trusted() const;
 

@@ -51,12 +51,12 @@ def tree_kib(process: int) -> int:
     return total
 
 
-def peak_mib(command: list[str]) -> float:
+def peak_mib(command: list[str], interval: float = 0.02) -> float:
     peak = 0
     with Popen(command, env=ENVIRONMENT, stdout=DEVNULL, stderr=DEVNULL) as running:
         while running.poll() is None:
             peak = max(peak, tree_kib(running.pid))
-            time.sleep(0.02)
+            time.sleep(interval)
     if running.returncode != 0:
         sys.exit(f"{' '.join(command)} failed")
     return peak / 1024

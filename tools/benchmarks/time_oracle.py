@@ -7,6 +7,8 @@ from pathlib import Path
 
 from measure import PROGRAM, ROOT, measure, peak_mib
 
+INTERVAL = 0.2  # seconds between samples of the memory, each of which takes a while
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -21,9 +23,9 @@ def main() -> None:
         return [PROGRAM, "torch", "--nproc=4", "--python", python, *flags, script, str(steps)]
 
     plain, checked = command(3), command(3, "--oracle")
-    print(f"peak memory in all processes: plain {peak_mib(plain):.0f} MiB")  # fills the file cache
-    for steps in (3, 9):
-        peak = peak_mib(command(steps, "--oracle", f"--oracle-steps={steps}"))
+    print(f"peak memory in all processes: plain {peak_mib(plain, INTERVAL):.0f} MiB")
+    for steps in (3, 6):
+        peak = peak_mib(command(steps, "--oracle", f"--oracle-steps={steps}"), INTERVAL)
         print(f"  --oracle, {steps} steps: {peak:.0f} MiB")
     pairs = [(measure(plain).wall, measure(checked).wall) for _ in range(options.repeats)]
     without, with_oracle = map(min, zip(*pairs, strict=True))

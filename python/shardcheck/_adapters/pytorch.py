@@ -40,6 +40,8 @@ def _fsdp1(module: ModuleType) -> None:
 def _stages(module: ModuleType) -> None:
     def create(observer: Observer, original: Original, stage: Any, /, *a: Any, **k: Any) -> None:
         original(stage, *a, **k)
+        if type(stage.submod).__module__.startswith("torch.fx"):  # no part of the traced pipe
+            observer.hand_over(stage.submod, is_owned=False)
         observer.passes.stages[id(plain.unwrapped(stage.submod))] = stage.stage_index
 
     def inputs_only(
@@ -50,6 +52,18 @@ def _stages(module: ModuleType) -> None:
 
     watch(getattr(module, _compat.PIPELINE_STAGE_BASE), "__init__", create)
     watch(module, "stage_backward_input", inputs_only)
+
+
+def _tracer(module: ModuleType) -> None:
+    def create(observer: Observer, original: Original, pipe: Any, /, *a: Any, **k: Any) -> None:
+        """Traced stages cannot be pickled, but every rank has them all."""
+        original(pipe, *a, **k)
+        with observer.aside():
+            for index in range(pipe.num_stages if observer.rank == 0 else 0):
+                stage = pipe.get_stage_module(index)
+                observer.models.traced_stages[index] = plain.plain_copy(stage)[0]
+
+    watch(module.Pipe, "__init__", create)
 
 
 def _schedules(module: ModuleType) -> None:
@@ -93,6 +107,7 @@ def _context_parallel(module: ModuleType) -> None:
 AFTER_IMPORT = {
     _compat.FSDP1: _fsdp1,
     "torch.distributed.fsdp.sharded_grad_scaler": lambda m: follow_scaler(m.ShardedGradScaler),
+    "torch.distributed.pipelining": _tracer,
     "torch.distributed.pipelining.stage": _stages,
     "torch.distributed.pipelining.schedules": _schedules,
     "torch.distributed.tensor": _dtensor,

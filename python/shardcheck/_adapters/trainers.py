@@ -27,9 +27,18 @@ def _accelerate(module: ModuleType) -> None:
     watch(module.Accelerator, "prepare_model", _taking)
 
 
+def _on_one_device(observer: Observer, original: Original, /, *a: Any, **k: Any) -> None:
+    original(*a, **k | ({"devices": 1, "num_nodes": 1} if isinstance(observer, Rerun) else {}))
+
+
 def _fabric(module: ModuleType) -> None:
     for name in ("setup", "setup_module"):
         watch(module.Fabric, name, _taking)
+    watch(module.Fabric, "__init__", _on_one_device)
+
+
+def _trainer(module: ModuleType) -> None:
+    watch(module.Trainer, "__init__", _on_one_device)
 
 
 def _lightning(module: ModuleType) -> None:
@@ -68,6 +77,8 @@ AFTER_IMPORT = {
     "lightning_fabric.fabric": _fabric,
     "lightning.pytorch.core.module": _lightning,
     "pytorch_lightning.core.module": _lightning,
+    "lightning.pytorch.trainer.trainer": _trainer,
+    "pytorch_lightning.trainer.trainer": _trainer,
     "torchtitan.distributed.parallel_dims": _torchtitan,
     "torchtitan.config.manager": _torchtitan_arguments,
 }

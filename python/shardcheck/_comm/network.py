@@ -61,8 +61,9 @@ def _places(calls: Sequence[Call]) -> Iterator[_Place]:
 
 
 class Network:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, keeps_inputs: bool = True) -> None:
         self.link = link
+        self._keeps_inputs = keeps_inputs  # to find out at the wait whether they changed
         self.in_flight: dict[int, list[_Place]] = {}  # by work
         self.on_start: Callable[[Sequence[int], Sequence[Call]], None] = lambda members, calls: None
         self._members: dict[int, list[int]] = {}  # by group
@@ -94,9 +95,10 @@ class Network:
         self._await_tangled(places)
         with self._starting:
             work = next(self._numbers)
-            for place in places:
-                place.sent = None if place.is_target else place.buffer.read()
-            payload = b"".join(place.sent or b"" for place in places)
+            inputs = [b"" if place.is_target else place.buffer.read() for place in places]
+            for place, sent in zip(places, inputs, strict=True) if self._keeps_inputs else ():
+                place.sent = None if place.is_target else sent
+            payload = b"".join(filter(None, inputs))
             overlaps = self._claim(work, places)
             fields = {"group": group, "calls": headers, "batched": batched, "overlaps": overlaps}
             self.link.tell("post", payload, None, work=work, **fields)

@@ -72,13 +72,14 @@ class Runtime:
 
     def _connect(self, link: Link, rank: int, rerun: RerunRequest | None) -> Observer | None:
         settings = self._settings
-        network = self._distributed.network = Network(link)
+        is_first_launch = not rerun and not settings.widened
+        network = self._distributed.network = Network(link, keeps_inputs=is_first_launch)
         self._warn = link.note
         for text in self._early_warnings:
             link.note(text)
         work.drive_futures(network)
         Steps(link).install()
-        if settings.watch_races and not rerun and not settings.widened:
+        if settings.watch_races and is_first_launch:
             races.watch(network)
         if settings.oracle_steps:
             shardcheck._observer = (
@@ -153,6 +154,11 @@ def _report_end(link: Link, error: BaseException | None, is_over: bool) -> None:
         frames += ((error.filename, error.lineno or 0, "<module>"),)
     if isinstance(error, BadRankError):
         link.tell("reject", b"", frames, **error.call)
-    text = " ".join(str(error).split())
-    failure = f"{type(error).__name__}: {text}" if text else type(error).__name__
+    text = _describe(error)
+    failure = f"{text} (from {_describe(error.__cause__)})" if error.__cause__ else text
     link.tell("end", frames=frames, failure=failure, store_timed_out=STORE_TIMED_OUT in text)
+
+
+def _describe(error: BaseException) -> str:
+    text = " ".join(str(error).split())
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -31,6 +31,10 @@ class Comparison:
         self.unstepped: dict[int, str] = {}
         self.summaries: dict[int, Header] = {}
 
+    @property
+    def adds_replicas(self) -> bool:
+        return self._replayed.factor not in (None, 1)
+
     def check(self, last: int) -> None:
         """Raises DepartureError at the first phase that is wrong."""
         invariants.check_samples(self._run, self._checker)
@@ -170,6 +174,7 @@ class Comparison:
             name, _, part = name.rpartition(".")
             phase = f"state.{part}"
         leads = [lead("optimizer", stepped.first.kind.__name__, stepped.site)]
+        leads += origins.unequal_options(self._run, number, name, stepped.options[name])
         return Evidence(leads + origins.writers(self._run, number, phase, name))
 
 

@@ -3,6 +3,7 @@
 import collections
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -50,6 +51,18 @@ def writers(run: Run, number: int, phase: str, name: str) -> list[Header]:
         for rank, step in enumerate(run.steps(number))
         for (own, key), site in step.writers.items()
         if site and own == phase and run.name(rank, key) == name
+    ][:1]
+
+
+def unequal_options(run: Run, number: int, name: str, usual: dict[str, Any]) -> list[Header]:
+    """As when only one rank steps its scheduler."""
+    return [
+        lead("option_differs", f"{option} is {value}, not {usual[option]},", ranks=[rank])
+        for rank, update in run.updates(number)
+        for key, own in update.options.items()
+        if run.name(rank, key) == name
+        for option, value in own.items()
+        if repr(usual.get(option, value)) != repr(value)
     ][:1]
 
 

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +22,7 @@ from ..journal import NO_MODEL, Inflow, Output, Probe, Shape
 from ..run import Run
 from ..spool import Blob
 from ..tensors import leaves, magnitude, roundoff
-from ..watch.models import Model
+from ..watch.models import Models
 from .arithmetic import Arithmetic, NotRepeatableError, Precision
 from .terms import Term, Terms
 
@@ -30,7 +30,7 @@ from .terms import Term, Terms
 class PlainModels:
     """This rank's own, and copies of the other stages'."""
 
-    def __init__(self, ranks: Run, own: list[Model]) -> None:
+    def __init__(self, ranks: Run, own: Models) -> None:
         self._ranks, self._own = ranks, own
         self._built: dict[tuple[str, int | None], Module] = {}
 
@@ -49,7 +49,9 @@ class PlainModels:
                 ):
                     continue
                 if rank == 0:
-                    return self._own[number].whole.build(self._own[number].part)
+                    return self._own.all[number].whole.build(self._own.all[number].part)
+                if stage in self._own.traced_stages:
+                    return self._own.traced_stages[stage]
                 if facts.plain:
                     module: Module = ranks.spool.unpack(facts.plain)
                     return module
@@ -185,7 +187,7 @@ class Replay:
         wanted = {name for term in group for name, _ in term.record.inflows}
         paths = modules.keys() if probes_all else {name[0] for name in wanted}
         arithmetic = Arithmetic(precision, [spool.get(blob) for blob in record.draws])
-        with arithmetic:
+        with arithmetic, _frozen_as_used(modules.values()):
             outputs = _Outputs(modules, paths).of_call(record.path, args, kwargs)
         for term in group:
             outcome.probes[id(term)] = outputs.probes
@@ -237,6 +239,24 @@ class Replay:
         shard = dataclasses.replace(inflow.shard, partial=None)
         tensor = self._run.join([(0, shard)])
         return tensor.whole() if tensor.held else torch.zeros(shard.shape)
+
+
+@contextlib.contextmanager
+def _frozen_as_used(modules: Iterable[Module]) -> Iterator[None]:
+    """A forward pass may move frozen weights, as a momentum encoder's. The ranks' had moved."""
+
+    def restore(kept: list[tuple[Tensor, Tensor]], *_: object) -> None:
+        for weight, values in kept:
+            weight.data = values.clone()
+
+    with contextlib.ExitStack() as hooks:
+        for module in modules:
+            frozen = (each for each in module.parameters(recurse=False) if not each.requires_grad)
+            if kept := [(weight, weight.detach().clone()) for weight in frozen]:
+                hook = functools.partial(restore, kept)
+                hooks.enter_context(module.register_forward_pre_hook(hook))
+                hooks.callback(hook)
+        yield
 
 
 def _named(model: Module, prefix: str) -> list[tuple[str, Tensor]]:

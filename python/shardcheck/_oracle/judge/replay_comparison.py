@@ -29,7 +29,7 @@ def last_first(claims: list[Claim], count: int) -> list[Claim]:
 class ReplayComparison:
     def __init__(self, run: Run, checker: Checker, means: Means, is_owned: bool) -> None:
         self._run, self._checker, self._means = run, checker, means
-        self._factor = 1.0 if is_owned else None  # on the mean over the replicas
+        self.factor = 1.0 if is_owned else None  # on the mean over the replicas
 
     def check(self, number: int, gradients: Gradients, hidden: set[str], summary: Header) -> Hidden:
         """Raises NotRepeatableError if the step cannot be replayed. Puts the loss in `summary`."""
@@ -44,7 +44,7 @@ class ReplayComparison:
             raise NotRepeatableError(f"the optimizer steps {strangers[0]}, which is no module's")
         exact = replay.compute(rounding.exact)
         self._check_outputs(number, replay, exact, summary)
-        factor = self._factor = self._factor or _reduction(gradients, replay, exact)
+        factor = self.factor = self.factor or _reduction(gradients, replay, exact)
         expected = {n: _scaled(exact, n, gradients.masters[n], factor) for n in names}
         gradients.undo_unreported_clips(expected)
         claims = {}

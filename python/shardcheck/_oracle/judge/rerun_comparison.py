@@ -145,6 +145,7 @@ class RerunComparison:
 
     def _explain(self, number: int, claim: Claim) -> Evidence:
         leads: list[Header] = [lead("rerun")]
+        leads += origins.writers(self._ranks, number, "grad", claim.name.partition(".")[2])
         if self._coupling and not _is_one_factor([claim], 1):
             leads.append(lead("coupled", self._coupling))
         elif claim.name.startswith("grad."):

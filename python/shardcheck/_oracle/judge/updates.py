@@ -131,12 +131,13 @@ class Reference:
                 if found is None or part in shared or not isinstance(value, Tensor | int | float):
                     continue
                 expected = torch.as_tensor(value)
-                if found.shape != expected.shape or not (expected.dim() or expected % 1 == 0):
+                is_elementwise = _is_elementwise(expected, start[name], part)
+                if found.shape != expected.shape or not (is_elementwise or expected % 1 == 0):
                     continue  # a lone fraction may be a statistic of the shard
                 other = torch.as_tensor(rough[name][1].get(part, value))
                 slack = tolerances.for_few_operations(magnitude(expected), found.dtype)
                 slack += 4 * magnitude(other - expected) + torch.finfo(found.dtype).tiny
-                if expected.dim():
+                if is_elementwise:
                     self._own[name][part] = ...
                 before = given[name].get(part)
                 previous = before if isinstance(before, Tensor) else None
@@ -184,7 +185,7 @@ class Reference:
             optimizer = self._optimizer(stepped.recipe, list(groups.values()))
             for name, tensor in tensors.items():
                 optimizer.state[tensor] = {
-                    part: _copied(value, tensor.dtype) for part, value in states[name].items()
+                    part: _copied(value, tensor, part) for part, value in states[name].items()
                 }
             with Arithmetic(precision) if precision else torch.no_grad(), torch.no_grad():
                 for name in stepped.hidden:
@@ -222,10 +223,16 @@ def _shared_counters(before: dict[str, State], after: dict[str, tuple[Tensor, St
     return {part: counts[True] for part, counts in gains.items() if len(counts) == 2}
 
 
-def _copied(value: object, dtype: torch.dtype) -> object:
+def _is_elementwise(state: Tensor, weight: Tensor, part: str) -> bool:
+    """A weight may itself be a lone number, as a temperature is."""
+    return state.dim() > 0 or (not weight.dim() and part != "step")
+
+
+def _copied(value: object, weight: Tensor, part: str) -> object:
     if not isinstance(value, Tensor):
         return copy.deepcopy(value)
-    if not value.dim() or not value.is_floating_point():
+    if not _is_elementwise(value, weight, part) or not value.is_floating_point():
         return value.clone()
+    dtype = weight.dtype
     # A state that is finer or coarser than its weight stays so in the run's own types.
     return value.to(dtype if torch.float64 in (dtype, value.dtype) else value.dtype, copy=True)

@@ -88,7 +88,7 @@ class _Judge:
             dist.init_process_group("gloo", rank=0, world_size=settings.world_size)
         self._program, self._verdict = program, verdict
         self._ranks = ranks = Run(observer.spool, RANKS, settings.world_size)
-        models = PlainModels(ranks, observer.models.all)
+        models = PlainModels(ranks, observer.models)
         rounding = Rounding.of(ranks.types)
         self._means = Means(models, observer.optimizers.examples, rounding, bool(settings.widened))
         self._reruns = Reruns(program, settings, ranks)
@@ -258,6 +258,11 @@ class _Judge:
         if self._wants_rerun and taken - compared:
             hint = "; --reference-args may help" * ("does not train" in why_not)
             verdict.leave_out("the script's own batches, loss and hooks", why_not + hint)
+            if comparison.adds_replicas and not compared:
+                reason = (
+                    "the gradients are their sum, which is right only if the loss allows for it"
+                )
+                verdict.leave_out("the mean over the replicas", reason)
             if self._settings.reference_arguments and not verdict.gaps:
                 verdict.gaps.append("the run with --reference-args could not be compared")
         for number, reason in comparison.unstepped.items():

@@ -28,6 +28,7 @@ class Feeds:
         self.observer = observer
         self._passes: collections.Counter[object] = collections.Counter()
         self._keys = WeakIdKeyDictionary()  # of iterators
+        self._datasets: dict[object, dict[int, object]] = {}  # by place, then by id
         self._samplings = WeakIdKeyDictionary()
 
     def install(self) -> None:
@@ -87,11 +88,14 @@ class Feeds:
             self._samplings.pop(iterator, None)
             raise
 
-    def _length(self, original: Callable[..., int], loader: object) -> int:
+    def _length(self, original: Callable[..., int], loader: DataLoader[Any]) -> int:
         own = original(loader)
         if not self.observer.is_watching():
             return own
-        return self.length(("length", sites.script_stack()), own)
+        place = sites.script_stack()  # a trainer asks all its loaders from one line of the script
+        datasets = self._datasets.setdefault(place, {})
+        datasets[id(loader.dataset)] = loader.dataset
+        return self.length(("length", place, list(datasets).index(id(loader.dataset))), own)
 
     def _next_indices(self, original: Callable[..., Any], iterator: object) -> Any:
         indices = original(iterator)

@@ -59,6 +59,7 @@ class Models:
         self.all: list[Model] = []
         self.holders: set[type] = set()  # modules of which only the parts' calls are replayed
         self.used: set[int] = set()
+        self.traced_stages: dict[int, Module] = {}  # plain copies, of the other ranks' too
         self._provenance = provenance
         self._members = WeakIdKeyDictionary()  # a module's model and path
         self._keys = WeakIdKeyDictionary()  # of parameters

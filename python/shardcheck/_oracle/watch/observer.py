@@ -20,7 +20,17 @@ from ..._comm.network import Call, Network
 from ..._launch.settings import Settings, is_debugging
 from ..._patching import wrap
 from .. import plain
-from ..journal import Clip, Reduction, Shard, Step, Summary, Update, step_file, summary_file
+from ..journal import (
+    NO_MODEL,
+    Clip,
+    Reduction,
+    Shard,
+    Step,
+    Summary,
+    Update,
+    step_file,
+    summary_file,
+)
 from ..spool import Spool
 from ..tensors import has_data, is_sharded, local_part
 from . import sites
@@ -209,6 +219,9 @@ class Observer:
         """For the rerun."""
 
     def after_update(self, update: Update, tensors: list[tuple[Tensor, list[Piece]]]) -> None:
+        is_unused = all(key[0] == NO_MODEL for key in update.before)
+        if is_unused and all(options.get("lr") == 0 for options in update.options.values()):
+            return  # it only makes the states of a model that has not run, to load them
         stepped = {key for earlier in self.step.updates for key in earlier.gradients}
         if self.has_gradients or self.step.passes:
             if stepped.isdisjoint(update.gradients) or self._is_owned(update):

@@ -47,7 +47,10 @@ class Operations(_compat.DispatchMode):
     def note_writer(self, phase: str, pieces: list[Piece], tensor: Tensor) -> None:
         local, step = local_part(tensor), self._observer.step
         if local.layout == torch.strided and (lines := self.writers.get(_compat.storage_id(local))):
-            step.writers |= {(phase, piece.key): lines[0] for piece in pieces}
+            if phase != "grad" or all(clip.before is None or not clip.norm for clip in step.clips):
+                step.writers |= {
+                    (phase, piece.key): lines[0] for piece in pieces
+                }  # before clipping
             if phase == "grad" and lines[1]:
                 step.edited_at = lines[1]
 

@@ -31,10 +31,16 @@ def is_draw(op: _compat.Operator) -> bool:
     return op.overloadpacket.__name__.removesuffix("_") in _DRAWS
 
 
+def _identity(values: Tensor) -> object:
+    """Of a draw that has just been made. Two small masks may well be equal."""
+    return identify(values), identify(torch.get_rng_state())
+
+
 class Randomness:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
         self._drawn: list[set[str]] = [set(), set()]  # digests: of the last step, and of this
+        self._replaced: dict[object, Tensor] = {}  # what this step's passes were fed in their place
 
     def install(self) -> None:
         for name in _DROPOUTS.split():
@@ -42,17 +48,21 @@ class Randomness:
         wrap(torch.nn.functional, "scaled_dot_product_attention", self._attention)
 
     def end_step(self) -> None:
-        self._drawn = [self._drawn[1], set()]
+        self._drawn, self._replaced = [self._drawn[1], set()], {}
 
     def drew(self, op: _compat.Operator, values: Tensor, is_in_place: bool) -> Tensor:
         observer = self._observer
         if observer.backward.is_running or observer.optimizers.calls:
+            if self._replaced and (fed := self._replaced.get(_identity(values))) is not None:
+                values = values.copy_(fed) if is_in_place else fed.clone()  # in a recomputation
             self._remember(values)
             for call in observer.optimizers.calls:
                 call.update.obstacle = "the optimizer draws random numbers"
             return values
         if observer.optimizers.all or observer.summary.models:  # earlier ones start the weights
             fed = observer.feeds.draw(op.name(), values, may_grow=not is_in_place)
+            if fed is not values:
+                self._replaced[_identity(values)] = fed.clone()
             values = values.copy_(fed) if is_in_place and fed is not values else fed
             self._remember(values)
             if observer.passes.current is not None:
@@ -88,6 +98,6 @@ class Randomness:
         """Still draws, to learn whether a recomputation would have had the same mask."""
         if rate > 0:
             self._observer.note("--oracle switched dropout off")
-            if self._observer.is_watching():
+            if self._observer.is_watching() and not _compat.is_tracing():
                 with self._observer.aside():
                     self._remember(torch.rand(2, dtype=torch.float64))

@@ -86,7 +86,8 @@ class Rerun(Observer):
             return
         weights = self.ranks.weights(self._number())
         weights |= self._stepped(lambda update: update.before)
-        tensors = [parameter for _, parameter in self.models.parameters(model)]
+        # Frozen weights that the script moves, as a momentum encoder's, go on moving by themselves.
+        tensors = [p for _, p in self.models.parameters(model) if p.requires_grad or is_new]
         if is_new:  # so its weights have had no other values yet, wherever they were copied to
             tensors += self.provenance.copies()
         for tensor in tensors:
