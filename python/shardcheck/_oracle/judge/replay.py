@@ -245,7 +245,7 @@ class Replay:
 def _frozen_as_used(modules: Iterable[Module]) -> Iterator[None]:
     """A forward pass may move frozen weights, as a momentum encoder's. The ranks' had moved."""
 
-    def restore(kept: list[tuple[Tensor, Tensor]], *_: object) -> None:
+    def restore(kept: Iterable[tuple[Tensor, Tensor]], *_: object) -> None:
         for weight, values in kept:
             weight.data = values.clone()
 

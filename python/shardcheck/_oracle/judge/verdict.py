@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import dataclasses
 import os
 import socket
@@ -62,6 +63,7 @@ def serve(observer: Observer, connection: socket.socket) -> None:
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     observer.network.go_offline()
+    ctypes.CDLL(None).malloc_trim(0)  # this process stays while the other launches run
     try:
         while wire.receive(connection)[0].get("kind") != "judge":
             pass
