@@ -23,15 +23,15 @@ def main() -> None:
         return [PROGRAM, "torch", "--nproc=4", "--python", python, *flags, script, str(steps)]
 
     plain, checked = command(3), command(3, "--oracle")
-    print(f"peak memory in all processes: plain {peak_mib(plain, INTERVAL):.0f} MiB")
-    for steps in (3, 6):
-        peak = peak_mib(command(steps, "--oracle", f"--oracle-steps={steps}"), INTERVAL)
-        print(f"  --oracle, {steps} steps: {peak:.0f} MiB")
     pairs = [(measure(plain).wall, measure(checked).wall) for _ in range(options.repeats)]
     without, with_oracle = map(min, zip(*pairs, strict=True))
     print(f"plain {without:.1f} s, --oracle {with_oracle:.1f} s", end="")
     print(f": {with_oracle / without:.2f} times as long (least of {options.repeats})")
-    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}")
+    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}", flush=True)
+    print(f"peak memory in all processes: plain {peak_mib(plain, INTERVAL):.0f} MiB")
+    for steps in (3, 6):
+        peak = peak_mib(command(steps, "--oracle", f"--oracle-steps={steps}"), INTERVAL)
+        print(f"  --oracle, {steps} steps: {peak:.0f} MiB")
 
 
 if __name__ == "__main__":

@@ -36,6 +36,7 @@ arguments = [
     *("--model.name=llama3", "--model.flavor=debugmodel", f"--model.hf_assets_path={assets}"),
     *("--training.dataset=words", "--training.steps=2", "--training.seq_len=16"),
     *("--training.local_batch_size=2", "--lr_scheduler.warmup_steps=1", "--metrics.log_freq=1"),
+    "--debug.seed=0",
     "--training.mixed_precision_param=" + {"fp32": "float32", "bf16": "bfloat16"}[args.precision],
     *torchtitans,
 ]
