@@ -18,8 +18,8 @@ from ..tensors import is_dtensor
 if TYPE_CHECKING:
     from .observer import Observer
 
-# For each weight that is trained. docs/performance.md has the measurements.
-_JUDGE_BYTES, _RANK_BYTES, _DISK_BYTES_A_STEP = 80, 16, 16
+# For each weight, in a 16-bit job. docs/performance.md has the measurements.
+_JUDGE_BYTES, _RANK_BYTES, _DISK_BYTES_A_STEP = 100, 32, 50
 
 
 class NewParameters:
