@@ -79,6 +79,7 @@ class Pass:
     buffers: dict[str, Blob] = field(default_factory=dict)
     attributes: dict[tuple[str, str], object] = field(default_factory=dict)  # by path and name
     draws: list[Blob] = field(default_factory=list)  # random numbers, in order
+    choices: list[Blob] = field(default_factory=list)  # the indices from topk and argmax
     probes: dict[Output, Probe] = field(default_factory=dict)  # in order of return
     gradient_probes: dict[Output, Probe] = field(default_factory=dict)
     inflows: list[tuple[Output, Inflow]] = field(default_factory=list)

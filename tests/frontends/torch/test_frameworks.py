@@ -98,6 +98,12 @@ def test_a_random_correct_job_is_clean(index):
             "deepspeed 2 deepspeed_job.py --stage 0 --experts 4 --top-k 2 --drop-tokens --steps 1",
             id="experts_drop_other_tokens_in_one_process",
         ),
+        pytest.param(
+            "colossalai 4 colossalai_job.py --precision bf16 --steps 2 --batch 5 --data generated "
+            "--seed 431 --model mixtral --freeze --optimizer fused-adam --plugin moe "
+            "--vocabulary 128 --stage 2 --ep 2",
+            id="rounding_chooses_another_expert",
+        ),
     ],
 )
 def test_an_awkward_correct_job_is_clean(framework, job):

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from ... import _compat
 from ..._patching import replace
+from ..watch.operations import CHOICES
 from ..watch.randomness import is_draw
+from .near_ties import NearTies
 
 
 class NotRepeatableError(Exception):
@@ -36,10 +38,12 @@ class Precision:
 class Arithmetic(_compat.DispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, precision: Precision, draws: Sequence[Tensor] = ()) -> None:
+    def __init__(
+        self, precision: Precision, draws: Sequence[Tensor] = (), ties: NearTies | None = None
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._precision = precision
-        self.draws = list(draws)
+        self.draws, self._ties = list(draws), ties
         self._by_state: dict[float, Tensor] = {}
 
     def _dispatch(
@@ -58,6 +62,8 @@ class Arithmetic(_compat.DispatchMode):
         result = op(*args, **kwargs)
         if is_draw(op):
             result.copy_(self._draw(result))
+        if self._ties is not None and op in CHOICES:
+            result = self._ties.settle(args, result)
         if written:
             return result
         if isinstance(result, Tensor):

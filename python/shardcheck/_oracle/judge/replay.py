@@ -24,6 +24,7 @@ from ..spool import Blob
 from ..tensors import leaves, magnitude, roundoff
 from ..watch.models import Models
 from .arithmetic import Arithmetic, NotRepeatableError, Precision
+from .near_ties import NearTies
 from .terms import Term, Terms
 
 
@@ -186,7 +187,9 @@ class Replay:
             kwargs = {k: later[1].get(k) if own is None else own for k, own in kwargs.items()}
         wanted = {name for term in group for name, _ in term.record.inflows}
         paths = modules.keys() if probes_all else {name[0] for name in wanted}
-        arithmetic = Arithmetic(precision, [spool.get(blob) for blob in record.draws])
+        unit = roundoff(torch.float32, *self._run.types)
+        ties = NearTies([spool.get(blob) for blob in record.choices], unit)
+        arithmetic = Arithmetic(precision, [spool.get(blob) for blob in record.draws], ties)
         with arithmetic, _frozen_as_used(modules.values()):
             outputs = _Outputs(modules, paths).of_call(record.path, args, kwargs)
         for term in group:

@@ -83,7 +83,7 @@ def _through_all_stages(steps: list[Step], last: Pass, index: int) -> Pass:
     assert last.position is not None
     if last.position[1]:
         return last
-    whole = dataclasses.replace(last, inputs=b"", buffers={}, attributes={})
+    whole = dataclasses.replace(last, inputs=b"", buffers={}, attributes={}, choices=[])
     for step in steps:
         own = [p for p in step.passes if p.position and p.position[0] == last.position[0]]
         firsts = [each for each in own if each.position and each.position[1]]
@@ -93,6 +93,7 @@ def _through_all_stages(steps: list[Step], last: Pass, index: int) -> Pass:
         for each in own:
             whole.buffers = each.buffers | whole.buffers
             whole.attributes = each.attributes | whole.attributes
+            whole.choices += each.choices
             if each.draws:
                 raise NotRepeatableError("the stages of the pipeline draw random numbers")
     if not whole.inputs:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .observer import Observer
 
 _NORMS = ("linalg_vector_norm", _compat.NORM_OF_EACH)
+CHOICES = (torch.ops.aten.topk.default, torch.ops.aten.argmax.default)
 _LONG_SUM = 1024  # elements
 
 
@@ -87,6 +88,10 @@ class Operations(_compat.DispatchMode):
                 observer.provenance.follow(op, args, kwargs, result)
         if observer.passes.current is not None:
             observer.summary.routing.update(_routing(op, args))
+            if op in CHOICES and args[0].is_floating_point() and not args[0].is_meta:
+                with observer.aside():
+                    indices = result if isinstance(result, Tensor) else result[1]
+                    observer.passes.current.record.choices.append(observer.spool.put(indices))
         elif not observer.has_gradients:
             return result
         elif not observer.backward.is_running and not op.is_view:
