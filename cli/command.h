@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -14,13 +15,14 @@
 namespace shardcheck::cli {
 
 struct Option {
-  std::string name;  // without dashes, a positional argument, which is required
+  std::string name;  // "-o,--out"; without dashes, a positional argument, which is required
   std::variant<bool*, int*, std::string*, Words*> target;
   std::string value_name;
   std::string help;
   bool required = false;
   int least = 0;  // of an integer
   int most = 0;
+  bool is_hidden = false;  // from the help
 };
 
 struct Usage {
@@ -29,6 +31,7 @@ struct Usage {
   std::vector<Option> options;
   Words examples;
   Words* passed_on = nullptr;  // if set, takes all that follows the positional argument, unparsed
+  std::optional<std::string> launcher;  // a word before that argument which is passed over
 };
 
 class Command {

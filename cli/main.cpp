@@ -20,7 +20,8 @@ std::string examples_text(const Words& examples) {
 
 void add_option(CLI::App& parser, const Option& option) {
   if (bool* const* flag = std::get_if<bool*>(&option.target)) {
-    parser.add_flag(option.name, **flag, option.help);
+    CLI::Option* added = parser.add_flag(option.name, **flag, option.help);
+    if (option.is_hidden) added->group("");
     return;
   }
   const bool positional = !option.name.starts_with('-');
@@ -37,6 +38,7 @@ void add_option(CLI::App& parser, const Option& option) {
     added->check([](const std::string& text) { return text.empty() ? "the value is empty" : ""; });
   }
   added->type_name(option.value_name)->required(option.required || positional);
+  if (option.is_hidden) added->group("");
 }
 
 struct Entry {
@@ -54,7 +56,9 @@ void check_spelling(const Words& arguments, const std::vector<Entry>& entries) {
     commands.push_back(entry.usage.name);
     if (entry.usage.name != arguments[0]) continue;
     for (const Option& option : entry.usage.options) {
-      if (option.name.starts_with('-')) options.push_back(split(option.name, ",").back());
+      for (const std::string& name : split(option.name, ",")) {
+        if (name.starts_with("--")) options.push_back(name);
+      }
       if (option.value_name == "ARGS") quoting.push_back(option.name);
     }
   }
@@ -89,8 +93,13 @@ void pass_on_arguments(const Usage& usage, Words& arguments) {
   if (usage.passed_on == nullptr || arguments.empty() || arguments[0] != usage.name) return;
   for (std::size_t at = 1; at < arguments.size(); ++at) {
     const auto takes_value = [&](const Option& option) {
-      return option.name == arguments[at] && !std::holds_alternative<bool*>(option.target);
+      return contains(split(option.name, ","), arguments[at]) &&
+             !std::holds_alternative<bool*>(option.target);
     };
+    if (arguments[at] == usage.launcher && at + 1 < arguments.size()) {
+      arguments.erase(arguments.begin() + static_cast<std::ptrdiff_t>(at--));
+      continue;
+    }
     if (!arguments[at].starts_with('-')) {
       usage.passed_on->assign(arguments.begin() + at + 1, arguments.end());
       return arguments.resize(at + 1);

@@ -20,7 +20,8 @@ namespace shardcheck::real {
 namespace {
 
 constexpr std::size_t kHeaderBytes = sizeof(Topic) + sizeof(std::uint64_t);
-constexpr std::size_t kKeptBytes = 1U << 22U;  // of a buffer, once its messages are gone
+constexpr std::size_t kKeptBytes = 1U << 22U;     // of a buffer, once its messages are gone
+constexpr std::size_t kWorthCopying = 1U << 16U;  // to save calls
 
 struct Endpoint {
   sockaddr_storage storage{};
@@ -80,23 +81,30 @@ bool adopt(const Descriptor& socket) {
 
 }  // namespace
 
-bool Channel::send(Topic topic, std::string_view body, std::string_view more_body) {
-  const std::uint64_t size = body.size() + more_body.size();
-  output_.append(to_wire(topic, size)).append(body).append(more_body);
+bool Channel::send(Topic topic, std::string_view body, std::span<const Block> more_body) {
+  std::uint64_t size = body.size();
+  for (const Block& block : more_body) size += block.bytes.size();
+  const auto start = std::make_shared<std::string>(to_wire(topic, size).append(body));
+  if (size <= kWorthCopying) {
+    for (const Block& block : std::exchange(more_body, {})) start->append(block.bytes);
+  }
+  output_.push_back({start, *start});
+  output_.insert(output_.end(), more_body.begin(), more_body.end());
   return flush();
 }
 
 bool Channel::flush() {
   const int flags = MSG_NOSIGNAL | (backlog_ == Backlog::kQueue ? MSG_DONTWAIT : 0);
-  while (sent_ < output_.size()) {
-    const ssize_t count = ::send(socket_.number(), &output_[sent_], output_.size() - sent_, flags);
+  while (!output_.empty()) {
+    std::string_view& rest = output_.front().bytes;
+    const ssize_t count = ::send(socket_.number(), rest.data(), rest.size(), flags);
     if (count < 0 && errno == EAGAIN) return true;
     if (count < 0 && errno != EINTR) break;
-    if (count > 0) sent_ += count;
+    if (count > 0) rest.remove_prefix(count);
+    if (rest.empty()) output_.pop_front();
   }
-  const bool whole = std::exchange(sent_, 0) == output_.size();
+  const bool whole = output_.empty();
   output_.clear();
-  if (output_.capacity() > kKeptBytes) output_.shrink_to_fit();
   return whole;
 }
 

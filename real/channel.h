@@ -1,6 +1,8 @@
 // Messages over a stream socket.
 #pragma once
 
+#include <deque>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -19,6 +21,12 @@ enum class Backlog : std::uint8_t {
   kQueue,  // leaves the rest to await_channels, so that no process can hold up the others
 };
 
+// Bytes that stay where they are for as long as `owner` lives.
+struct Block {
+  std::shared_ptr<const void> owner;
+  std::string_view bytes;
+};
+
 class Channel {
  public:
   Channel(Descriptor socket, Backlog backlog) : socket_(std::move(socket)), backlog_(backlog) {}
@@ -28,7 +36,7 @@ class Channel {
   bool ended() const { return ended_; }
 
   // False if the other end has gone.
-  bool send(Topic topic, std::string_view body = {}, std::string_view more_body = {});
+  bool send(Topic topic, std::string_view body = {}, std::span<const Block> more_body = {});
   // Neither blocks. `fill` reads a block of what has arrived, and says whether anything had.
   // `take` returns a message if it is whole.
   bool fill();
@@ -45,8 +53,7 @@ class Channel {
   Backlog backlog_;
   std::string input_;
   std::size_t taken_ = 0;
-  std::string output_;
-  std::size_t sent_ = 0;
+  std::deque<Block> output_;
   bool ended_ = false;
 };
 

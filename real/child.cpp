@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -29,8 +30,8 @@ std::vector<char*> argument_vector(const CommandLine& command) {
 }
 
 // Runs between fork and exec, so it may not allocate. If exec fails, its errno goes to `report`.
-[[noreturn]] void become(char* const* words, const ChildOptions& options, pid_t parent,
-                         int report) {
+[[noreturn]] void become(char* const* words, char* const* environment, const ChildOptions& options,
+                         pid_t parent, int report) {
   std::signal(SIGTERM, SIG_DFL);
   prctl(PR_SET_PDEATHSIG, options.end_signal);
   if (getppid() != parent) _exit(1);
@@ -38,7 +39,7 @@ std::vector<char*> argument_vector(const CommandLine& command) {
   dup2(options.input ? *options.input : open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   dup2(options.output, STDOUT_FILENO);
   dup2(options.errors, STDERR_FILENO);
-  execvp(words[0], words);
+  execvpe(words[0], words, environment);
   std::ignore = write(report, &errno, sizeof(int));
   _exit(kNotFoundStatus);
 }
@@ -47,10 +48,18 @@ std::vector<char*> argument_vector(const CommandLine& command) {
 
 Child::Child(const CommandLine& command, const ChildOptions& options) : options_(options) {
   const std::vector<char*> words = argument_vector(command);
+  std::vector<char*> environment = argument_vector(options.environment);
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view name(*entry, std::strcspn(*entry, "=") + 1);
+    const auto replaces = [name](const std::string& own) { return own.starts_with(name); };
+    if (std::ranges::none_of(options.environment, replaces)) {
+      environment.insert(environment.end() - 1, *entry);
+    }
+  }
   const pid_t parent = getpid();
   std::array report{-1, -1};
   if (pipe2(report.data(), O_CLOEXEC) == 0) id_ = fork();
-  if (id_ == 0) become(words.data(), options, parent, report[1]);
+  if (id_ == 0) become(words.data(), environment.data(), options, parent, report[1]);
   const Descriptor reader(report[0]);
   Descriptor writer(report[1]);
   if (id_ < 0) throw CannotRun(fmt::format("cannot start {}: {}", words[0], std::strerror(errno)));

@@ -23,6 +23,7 @@ struct ChildOptions {
   std::optional<int> input;  // the descriptor of its standard input, or else /dev/null
   int output = 2;            // our own standard output is kept for results
   int errors = 2;
+  std::vector<std::string> environment;  // NAME=VALUE, in place of ours
 };
 
 // A process that cannot outlive this object.

@@ -32,7 +32,11 @@ Submission::Submission(GlobalRank rank, std::span<const Request> requests)
   }
 }
 
-void Matcher::post(Submission& submission) {
+void Matcher::post(Submission& submission, std::span<Submission* const> after) {
+  for (Submission* earlier : after) {
+    earlier->followers_.push_back(&submission);
+    ++submission.blockers_;
+  }
   std::vector<Tail>& tails = tails_[submission.rank_.value];
   for (const Lane& lane : submission.lanes_) {
     const auto tail = std::ranges::find(tails, lane, &Tail::lane);

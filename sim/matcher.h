@@ -56,8 +56,9 @@ class Matcher {
  public:
   Matcher(int world_size, MatchListener& listener) : listener_(listener), tails_(world_size) {}
 
-  // Tells the listener of everything that this makes possible, on any rank.
-  void post(Submission& submission);
+  // Tells the listener of everything that this makes possible, on any rank. It runs behind what is
+  // in its lanes, and behind those of `after`, which are its rank's and incomplete.
+  void post(Submission& submission, std::span<Submission* const> after = {});
 
  private:
   // Each member runs one collective of a group at a time, so a group has one open meeting.

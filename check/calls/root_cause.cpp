@@ -19,7 +19,9 @@ class Judge {
   // Empty if the members that are absent may merely be late.
   std::optional<Diagnosis> judge(const Match& match) {
     const bool differ = match.arguments_differ || (run_.is_declared() && match.labels_differ);
-    std::optional<Blame> blame = by_labels(match);
+    std::optional<Blame> blame = differ ? by_guard({match}) : std::nullopt;
+    if (!blame) blame = by_labels(match);
+    if (blame && !differ) blame = by_guard({match}).value_or(*blame);
     if (!blame && !differ) return std::nullopt;
     if (!blame) blame = by_conduct({match}, contenders(match), match);
     return Diagnosis{differ ? FindingKind::kMismatch : FindingKind::kDeadlock, *blame, {match}};
@@ -27,10 +29,32 @@ class Judge {
 
   Diagnosis judge(const Cycle& cycle) {
     const Ranks involved = united(ranks_of(calls_in(cycle.matches)), cycle.awaited);
-    return {FindingKind::kDeadlock, by_conduct(cycle.matches, involved, cycle), cycle.matches};
+    std::optional<Blame> blame = by_guard(cycle.matches);
+    if (!blame) blame = by_conduct(cycle.matches, involved, cycle);
+    return {FindingKind::kDeadlock, *blame, cycle.matches};
   }
 
  private:
+  // A collective of the whole job, from a line that only some ranks reach and that is new to it.
+  std::optional<Blame> by_guard(const std::vector<Match>& matches) const {
+    const auto is_guarded = [&](CallRef call) { return run_.event(call).guarded; };
+    Calls guarded = filtered(calls_in(matches), is_guarded);
+    std::ranges::sort(guarded);
+    if (guarded.empty()) return std::nullopt;
+    const CallRef first = guarded.front();
+    const auto is_like_first = [&](CallRef call) { return run_.key(call) == run_.key(first); };
+    const auto ran_before = [&](CallRef call) {
+      return is_guarded(call) && run_.key(call).site == run_.key(first).site &&
+             !run_.is_pending(call) && !contains(guarded, call);
+    };
+    const bool is_stray =
+        !run_.stream(first).transfers && run_.stream(first).members.size() == run_.ranks().size() &&
+        2 * guarded.size() <= run_.ranks().size() && std::ranges::all_of(guarded, is_like_first) &&
+        run_.find_calls(run_.ranks(), ran_before).empty();
+    if (!is_stray) return std::nullopt;
+    return Blame{Reason::kExtraCall, first, ranks_of(guarded)};
+  }
+
   std::optional<Blame> by_labels(const Match& match) {
     const auto sides = classes_by(match.present, [&](CallRef call) { return run_.key(call); });
     if (run_.is_declared()) {

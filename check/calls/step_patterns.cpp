@@ -9,7 +9,8 @@ namespace {
 
 bool is_new(const Token& token, std::span<const Token> earlier) {
   return std::ranges::none_of(earlier, [&](const Token& other) {
-    return token.group == other.group && token.signature.op == other.signature.op;
+    return token.group == other.group && token.signature.op == other.signature.op &&
+           token.site == other.site;
   });
 }
 
@@ -44,7 +45,8 @@ Tokens tokens(const RunRecord& run, GlobalRank rank, std::optional<int> step) {
     if (step && event.label.step != *step) continue;
     if (signature.op == Op::kAllToAll) signature.count = 0;  // depends on the data
     if (is_transfer(signature.op)) signature.peer.value -= rank.value;
-    list.push_back({event.group, signature});
+    list.push_back(
+        {event.group, signature, run.is_declared() ? 0 : run.key(rank, event.label).site});
   }
   return list;
 }

@@ -12,7 +12,7 @@ enum class Pattern : std::uint8_t {
   kUnknown,
   kKept,
   kBroke,
-  kTurned,  // to a kind of call that it never made before, as any rank may when a loop ends
+  kTurned,  // to a kind of call or a line that is new to it, as any rank may when a loop ends
 };
 
 // Those that left their pattern while others kept theirs. Any rank turns to new calls when its loop
@@ -29,6 +29,7 @@ Ranks breakers_among(std::map<Pattern, Ranks>& ranks, AreFew are_few) {
 struct Token {
   int group = 0;
   Signature signature;
+  std::uint32_t site = 0;  // unless sites are declared
   auto operator<=>(const Token&) const = default;
 };
 using Tokens = std::vector<Token>;

@@ -96,7 +96,7 @@ Blame weigh_undeclared(const RunRecord& run, StepPatterns& patterns, const Blame
   const bool charged_kept = all_have(charge.culprits, Pattern::kKept);
   if (charged_kept &&
       (all_have(holders, Pattern::kBroke) || (fewer && all_have(holders, Pattern::kTurned)))) {
-    return {Reason::kBrokePattern, charge.call, holders};
+    return {Reason::kExtraCall, charge.call, holders};
   }
   if (all_have(holders, Pattern::kKept) && !charged_kept) return charge;
 

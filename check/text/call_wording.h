@@ -13,5 +13,10 @@ Wording word(const Finding& finding, const Failure& failure);
 Wording word(const Finding& finding, const EarlyAccess& race);
 Wording word(const Finding& finding, const OrderHazard& hazard);
 Wording word(const Finding& finding, const BackendDifference& difference);
+Wording word(const Finding& finding, const ConnectionWait& wait);
+Wording word(const Finding& finding, const StreamRace& race);
+Wording word(const Finding& finding, const LayoutClash& clash);
+
+void add_circumstances(const Circumstances& circumstances, Wording& wording);
 
 }  // namespace shardcheck::calls

@@ -109,6 +109,8 @@ std::string deed(const Finding& finding, const Hang& hang) {
       return fmt::format("ran {} inside the microbatch loop", call);
     case Reason::kRepeated:
       return fmt::format("ran {} twice", call);
+    case Reason::kExtraCall:
+      return "made an extra call" + at_site(" ", {.site = finding.site});
     case Reason::kWentPast:
       return "left out " + call;
     case Reason::kBrokePattern:

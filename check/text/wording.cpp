@@ -27,6 +27,7 @@ Wording word(const Finding& finding) {
       rows.insert(rows.end() - 1, {fmt::format("record of rank {}", rank.value), origin});
     }
   }
+  calls::add_circumstances(finding.circumstances, wording);
   append(rows, stack_rows(finding.stacks, kMostStacks));
   return wording;
 }

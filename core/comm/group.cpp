@@ -20,6 +20,13 @@ Group Group::world(int size) {
   return {"world", std::move(members)};
 }
 
+Group Group::twin(std::string_view purpose) const {
+  Group other = *this;
+  other.data_ =
+      std::make_shared<const Data>(Data{name(), members(), RandomStream(id()).at(purpose).bits()});
+  return other;
+}
+
 std::optional<GroupRank> Group::rank_of(GlobalRank rank) const {
   const auto found = std::lower_bound(members().begin(), members().end(), rank);
   if (found == members().end() || *found != rank) return std::nullopt;

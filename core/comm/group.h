@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/comm/rank.h"
@@ -16,6 +17,8 @@ class Group {
   // Members are sorted, as torch.distributed sorts them. Disjoint groups may share a name.
   Group(std::string name, Ranks members);
   static Group world(int size);
+  // A group of the same name and members, whose calls never meet this one's, nor queue behind them.
+  Group twin(std::string_view purpose) const;
 
   const std::string& name() const { return data_->name; }
   const Ranks& members() const { return data_->members; }

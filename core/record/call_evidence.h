@@ -50,6 +50,7 @@ enum class Reason : std::uint8_t {
   kMisaddressed,  // sent to or received from the wrong stage
   kMisplaced,     // made a once-a-step call inside the microbatch loop
   kRepeated,
+  kExtraCall,
   kWentPast,
   kBrokePattern,  // departed from its own earlier steps
   kMinority,
@@ -153,17 +154,6 @@ struct EarlyAccess {
 struct OrderHazard {
   std::vector<std::array<Side, 2>> cycle;  // the ranks of each entry launched in its order
   bool partial = false;
-};
-
-// Ranks of a script wait for keys of its store.
-struct StoreWait {
-  struct Waiters {
-    Ranks ranks;
-    std::string site;
-    std::string key;
-  };
-  std::vector<Waiters> waiters;
-  std::optional<Hang> in_calls;  // of the other ranks
 };
 
 // One rank's calls differ between two backends.

@@ -10,6 +10,7 @@
 #include "core/comm/axes.h"
 #include "core/comm/rank.h"
 #include "core/record/call_evidence.h"
+#include "core/record/script_evidence.h"
 #include "core/record/value_evidence.h"
 
 namespace shardcheck {
@@ -33,7 +34,8 @@ constexpr auto names_of(FindingKind /*unused*/) {
 // What shows a finding to be true. It points into no record, and check/text words it.
 using Evidence =
     std::variant<ValueEvidence, calls::Hang, calls::Stall, calls::StoreWait, calls::BadRank,
-                 calls::Failure, calls::EarlyAccess, calls::OrderHazard, calls::BackendDifference>;
+                 calls::Failure, calls::EarlyAccess, calls::OrderHazard, calls::BackendDifference,
+                 calls::ConnectionWait, calls::StreamRace, calls::LayoutClash>;
 
 // Ranks that are at one place in a script.
 struct SharedStack {
@@ -57,6 +59,7 @@ struct Finding {
   // What only a front end knows.
   std::vector<SharedStack> stacks;            // those of the accused first
   std::map<GlobalRank, std::string> origins;  // the file or process that a culprit's record is from
+  calls::Circumstances circumstances;
 };
 
 }  // namespace shardcheck

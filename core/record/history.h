@@ -42,6 +42,7 @@ struct Event {
   bool joins_previous : 1 = false;  // is in the same batch as the event before it
   bool awaited : 1 = false;         // the rank has begun to wait for it
   bool started : 1 = false;         // pending, and known to be running on the device
+  bool guarded : 1 = false;         // made under a test of the rank, with no other branch
 };
 static_assert(sizeof(Event) <= 40, "a large run keeps millions of events");
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <stdexcept>
 
 namespace shardcheck {
@@ -11,8 +12,8 @@ History Recorder::take_history() {
   return std::move(history_);
 }
 
-const InFlight& Recorder::start(std::int64_t work, std::vector<Request> requests,
-                                const std::function<Label(std::size_t)>& label_of, int thread) {
+InFlight& Recorder::start(std::int64_t work, std::vector<Request> requests,
+                          const std::function<Label(std::size_t)>& label_of, int thread) {
   InFlight started{.first_event = static_cast<std::uint32_t>(history_.events.size()),
                    .local = is_local(requests.front())};
   for (std::size_t index = 0; index < requests.size(); ++index) {
@@ -48,10 +49,12 @@ std::vector<std::int64_t> Recorder::with_predecessors(std::int64_t work) const {
   std::vector<std::int64_t> chain{work};
   if (!at->second.is_queued()) return chain;
   std::vector<Lane> lanes = at->second.lanes;
+  std::set<std::int64_t> after(at->second.after.begin(), at->second.after.end());
   while (at != in_flight_.begin()) {
     const auto& [earlier, ahead] = *--at;
-    if (!share_a_lane(ahead.lanes, lanes)) continue;
+    if (!share_a_lane(ahead.lanes, lanes) && !after.contains(earlier)) continue;
     chain.push_back(earlier);
+    after.insert(ahead.after.begin(), ahead.after.end());
     for (const Request& request : ahead.requests) {
       add_lanes(request.signature, request.group, request.batched, lanes);
     }
@@ -62,6 +65,10 @@ std::vector<std::int64_t> Recorder::with_predecessors(std::int64_t work) const {
 
 void Recorder::mark_awaited(const InFlight& work) {
   for (Event& event : events_of(work)) event.awaited = true;
+}
+
+void Recorder::mark_guarded(const InFlight& work) {
+  for (Event& event : events_of(work)) event.guarded = true;
 }
 
 void Recorder::mark_completed(const InFlight& work) {

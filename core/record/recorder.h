@@ -16,6 +16,7 @@ namespace shardcheck {
 struct InFlight {
   std::vector<Request> requests;
   std::vector<Lane> lanes;
+  std::vector<std::int64_t> after;  // work of other lanes that its stream waits for
   std::uint32_t first_event = 0;
   bool local = false;
 
@@ -34,8 +35,8 @@ class Recorder {
   const std::map<std::int64_t, InFlight>& in_flight() const { return in_flight_; }
 
   // Adds an event for each request, and keeps the work until `retire`.
-  const InFlight& start(std::int64_t work, std::vector<Request> requests,
-                        const std::function<Label(std::size_t)>& label_of, int thread = 0);
+  InFlight& start(std::int64_t work, std::vector<Request> requests,
+                  const std::function<Label(std::size_t)>& label_of, int thread = 0);
   // An event alone, for a call that is over before the next. The reference lasts until then.
   Event& add(const Request& request, const Label& label);
   void reject(const Signature& signature, const Group& group, const Label& label);
@@ -43,6 +44,7 @@ class Recorder {
   // All in flight that `work` runs behind, in order, and then `work`; none if it has been retired.
   std::vector<std::int64_t> with_predecessors(std::int64_t work) const;
   void mark_awaited(const InFlight& work);
+  void mark_guarded(const InFlight& work);
   void mark_completed(const InFlight& work);
   void retire(std::int64_t work) { in_flight_.erase(work); }
 

@@ -1,4 +1,5 @@
-// The Python process that imports PyTorch once and forks every rank.
+// The Python processes that import PyTorch and fork the ranks. A fork keeps its parent's hash seed,
+// so there is one process for each seed.
 #pragma once
 
 #include <deque>
@@ -24,23 +25,28 @@ class ForkServer {
   // channels.
   std::vector<Channel*> launch(const Json& rerun);
   // Rank 0 lives on as the oracle's judge. This ends all others, and says whether it is alive.
-  bool keep_only_judge() { return !ask("keep_judge").fields().flag("has_ended"); }
-  Channel& judge() { return channels_.front(); }
-  // Sends `request`, and waits for the answer. The server says nothing unasked.
+  bool keep_only_judge();
+  Channel& judge() { return *channels_.front(); }
+  // Sends `request` to each process, and joins the lists in their answers. They say nothing
+  // unasked.
   Message ask(const std::string& request, Json fields = Json::object());
   const std::vector<std::string>& notes() const { return notes_; }
   const std::string& scratch() const { return scratch_; }
 
  private:
-  void start(const ScriptOptions& options, int control);
-  std::optional<Message> exchange(const Message& request);
+  struct Interpreter {
+    std::optional<real::Child> process;
+    // Closes first, which tells it to end its ranks and pass on the last of their output.
+    std::optional<Channel> control;
+  };
 
-  std::deque<Channel> channels_;  // each rank's, then those of the reruns
+  void start(const ScriptOptions& options, const Widening& widening, int index, int count);
+  void await_imports(Interpreter& interpreter, const ScriptOptions& options);
+
+  std::vector<std::optional<Channel>> channels_;  // each rank's, then those of the reruns
   std::size_t launched_ = 0;
   int world_size_;
-  std::optional<real::Child> process_;
-  // Closes first, which tells the server to end the ranks and pass on the last of their output.
-  std::optional<Channel> control_;
+  std::deque<Interpreter> interpreters_;  // the first has rank 0 and the reruns
   std::vector<std::string> notes_;
   std::string scratch_;
 };

@@ -5,7 +5,8 @@
 namespace shardcheck::torch {
 
 void send(Channel& channel, const Message& message) {
-  channel.send(real::Topic::kScript, to_wire(minified_json(message.header)), message.payload);
+  channel.send(real::Topic::kScript, to_wire(minified_json(message.header)) + message.payload,
+               message.blocks);
 }
 
 Message decode(real::Message framed) {

@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "base/json.h"
+#include "base/lists.h"
 #include "base/shape.h"
 #include "base/spelling.h"
+#include "core/comm/rank.h"
 #include "real/channel.h"
 
 namespace shardcheck::torch {
@@ -24,6 +26,9 @@ class Fields {
   bool flag(const char* key) const { return get<bool>(key); }
   std::string text(const char* key) const { return get<std::string>(key); }
   Shape integers(const char* key) const { return get<Shape>(key); }
+  Ranks ranks(const char* key) const {
+    return transformed(get<std::vector<int>>(key), [](int rank) { return GlobalRank{rank}; });
+  }
   Words texts(const char* key) const { return get<Words>(key); }
   std::vector<Fields> objects(const char* key) const {
     const Json* list = find_member(*object_, key);
@@ -44,6 +49,7 @@ class Fields {
 struct Message {
   Json header = Json::object();
   std::string payload;
+  std::vector<real::Block> blocks;  // of one to be sent, in place of a payload
 
   Fields fields() const { return Fields(header); }
 };

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/lists.h"
 
@@ -15,21 +14,26 @@ Enum named(const Fields& fields, const char* key) {
   return parse_name<Enum>(fields.text(key)).value();
 }
 
-// Takes the call's input off the front of `payload`. Its output has a size but no memory here.
-Call read_call(const Fields& fields, const Group& group, std::string_view& payload) {
+Tensor without_memory(std::int64_t size, DType dtype) {
+  return {std::make_shared<Storage>(), size, dtype};
+}
+
+// Takes the call's input off the front of `payload`, where it stays.
+Call read_call(const Fields& fields, const Group& group, std::span<char>& payload) {
   const auto dtype = named<DType>(fields, "dtype");
+  const auto input = std::make_shared<Storage>();
+  input->bytes = reinterpret_cast<std::byte*>(payload.data());
   Call call{.op = named<Op>(fields, "op"),
             .group = group,
-            .input = Tensor::on_host(fields.integer("input"), dtype),
-            .output = Tensor(std::make_shared<Storage>(), fields.integer("output"), dtype),
+            .input = Tensor(input, fields.integer("input"), dtype),
+            .output = without_memory(fields.integer("output"), dtype),
             .reduce_op = named<ReduceOp>(fields, "reduce_op"),
             .peer = {fields.index("peer")},
             .send_counts = fields.integers("send_counts"),
             .recv_counts = fields.integers("recv_counts")};
   if (const std::size_t size = call.input.byte_size(); size > 0) {
     if (size > payload.size()) throw std::length_error("a rank sent less data than it announced");
-    std::memcpy(call.input.address(), payload.data(), size);
-    payload.remove_prefix(size);
+    payload = payload.subspan(size);
     if (call.op == Op::kAllReduce || has_root(call.op)) call.output = call.input;
   }
   return call;
@@ -43,17 +47,23 @@ void forget_steps(History& history) {
 
 }  // namespace
 
-Router::Router(int world_size)
-    : world_(Group::world(world_size)),
+Router::Router(int world_size, Incidents& incidents)
+    : incidents_(incidents),
+      world_(Group::world(world_size)),
       ranks_(world_size),
       matcher_(world_size, *this),
       group_ids_{world_.id()} {}
 
 void Router::declare_group(const Origin& origin, const Fields& group) {
+  RankCalls& rank = ranks_[origin.rank.value];
+  if (const std::string purpose = group.text("purpose"); !purpose.empty()) {
+    const Group& first = rank.groups.at(group.integer("twin_of"));
+    rank.groups.emplace(group.integer("group"), first.twin(purpose));
+    return;
+  }
   const std::string key = group.text("key");
   if (!splits_.contains(key)) {
-    const auto as_rank = [](std::int64_t rank) { return GlobalRank{static_cast<int>(rank)}; };
-    const Ranks members = transformed(group.integers("members"), as_rank);
+    const Ranks members = group.ranks("members");
     // Groups match by name and members, and a script may make the same one twice.
     std::string name = group.text("name");
     for (int copy = 2; key != "world" && !group_ids_.insert(Group(name, members).id()).second;) {
@@ -62,36 +72,43 @@ void Router::declare_group(const Origin& origin, const Fields& group) {
     splits_.try_emplace(key, name, std::vector<Ranks>{members}, world_.size());
   }
   const GroupSplit& split = splits_.at(key);
-  RankCalls& rank = ranks_[origin.rank.value];
   rank.groups.emplace(group.integer("group"), split.groups().front());
   if (!group.flag("by_everyone")) return;
   rank.recorder.add_split(split);
   matcher_.post(record(origin, group.integer("work"), {creation_request(split, world_)}));
 }
 
-void Router::post(const Origin& origin, const Message& work) {
+void Router::post(const Origin& origin, Message& work) {
   const Fields fields = work.fields();
-  const Group& group = ranks_[origin.rank.value].groups.at(fields.integer("group"));
-  std::string_view payload = work.payload;
+  RankCalls& rank = ranks_[origin.rank.value];
+  const Group& group = rank.groups.at(fields.integer("group"));
+  std::span<char> payload = work.payload;
   std::vector<Request> requests;
   for (const Fields& call : fields.objects("calls")) {
     requests.push_back(make_request(read_call(call, group, payload), origin.rank));
     requests.back().batched = fields.flag("batched");
   }
-  const bool is_final = fields.objects("overlaps").empty();
-  Posted& posted = record(origin, fields.integer("work"), std::move(requests), is_final);
+  Posted& posted =
+      record(origin, fields.integer("work"), std::move(requests), fields.integers("after"));
+  std::string().swap(work.payload);  // the contributions have their copies
+  posted.layouts = transformed(fields.objects("calls"), read_layout);
+  posted.is_lone = fields.flag("is_lone");
   for (const Fields& overlap : fields.objects("overlaps")) resolve_overlap(overlap, posted);
-  if (posted.recorded->is_queued()) matcher_.post(posted);
+  std::vector<Submission*> after;
+  for (const std::int64_t earlier : posted.recorded->after) {
+    if (is_pending(origin.rank, earlier)) after.push_back(&rank.in_flight.at(earlier));
+  }
+  if (posted.recorded->is_queued()) matcher_.post(posted, after);
 }
 
 Router::Posted& Router::record(const Origin& origin, std::int64_t work,
-                               std::vector<Request> requests, bool inputs_are_final) {
+                               std::vector<Request> requests, std::vector<std::int64_t> after) {
   RankCalls& rank = ranks_[origin.rank.value];
   const auto label = [&origin](std::size_t /*call*/) { return origin.label(); };
-  const InFlight& recorded = rank.recorder.start(work, std::move(requests), label, origin.thread);
-  Posted& posted =
-      rank.in_flight.try_emplace(work, origin.rank, recorded.requests, inputs_are_final)
-          .first->second;
+  InFlight& recorded = rank.recorder.start(work, std::move(requests), label, origin.thread);
+  recorded.after = std::move(after);
+  if (origin.stack->is_guarded) rank.recorder.mark_guarded(recorded);
+  Posted& posted = rank.in_flight.try_emplace(work, origin.rank, recorded.requests).first->second;
   posted.origin = origin;
   posted.recorded = &recorded;
   return posted;
@@ -103,7 +120,10 @@ void Router::resolve_overlap(const Fields& overlap, Posted& later) {
   const auto found = in_flight.find(overlap.integer("work"));
   if (found == in_flight.end()) return;
   const Posted& earlier = found->second;
-  if (!later.recorded->runs_behind(*earlier.recorded)) return add_race(later.origin, overlap);
+  const bool is_awaited = contains(later.recorded->after, found->first);
+  if (!is_awaited && !later.recorded->runs_behind(*earlier.recorded)) {
+    return add_race(later.origin, overlap);
+  }
   const auto size = [&](auto key) { return static_cast<std::size_t>(overlap.integer(key)); };
   if (size("size") == 0) return;
   later.contributions.at(size("to_call"))
@@ -148,29 +168,38 @@ void Router::mark_awaited(GlobalRank rank, std::int64_t work) {
 
 std::optional<Message> Router::collect(GlobalRank rank, std::int64_t work) {
   auto& [recorder, groups, in_flight] = ranks_[rank.value];
-  if (in_flight.contains(work) && !in_flight.at(work).done()) return std::nullopt;
+  if (is_pending(rank, work)) return std::nullopt;
   const std::vector<std::int64_t> landed = recorder.with_predecessors(work);
-  std::string results;
+  Message results{Json{{"landed", landed}}};
   for (const std::int64_t each : landed) {
     const Posted& posted = in_flight.at(each);
     for (std::size_t call = 0; call < posted.receipts.size(); ++call) {
       const std::size_t size = posted.requests()[call].target.byte_size();
       if (size == 0) continue;
-      results.append(reinterpret_cast<const char*>(posted.receipts[call]->result().data()), size);
+      const auto& receipt = posted.receipts[call];
+      const auto* bytes = reinterpret_cast<const char*>(receipt->result().data());
+      results.blocks.push_back({receipt, {bytes, size}});
     }
     in_flight.erase(each);
     recorder.retire(each);
   }
-  return Message{Json{{"landed", landed}}, std::move(results)};
+  return results;
+}
+
+bool Router::is_pending(GlobalRank rank, std::int64_t work) const {
+  const auto found = ranks_[rank.value].in_flight.find(work);
+  return found != ranks_[rank.value].in_flight.end() && !found->second.done();
 }
 
 void Router::matched(std::span<const Participant> participants) {
-  const auto step_of = [](const Participant& participant) {
-    return static_cast<const Posted*>(participant.submission)->origin.step;
-  };
-  for (const Participant& participant : participants) {
-    if (step_of(participant) != step_of(participants.front())) steps_agree_ = false;
+  std::vector<MatchedCall> calls;
+  for (const auto& [submission, index] : participants) {
+    const auto& posted = *static_cast<const Posted*>(submission);
+    calls.push_back({&posted.origin, posted.requests()[index].signature.op,
+                     index < posted.layouts.size() ? &posted.layouts[index] : nullptr});
+    if (posted.origin.step != calls.front().origin->step) steps_agree_ = false;
   }
+  incidents_.examine(calls);
   calls_matched_ += std::ssize(participants);
   exchange_data(participants);
 }
@@ -207,6 +236,60 @@ std::vector<History> Router::histories() const {
       transformed(ranks_, [](const RankCalls& rank) { return rank.recorder.history(); });
   if (!steps_can_be_trusted()) std::ranges::for_each(histories, forget_steps);
   return histories;
+}
+
+// Its peer waits in the other half, but in a batch.
+bool Router::has_unlike_partner(const Posted& lone) const {
+  const Request& own = lone.requests().front();
+  for (const auto& [work, other] : ranks_[own.signature.peer.value].in_flight) {
+    const auto is_other_half = [&](const Request& half) {
+      return is_transfer(half.signature.op) && half.signature.op != own.signature.op &&
+             half.signature.peer == lone.rank() && half.group != own.group &&
+             half.group.name() == own.group.name();
+    };
+    if (!other.done() && std::ranges::any_of(other.requests(), is_other_half)) return true;
+  }
+  return false;
+}
+
+// A member lacks the group, and has one of the same members that `rank` lacks.
+bool Router::is_misnamed(const Group& group, GlobalRank rank) const {
+  const auto names_known_to = [&](GlobalRank member) {
+    std::set<std::string> names;
+    for (const auto& [number, known] : ranks_[member.value].groups) {
+      if (known.members() == group.members()) names.insert(known.name());
+    }
+    return names;
+  };
+  const std::set<std::string> own = names_known_to(rank);
+  return std::ranges::any_of(group.members(), [&](GlobalRank member) {
+    const std::set<std::string> theirs = names_known_to(member);
+    return !theirs.contains(group.name()) && !std::ranges::includes(own, theirs);
+  });
+}
+
+std::set<calls::Rule> Router::rules_at_work() const {
+  std::set<calls::Rule> rules;
+  std::set<std::uint64_t> groups_seen;
+  for (const RankCalls& rank : ranks_) {
+    const Posted* first_lone = nullptr;
+    for (const auto& [work, posted] : rank.in_flight) {
+      if (posted.done()) continue;
+      const Request& request = posted.requests().front();
+      const bool is_new = groups_seen.insert(request.group.id()).second;
+      if (is_new && is_misnamed(request.group, posted.rank())) {
+        rules.insert(calls::Rule::kGroupNames);
+      }
+      if (!posted.is_lone) continue;
+      if (has_unlike_partner(posted)) rules.insert(calls::Rule::kLoneAgainstBatch);
+      if (first_lone == nullptr) first_lone = &posted;
+      if (posted.recorded->runs_behind(*first_lone->recorded) &&
+          request.signature.op != first_lone->requests().front().signature.op) {
+        rules.insert(calls::Rule::kLoneInOrder);
+      }
+    }
+  }
+  return rules;
 }
 
 const Stack* Router::first_pending_stack(GlobalRank rank) const {

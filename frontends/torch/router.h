@@ -5,30 +5,21 @@
 #include <set>
 
 #include "core/record/recorder.h"
+#include "frontends/torch/incidents.h"
 #include "frontends/torch/message.h"
 #include "frontends/torch/stacks.h"
 #include "sim/operation.h"
 
 namespace shardcheck::torch {
 
-// Where in its script a rank sent a message.
-struct Origin {
-  GlobalRank rank;
-  int step = 0;
-  int thread = 0;
-  const Stack* stack = nullptr;
-
-  Label label() const { return {step, stack->site, stack->function}; }
-};
-
 class Router final : MatchListener {
  public:
-  explicit Router(int world_size);
+  Router(int world_size, Incidents& incidents);
 
   // A rank numbers its own groups and its own work.
   void declare_group(const Origin& origin, const Fields& group);
   // Throws std::invalid_argument if the buffers do not fit the call.
-  void post(const Origin& origin, const Message& work);
+  void post(const Origin& origin, Message& work);
   void reject(const Origin& origin, const Fields& call);
   void add_race(const Origin& origin, const Fields& access);
   void end(const Origin& origin, const std::string& failure);
@@ -40,6 +31,12 @@ class Router final : MatchListener {
   std::set<GlobalRank> take_woken() { return std::exchange(woken_, {}); }
 
   std::vector<History> histories() const;
+  const Group& group(GlobalRank rank, std::int64_t number) const {
+    return ranks_[rank.value].groups.at(number);
+  }
+  bool is_pending(GlobalRank rank, std::int64_t work) const;
+  // The rules of PyTorch's backends that hold up calls which are still unmatched.
+  std::set<calls::Rule> rules_at_work() const;
   std::int64_t calls_matched() const { return calls_matched_; }
   // Where the first call was made that is still unmatched, or null.
   const Stack* first_pending_stack(GlobalRank rank) const;
@@ -56,6 +53,8 @@ class Router final : MatchListener {
     using Operation::Operation;
     Origin origin;
     const InFlight* recorded = nullptr;
+    std::vector<MemoryLayout> layouts;  // by call
+    bool is_lone = false;               // a send or receive outside a batch, on NCCL
 
     bool done() const { return !recorded->is_queued() || complete(); }
   };
@@ -69,10 +68,13 @@ class Router final : MatchListener {
   void completed(Submission& submission) override;
 
   Posted& record(const Origin& origin, std::int64_t work, std::vector<Request> requests,
-                 bool inputs_are_final = false);
+                 std::vector<std::int64_t> after = {});
   void resolve_overlap(const Fields& overlap, Posted& later);
   bool steps_can_be_trusted() const;
+  bool has_unlike_partner(const Posted& lone) const;
+  bool is_misnamed(const Group& group, GlobalRank rank) const;
 
+  Incidents& incidents_;
   Group world_;
   std::vector<RankCalls> ranks_;
   Matcher matcher_;

@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "check/text/wording.h"
+#include "frontends/torch/interrupt.h"
 #include "frontends/torch/script_oracle.h"
 #include "frontends/torch/session.h"
 
@@ -29,15 +30,59 @@ void add_notes(const std::vector<std::string>& notes, Result& result) {
   }
 }
 
-}  // namespace
-
-ScriptRun run_script(const ScriptOptions& options) {
-  std::error_code ignored;
-  if (!options.is_module && !std::filesystem::is_regular_file(options.script, ignored)) {
-    throw InputError(options.script + ": there is no such script");
+void conclude(ForkServer& server, const ScriptOptions& options, const SessionOutcome& ranks,
+              ScriptRun& run) {
+  Result& result = run.result;
+  if (!ranks.limit.empty()) return result.add_gap(ranks.limit);
+  if (InterruptWatch::has_arrived()) {
+    run.stacks = current_stacks(server);
+    return result.add_gap("the run was interrupted");
   }
+  if (!result.findings.empty()) return;
+  if (ranks.timed_out) {
+    run.stacks = current_stacks(server);
+    return result.add_gap(
+        fmt::format("no rank made a call for {} s, but some thread may still go on; if the "
+                    "script is only slow, raise --timeout",
+                    options.timeout_seconds));
+  }
+  if (options.oracle) compare_values(server, options, result);
+  if (ranks.calls == 0 && result.findings.empty()) {
+    result.add_gap(
+        "the script never used torch.distributed, so no call was checked; ranks that it "
+        "starts by itself are seen only if torch.multiprocessing.spawn or Lightning starts them");
+  }
+}
+
+ScriptRun launch(const ScriptOptions& options) {
   ForkServer server(options);
-  SessionOutcome ranks = run_session(server, {}, options.timeout_seconds);
+  std::optional<ScriptRun> spawned;  // the latest, with the calls and notes of all
+  const Spawner spawn = [&](const Fields& request) {
+    ScriptOptions own = options;
+    own.world_size = request.index("world_size");
+    own.nodes = request.index("nodes");
+    own.spawned = request.text("file");
+    own.as_torchrun = own.spawned.empty();
+    ScriptRun next = launch(own);
+    if (spawned) {
+      next.result.passes.front().calls += spawned->result.passes.front().calls;
+      add_notes(spawned->result.notes, next.result);
+    }
+    spawned = std::move(next);
+    return !own.as_torchrun && spawned->result.verdict() == Verdict::kClean;
+  };
+  SessionOutcome ranks = [&] {
+    const InterruptWatch watch;
+    return run_session(server, {}, options.timeout_seconds, spawn);
+  }();
+  if (spawned && ranks.findings.empty() && !ranks.timed_out && ranks.limit.empty()) {
+    return std::move(*spawned);
+  }
+  const bool was_to_launch = !options.as_torchrun && options.spawned.empty();
+  if (was_to_launch && !spawned && ranks.limit.empty() && !InterruptWatch::has_arrived()) {
+    throw InputError("--nproc is required, since " + options.script +
+                     " started no ranks of its own");
+  }
   const std::filesystem::path script(options.script);
   ScriptRun run{{.name = options.is_module ? options.script : script.stem().string(),
                  .backend = "sim",
@@ -46,19 +91,20 @@ ScriptRun run_script(const ScriptOptions& options) {
                  .passes = {{.name = "script", .calls = ranks.calls}},
                  .notes = server.notes()},
                 std::move(ranks.histories)};
-  Result& result = run.result;
-  add_notes(ranks.notes, result);
-  if (ranks.timed_out && result.findings.empty()) {
-    run.stacks = current_stacks(server);
-    result.add_gap(
-        fmt::format("no rank made a call for {} s, but some thread may still go on; if the "
-                    "script is only slow, raise --timeout",
-                    options.timeout_seconds));
-  } else if (options.oracle && result.findings.empty()) {
-    compare_values(server, options, result);
-  } else if (ranks.calls == 0 && result.findings.empty()) {
-    result.notes.emplace_back("the script never used torch.distributed");
+  add_notes(ranks.notes, run.result);
+  conclude(server, options, ranks, run);
+  return run;
+}
+
+}  // namespace
+
+ScriptRun run_script(const ScriptOptions& options) {
+  std::error_code ignored;
+  if (!options.is_module && !std::filesystem::is_regular_file(options.script, ignored)) {
+    throw InputError(options.script + ": there is no such script");
   }
+  ScriptRun run = launch(options);
+  run.was_interrupted = InterruptWatch::has_arrived();
   return run;
 }
 

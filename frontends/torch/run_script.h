@@ -11,6 +11,7 @@ struct ScriptRun {
   Result result;
   std::vector<History> histories;
   std::vector<SharedStack> stacks;  // of every rank that still ran when time was up
+  bool was_interrupted = false;     // by SIGINT, which the caller should raise again
 };
 
 // Throws InputError or CannotRun. No process outlives the call.

@@ -16,7 +16,7 @@ constexpr real::Seconds kLookAround{1};
 
 std::string failure_of(const SessionOutcome& outcome) {
   if (!outcome.findings.empty()) return word(outcome.findings.front()).message;
-  return outcome.timed_out ? "it timed out" : "";
+  return outcome.timed_out ? "it timed out" : outcome.limit;
 }
 
 ValuePair pair_in(const Json& step, const char* key) {

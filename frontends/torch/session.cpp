@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "base/lists.h"
+#include "frontends/torch/interrupt.h"
 #include "frontends/torch/script_findings.h"
 #include "frontends/torch/store.h"
 
@@ -17,15 +18,20 @@ using real::Seconds;
 constexpr Seconds kTick{0.1};
 // After a failure the verdict is known, and the others need only time to show where they stop.
 constexpr Seconds kAfterFailure{5};
+// Output extends the timeout to at most this many times its length: a polling loop may print too.
+constexpr int kPatienceWithOutput = 10;
+// Waits that a host may leave behind, as a GPU's queue of launches is finite too.
+constexpr int kMostRoundsAhead = 64;
 
 class Session {
  public:
-  Session(ForkServer& server, const Json& rerun, int timeout_seconds)
+  Session(ForkServer& server, const Json& rerun, int timeout_seconds, const Spawner& spawn)
       : server_(server),
+        spawn_(spawn),
         timeout_(timeout_seconds),
         channels_(server.launch(rerun)),
         ranks_(channels_.size()),
-        router_(static_cast<int>(channels_.size())) {}
+        router_(static_cast<int>(channels_.size()), incidents_) {}
 
   SessionOutcome run() && {
     Clock::time_point last_tick = Clock::now();
@@ -40,17 +46,21 @@ class Session {
       }
       if (decided_) break;
       if (is_over_ && is_stuck() && end_waits()) continue;
-      if (is_stuck() && !expire_a_store_wait(true)) {
-        if (!is_over_) outcome_.findings = explain();
+      if (is_stuck() && !let_hosts_run_ahead() && !expire_a_store_wait(true)) {
+        if (!is_over_) outcome_.findings = stays_stuck() ? first_stuck_->findings : explain();
         decided_ = true;
-      } else if (Clock::now() - last_progress_ > timeout_) {
+      } else if (InterruptWatch::has_arrived() || is_out_of_time()) {
         // Running ranks may yet make the awaited calls, so a deadlock is not proven. All else is.
         outcome_.findings = filtered(
             explain(), [](const Finding& each) { return each.kind != FindingKind::kDeadlock; });
         outcome_.timed_out = decided_ = true;
       }
     }
-    outcome_.histories = router_.histories();
+    if (!outcome_.limit.empty()) {  // the others wait for a rank that would have gone on
+      std::erase_if(outcome_.findings,
+                    [](const Finding& each) { return each.kind != FindingKind::kRace; });
+    }
+    outcome_.histories = stays_stuck() ? first_stuck_->histories : router_.histories();
     outcome_.calls = router_.calls_matched();
     return std::move(outcome_);
   }
@@ -71,6 +81,13 @@ class Session {
     const Stack* ended_at = nullptr;
     std::vector<Finding> before_expiry;  // the deadlock, should the rank not survive its timeout
   };
+  // The run as it was before hosts went past waits that hold only a stream.
+  struct Standstill {
+    std::vector<Finding> findings;
+    std::vector<History> histories;
+    std::vector<std::pair<GlobalRank, std::int64_t>> works;  // that they left behind
+    int rounds = 0;
+  };
 
   void receive(int rank) {
     while (channels_[rank]->fill()) continue;
@@ -90,10 +107,13 @@ class Session {
     if (kind == "stack") return state.stacks.push_back(&*stacks_.insert(read_stack(fields)).first);
     if (kind == "note") return outcome_.notes.push_back(fields.text("text"));
 
-    const int stack = fields.index("stack");  // from 1
-    const Origin origin{rank, fields.index("step"), fields.index("thread"),
-                        stack > 0 ? state.stacks.at(stack - 1) : &no_stack_};
-    if (kind == "wait" || kind == "store") return begin_wait(origin, std::move(message));
+    const Origin origin{rank, fields.index("step"), fields.index("batch"), fields.index("thread"),
+                        stack_of(rank, fields.index("stack"))};
+    if (kind == "connect") append(unblocked_, connections_.join(rank, fields));
+    if (kind == "group" || kind == "store") let_all_start(rank);
+    if (kind == "wait" || kind == "store" || kind == "connect" || kind == "turn") {
+      return begin_wait(origin, std::move(message));
+    }
     if (kind == "cancel") {
       state.waits.remove_if([&](const Wait& wait) {
         if (wait.request.fields().integer("ticket") != fields.integer("ticket")) return false;
@@ -104,9 +124,22 @@ class Session {
     }
     handle_call(origin, kind, message);
     last_progress_ = Clock::now();
+    const bool also_waits = kind == "post" && fields.integer("ticket") > 0;
+    if (also_waits && state.ended_at == nullptr) begin_wait(origin, std::move(message));
   }
 
-  void handle_call(const Origin& origin, const std::string& kind, const Message& message) {
+  // Rank 0 has shown that it is a rank, and no launcher.
+  void let_all_start(GlobalRank rank) {
+    if (rank.value > 0 || std::exchange(all_may_start_, true)) return;
+    append(unblocked_, Group::world(static_cast<int>(ranks_.size())).members());
+  }
+
+  // A rank numbers its stacks from 1.
+  const Stack* stack_of(GlobalRank rank, int number) const {
+    return number > 0 ? ranks_[rank.value].stacks.at(number - 1) : &no_stack_;
+  }
+
+  void handle_call(const Origin& origin, const std::string& kind, Message& message) {
     const Fields fields = message.fields();
     if (kind == "post") {
       try {
@@ -118,6 +151,17 @@ class Session {
       router_.declare_group(origin, fields);
     } else if (kind == "race") {
       router_.add_race(origin, fields);
+    } else if (kind == "stream_race") {
+      const int freed_at = fields.index("freed_at");
+      incidents_.add_stream_race(origin, *stack_of(origin.rank, fields.index("earlier")),
+                                 freed_at > 0 ? stack_of(origin.rank, freed_at) : nullptr, fields);
+    } else if (kind == "unused") {
+      incidents_.set_unused(origin.rank, fields.texts("parameters"));
+    } else if (kind == "spawn") {
+      run_spawned_ranks(origin, fields);
+    } else if (kind == "limit") {
+      outcome_.limit = fields.text("text");
+      decided_ = true;
     } else if (kind == "reject") {
       router_.reject(origin, fields);
     } else if (kind == "end") {
@@ -130,6 +174,20 @@ class Session {
     } else if (kind == "refuse") {
       throw CannotRun(fields.text("text"));
     }
+  }
+
+  // The script starts its own ranks, so the other processes of this launch have no part.
+  void run_spawned_ranks(const Origin& origin, const Fields& request) {
+    if (!spawn_) {
+      outcome_.limit = "it starts ranks of its own";
+      decided_ = true;
+      return;
+    }
+    for (GlobalRank other; other.value < std::ssize(ranks_); ++other.value) {
+      if (other != origin.rank) end_rank({.rank = other, .stack = &no_stack_}, "");
+    }
+    decided_ = !spawn_(request);
+    if (!decided_) answer(origin, request, {});
   }
 
   void begin_wait(const Origin& origin, Message request) {
@@ -154,8 +212,14 @@ class Session {
     std::optional<Message> reply;
     const bool blocked = fields.flag("blocks") && store_.missing(fields.texts("keys"));
     if (fields.text("kind") == "store" && !blocked) reply = store_.apply(wait.request);
-    for (const std::int64_t work : fields.integers("works")) {
-      if (!reply) reply = router_.collect(wait.origin.rank, work);
+    if (fields.text("kind") == "turn") {
+      if (all_may_start_) reply.emplace();
+    } else if (fields.text("kind") == "connect") {
+      if (connections_.is_made(fields)) reply.emplace();
+    } else {
+      for (const std::int64_t work : fields.integers("works")) {
+        if (!reply) reply = router_.collect(wait.origin.rank, work);
+      }
     }
     if (reply) answer(wait.origin, fields, std::move(*reply));
     return reply.has_value();
@@ -171,6 +235,7 @@ class Session {
 
   void wake_ranks() {
     std::set<GlobalRank> woken = router_.take_woken();
+    for (const GlobalRank rank : std::exchange(unblocked_, {})) woken.insert(rank);
     if (store_.take_changed()) {
       for (int rank = 0; rank < std::ssize(ranks_); ++rank) woken.insert({rank});
       last_progress_ = Clock::now();
@@ -182,9 +247,11 @@ class Session {
 
   void end_rank(const Origin& origin, const std::string& failure) {
     router_.end(origin, failure);
+    let_all_start(origin.rank);
     ranks_[origin.rank.value].ended_at = origin.stack;
     ranks_[origin.rank.value].waits.clear();
-    if (!failure.empty()) timeout_ = std::min(timeout_, kAfterFailure);
+    has_failure_ |= !failure.empty();
+    if (has_failure_) timeout_ = std::min(timeout_, kAfterFailure);
     last_progress_ = Clock::now();
   }
 
@@ -197,6 +264,7 @@ class Session {
       if (ranks_[rank].ended_at != nullptr) continue;
       end_rank({.rank = {rank}, .stack = &*stacks_.insert(read_stack(exit)).first},
                exit.text("failure"));
+      wake_ranks();
     }
   }
 
@@ -210,6 +278,58 @@ class Session {
       }
     }
     return any;
+  }
+
+  // On NCCL a wait holds a stream, and not the host. Hosts block here all the same, which keeps
+  // their histories short of the trouble, until nothing else can go on. Returns whether any may
+  // now.
+  bool let_hosts_run_ahead() {
+    const auto has_wait = [this](auto wanted) {
+      return std::ranges::any_of(ranks_, [&](const RankState& rank) {
+        return std::ranges::any_of(rank.waits,
+                                   [&](const Wait& wait) { return wanted(wait.request.fields()); });
+      });
+    };
+    const bool uses_store =
+        has_wait([](const Fields& wait) { return wait.text("kind") == "store"; });
+    const auto may_pass = [&](const Fields& wait) {
+      return wait.flag("holds_a_stream") && (uses_store || wait.flag("has_other_queues"));
+    };
+    if (is_over_ || !has_wait(may_pass)) return false;
+    if (!stays_stuck()) first_stuck_ = {explain(), router_.histories()};
+    if (++first_stuck_->rounds > kMostRoundsAhead) return false;
+    for (RankState& rank : ranks_) {
+      rank.waits.remove_if([&](const Wait& wait) {
+        const Fields fields = wait.request.fields();
+        if (!may_pass(fields)) return false;
+        first_stuck_->works.emplace_back(wait.origin.rank, fields.integers("works").front());
+        answer(wait.origin, fields, {});
+        return true;
+      });
+    }
+    return true;
+  }
+
+  // Running ahead has freed none of the waits that were left behind.
+  bool stays_stuck() const {
+    return first_stuck_ && std::ranges::all_of(first_stuck_->works, [this](const auto& left) {
+             return router_.is_pending(left.first, left.second);
+           });
+  }
+
+  bool is_out_of_time() {
+    const Clock::time_point now = Clock::now();
+    if (now - std::max(last_progress_, last_output_) <= timeout_) return false;
+    if (has_failure_) return true;
+    Seconds quiet = now - last_progress_;
+    const Message report = server_.ask("activity");
+    for (const Fields& process : report.fields().objects("activity")) {
+      if (process.flag("is_compiling")) last_progress_ = now;
+      quiet = std::min(quiet, Seconds(process.real("quiet_seconds")));
+    }
+    last_output_ = now - std::chrono::duration_cast<Clock::duration>(quiet);
+    const Seconds idle = now - last_progress_;
+    return idle > kPatienceWithOutput * timeout_ || std::min(idle, quiet) > timeout_;
   }
 
   bool is_stuck() const {
@@ -243,23 +363,37 @@ class Session {
     for (const RankState& rank : ranks_) {
       Whereabouts& place = places.emplace_back(Whereabouts{.ended_at = rank.ended_at});
       for (const Wait& wait : rank.waits) {
-        place.waits.push_back(
-            {wait.origin.stack, store_.missing(wait.request.fields().texts("keys"))});
+        const Fields fields = wait.request.fields();
+        place.waits.push_back({wait.origin.stack, store_.missing(fields.texts("keys"))});
+        if (fields.text("kind") != "connect") continue;
+        const GlobalRank own = wait.origin.rank;
+        const auto is_pending = [&](std::int64_t work) { return router_.is_pending(own, work); };
+        place.waits.back().connecting =
+            connections_.describe(fields, router_.group(own, fields.integer("group")),
+                                  std::ranges::any_of(fields.integers("works"), is_pending));
       }
     }
-    return explain_script(router_, places);
+    return explain_script(router_, incidents_, places);
   }
 
   ForkServer& server_;
+  const Spawner& spawn_;
   Seconds timeout_;
   std::vector<Channel*> channels_;
   std::vector<RankState> ranks_;
+  Incidents incidents_;
   Router router_;
+  Connections connections_;
+  Ranks unblocked_;  // and not yet woken
   Store store_;
   std::set<Stack> stacks_;
   const Stack no_stack_;
   double simulated_seconds_ = 0;
   Clock::time_point last_progress_ = Clock::now();
+  Clock::time_point last_output_ = Clock::now();
+  std::optional<Standstill> first_stuck_;
+  bool all_may_start_ = false;
+  bool has_failure_ = false;
   bool decided_ = false;
   bool is_over_ = false;  // an extra launch has taken the steps that are compared
   SessionOutcome outcome_;
@@ -267,8 +401,9 @@ class Session {
 
 }  // namespace
 
-SessionOutcome run_session(ForkServer& server, const Json& rerun, int timeout_seconds) {
-  return Session(server, rerun, timeout_seconds).run();
+SessionOutcome run_session(ForkServer& server, const Json& rerun, int timeout_seconds,
+                           const Spawner& spawn) {
+  return Session(server, rerun, timeout_seconds, spawn).run();
 }
 
 }  // namespace shardcheck::torch

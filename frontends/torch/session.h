@@ -1,6 +1,8 @@
 // Serves the ranks of one launch until all have ended, none can go on, or time is up.
 #pragma once
 
+#include <functional>
+
 #include "core/record/finding.h"
 #include "frontends/torch/fork_server.h"
 #include "frontends/torch/router.h"
@@ -12,10 +14,15 @@ struct SessionOutcome {
   std::vector<Finding> findings;
   std::vector<std::string> notes;
   std::int64_t calls = 0;
-  bool timed_out = false;
+  bool timed_out = false;  // or was interrupted
+  std::string limit;       // what a rank needed, and the simulation lacks
 };
 
+// Runs the ranks that a script starts by itself. Returns whether the script should go on.
+using Spawner = std::function<bool(const Fields& request)>;
+
 // Of the ranks if `rerun` is null. Throws CannotRun if a rank refuses the job.
-SessionOutcome run_session(ForkServer& server, const Json& rerun, int timeout_seconds);
+SessionOutcome run_session(ForkServer& server, const Json& rerun, int timeout_seconds,
+                           const Spawner& spawn = {});
 
 }  // namespace shardcheck::torch

@@ -5,7 +5,8 @@
 namespace shardcheck::torch {
 
 Stack read_stack(const Fields& fields) {
-  return {fields.text("site"), fields.text("function"), fields.texts("frames")};
+  return {fields.text("site"), fields.text("subject"), fields.texts("frames"),
+          fields.flag("is_guarded")};
 }
 
 std::vector<SharedStack> shared_stacks(const RanksByStack& by_stack, const Ranks& first) {

@@ -69,6 +69,11 @@ def storage_id(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def count_owners(tensor: Tensor) -> int:
+    """The tensors that share its memory, itself too."""
+    return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) - 1
+
+
 def waited(tensor: Tensor) -> Tensor:
     """The result of a functional collective as a plain tensor, or else `tensor` itself."""
     return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
@@ -91,11 +96,21 @@ DeviceContext = _device.DeviceContext
 device_constructors = _device._device_constructors
 find_jit_builtin: Callable[[object], str | None] = _builtins._find_builtin
 register_jit_builtin = _builtins._register_builtin
+_require(_device, "CURRENT_DEVICE")
 CUDA_LAZY_INIT, CUDA_LAZY_CALL = "_lazy_init", "_lazy_call"
 DDP_BATCH_NORM_CHECK = "_passing_sync_batchnorm_handle"
 FSDP_FLAT = "torch.distributed.fsdp._flat_param"
 FSDP_SET_UP = "torch.distributed.fsdp._init_utils"
 FSDP_DEVICE_CHECK = "_check_module_states_for_sync_module_states"
+FSDP_RECORD_STREAM = "_no_dispatch_record_stream"
+FSDP2 = "torch.distributed.fsdp._fully_shard._fully_shard"
+FSDP2_SET_UP = "torch.distributed.fsdp._fully_shard._fsdp_init"
+FSDP2_DEVICE, FSDP2_MOVER = "_get_device_from_mesh", "_move_states_to_device"
+
+
+def default_device() -> torch.device | None:
+    return _device.CURRENT_DEVICE
+
 
 # Autograd and futures
 Future = torch._C.Future
@@ -123,6 +138,10 @@ def microbatches(schedule: Any) -> int:
     return int(schedule._n_microbatches)
 
 
+def batches_given(iterator: Any) -> int:
+    return int(iterator._num_yielded)
+
+
 def loader_parts(iterator: Any) -> tuple[object, object]:
     """Its dataset, and its sampler of batches."""
     return iterator._dataset, iterator._index_sampler
@@ -143,8 +162,8 @@ push_dispatch_mode = torch._C._push_on_torch_dispatch_stack
 pop_dispatch_mode = torch._C._pop_torch_dispatch_stack
 FUNCTIONAL_COLLECTIVES = "_c10d_functional"  # the namespace of their operators
 TENSORS_WITHOUT_DATA = frozenset({"FakeTensor", "FunctionalTensor"})
-SHAPE_ONLY_OPS = """_unsafe_view _has_compatible_shallow_copy_type _has_same_storage_numel
-    _new_zeros_with_same_feature_meta""".split()  # noqa: SIM905
+SHAPE_ONLY_OPS = ("_unsafe_view", "_has_compatible_shallow_copy_type", "_has_same_storage_numel")
+ZEROS_LIKE_FOR_FORWARD_AD = "_new_zeros_with_same_feature_meta"
 _require(torch.ops.aten.add.Tensor, "_schema")
 
 
@@ -161,6 +180,20 @@ def written_arguments(op: Operator) -> frozenset[int | str]:
         if argument.alias_info and argument.alias_info.is_write:
             written |= {argument.name} if argument.kwarg_only else {at, argument.name}
     return frozenset(written)
+
+
+def returns_new_tensors(op: Operator) -> bool:
+    return any(result.alias_info is None for result in op._schema.returns)
+
+
+def is_observed() -> bool:
+    return not torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
+
+
+def push_dispatch_mode_beneath(mode: DispatchMode) -> None:
+    above = [pop_dispatch_mode(None) for _ in range(torch._C._len_torch_dispatch_stack())]
+    for each in (mode, *reversed(above)):
+        push_dispatch_mode(each)
 
 
 def drop_dispatch_modes() -> None:

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from . import _compat
+
 
 def replace(owner: object, name: str, value: object) -> None:
     """Fails if there is no such name, since nothing would then use `value`."""
@@ -22,6 +24,34 @@ def wrap(owner: object, name: str, around: Callable[..., Any]) -> Callable[..., 
 
     setattr(owner, name, replacement)
     return replacement
+
+
+def wrap_builtin(owner: object, name: str, around: Callable[..., Any]) -> None:
+    """As `wrap`, for a function that TorchScript knows by its identity."""
+    operator = _compat.find_jit_builtin(getattr(owner, name))
+    _compat.register_jit_builtin(wrap(owner, name, around), operator)
+
+
+def replace_class(
+    owner: Any, name: str, make: Callable[..., object], also: type | None = None
+) -> None:
+    """Replaces a class of C++, which cannot be patched, by one whose instances `make` makes."""
+    real = getattr(owner, name)
+
+    class StandIn(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return make(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, (real, also or real))
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is real
+
+        def __hash__(cls) -> int:
+            return hash(real)
+
+    replace(owner, name, StandIn(name, (), {"__module__": owner.__name__}))
 
 
 def called_by_torch() -> bool:

@@ -1,24 +1,27 @@
 """Puts simulated groups and stores behind torch.distributed, whichever backend is asked for."""
 
-import collections
 import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from functools import partial
 from typing import Any, cast
 
+import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from .. import _compat
+from .._cuda.devices import Device, gpus
 from .._patching import replace, wrap
+from .backends import Gloo
+from .creation import GroupMaker
 from .group import BadRankError, Group
 from .network import Network
 from .store import Store
 
 _NCCL_TIMEOUT = timedelta(minutes=10)  # which a build without NCCL lacks
-_HASHED_NAME_LENGTH = 40  # of a group that only its members create
 # The call that each function of PyTorch makes with its root or peer.
 _OP_OF_FUNCTION = (
     ("send", "send"),
@@ -32,11 +35,14 @@ _OP_OF_FUNCTION = (
 class Distributed:
     """Installed before the fork, so that preloaded modules import the replacements."""
 
-    network: Network  # set by each rank
-
     def __init__(self) -> None:
         self._kept: list[object] = []  # C++ holds these without keeping their Python side alive
-        self._group_counts: collections.Counter[object] = collections.Counter()
+        self._device: torch.device | None = None  # given to the call that is making a group
+
+    def connect(self, network: Network, world_size: int, was_spawned: bool) -> None:
+        """For each rank, before its script runs."""
+        self.network, self._world_size, self._was_spawned = network, world_size, was_spawned
+        self._maker = GroupMaker(network)
 
     def install(self) -> None:
         replace(c10d, _compat.GROUP_MAKER, self._new_group)
@@ -55,8 +61,16 @@ class Distributed:
             setattr(dist, name, wrap(c10d, name, around))
 
     def _without_device(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        kwargs.pop("device_id", None)
-        return original(*args, **kwargs)
+        """PyTorch would refuse it, since it sees no GPU."""
+        device = kwargs.pop("device_id", None)
+        if isinstance(device, Device) and device.type == "cuda" and device.index is None:
+            raise ValueError("Please use a device_id with index.")
+        index = gpus.place_named(device)
+        self._device = Device("cuda", index) if index is not None and index >= 0 else None
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._device = None
 
     def _rendezvous(
         self, url: str, rank: int = -1, world_size: int = -1, **_: object
@@ -92,52 +106,52 @@ class Distributed:
         tag, description = options.get("pg_tag"), options.get("group_desc")
         if tag and (existing := _compat.find_group(tag, members)):
             return existing, _compat.store_of(existing)
-        if members:
-            number = self._declare_subgroup(members, group_name, description)
-        else:
-            members = list(range(size))
-            number = self._declare_world(rank, members)
-        if int(os.environ["RANK"]) not in members:
+        is_world, members = not members, members or list(range(size))
+        if is_world:
+            self._check_launch(rank, size)
+        device = self._device or options.get("device_id")
+        backends = self._maker.make(
+            str(backend), group_name, description, members, is_world, device is not None
+        )
+        if not backends:
             return dist.GroupMember.NON_GROUP_MEMBER, None
-        group = Group(self.network, number, members, rank, str(backend))
+        group = Group(self.network, backends, members, rank, str(backend))
         group.set_names(group_name, description or "undefined")
+        group.bound_device_id = device
         self._kept += [group, store]
         own_store = dist.PrefixStore(f"{group_name}/", store)
         _compat.register_group(group, group_name, backend, own_store, tag)
         return group, own_store
 
-    def _declare_world(self, rank: int, members: list[int]) -> int:
-        launched = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        if (rank, len(members)) != launched:
-            raise ValueError(
-                f"init_process_group was given rank {rank} of {len(members)}, but this process "
-                f"was launched as rank {launched[0]} of {launched[1]}"
-            )
-        return self.network.declare_group(True, key="world", name="world", members=members)
-
-    def _declare_subgroup(self, members: list[int], name: str, description: str | None) -> int:
-        by_everyone = len(members) > 1 and len(name) != _HASHED_NAME_LENGTH
-        sequence = "everyone" if by_everyone else tuple(sorted(members))
-        self._group_counts[sequence] += 1
-        count = self._group_counts[sequence]
-        return self.network.declare_group(
-            by_everyone,
-            key=f"{by_everyone} {count} {sorted(members)}",
-            name=description or (str(count) if by_everyone else "local"),
-            members=members,
+    def _check_launch(self, rank: int, size: int) -> None:
+        if (rank, size) == (self.network.rank, self._world_size):
+            return
+        text = (
+            f"init_process_group was given rank {rank} of {size}, but this process was launched "
+            f"as rank {self.network.rank} of {self._world_size}"
         )
+        if self._was_spawned:
+            self.network.link.give_up(f"{text}; spawn all the job's ranks, in order, on one node")
+        raise ValueError(text)
 
     def _split_group(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(original).bind(*args, **kwargs).arguments
         parent = cast(Group, given.get("parent_pg") or _compat.default_group())
+        if parent.backends[-1].is_nccl and _compat.default_group().bound_device_id is None:
+            raise RuntimeError(
+                "No device associated with the default pg, not safe to split any process groups"
+            )
         parent.barrier().wait()  # a split is a collective of the parent
+        parent.splits += 1
         for places in given["split_ranks"]:
             if parent.rank() in places:
-                return dist.new_group(
-                    [parent.members[place] for place in places],
-                    use_local_synchronization=True,
-                    group_desc=given.get("group_desc"),
-                )
+                with self._maker.splitting(f"{parent.getGroupName()}/{parent.splits}"):
+                    return dist.new_group(
+                        [parent.members[place] for place in places],
+                        backend=parent.name(),
+                        use_local_synchronization=True,
+                        group_desc=given.get("group_desc"),
+                    )
         return dist.GroupMember.NON_GROUP_MEMBER
 
     def _batch_isend_irecv(
@@ -145,13 +159,20 @@ class Distributed:
     ) -> list[dist.Work]:
         _compat.check_p2p_ops(p2p_op_list)
         group = cast(Group, p2p_op_list[0].group or _compat.default_group())
+        backend = group.backend_for([p2p_op_list[0].tensor])
+        starts = [
+            partial(each.op, each.tensor, each.peer, group=group, tag=each.tag)
+            for each in p2p_op_list
+        ]
+        if isinstance(backend, Gloo):  # which has no batches
+            return [start() for start in starts]
         group.start_batch()
         try:
-            for each in p2p_op_list:
-                each.op(each.tensor, each.peer, group=group, tag=each.tag)
+            for start in starts:
+                start()
         finally:
             work = group.end_batch()
-        return [work] * len(p2p_op_list)
+        return [work] * (1 if backend.is_nccl else len(p2p_op_list))
 
     def _group_rank(
         self, original: Callable[..., int], group: dist.ProcessGroup, *args: Any, **kwargs: Any

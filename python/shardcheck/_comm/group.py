@@ -1,4 +1,4 @@
-"""A process group that turns PyTorch's calls into the simulator's, as the NCCL backend would."""
+"""A process group that turns PyTorch's calls into the simulator's, by its backend's rules."""
 
 from collections.abc import Sequence
 from types import SimpleNamespace
@@ -9,9 +9,11 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._compat import unobserved, with_private_methods
+from .._cuda.devices import CPU, is_gpu, place_of
+from .backends import Backend, Gloo, Need
 from .memory import Buffer
 from .network import Call, Network
-from .work import Work
+from .work import Work, every_wait_blocks
 
 Tensors = list[Tensor]
 
@@ -23,24 +25,15 @@ class BadRankError(ValueError):
 
     def __init__(self, group: "Group", op: str, rank: int) -> None:
         super().__init__(f"Global rank {rank} is not part of the group of ranks {group.members}")
-        self.call = {"group": group.number, "op": op, "peer": rank}
+        self.call = {"group": group.backends[0].communicator.number, "op": op, "peer": rank}
 
 
-def _buffers(tensors: Sequence[Tensor]) -> list[Buffer]:
-    return [Buffer(tensor) for tensor in tensors]
+def _buffers(backend: Backend, tensors: Sequence[Tensor], need: Need) -> list[Buffer]:
+    return [backend.buffer(tensor, need) for tensor in tensors]
 
 
-def _reduction(op: str, sources: list[Buffer], targets: list[Buffer], options: object) -> Call:
-    given: Any = getattr(options, "reduceOp", options)
-    name = "SUM" if given is None else getattr(given, "op", given).name
-    if name == "PREMUL_SUM":
-        factor = given.__getstate__()[1]
-        return Call(op, _buffers([source.tensor * factor for source in sources]), targets)
-    if name not in _REDUCE_OPS:
-        raise ValueError(f"NCCL cannot reduce with ReduceOp.{name}")
-    if name == "SUM" and sources[0].tensor.dtype == torch.bool:
-        name = "MAX"
-    return Call(op, sources, targets, _REDUCE_OPS[name])
+def _are_even(pieces: Sequence[Tensor]) -> bool:
+    return all(piece.numel() == pieces[0].numel() for piece in pieces)
 
 
 @with_private_methods
@@ -48,72 +41,100 @@ class Group(dist.ProcessGroup):
     """Has only those overloads that scripts reach, and so departs from PyTorch's stubs."""
 
     def __init__(
-        self, network: Network, number: int, members: list[int], rank: int, backend: str
+        self, network: Network, backends: list[Backend], members: list[int], rank: int, asked: str
     ) -> None:
         super().__init__(rank, len(members))  # type: ignore[call-arg]
-        self.number = number
+        self.backends = backends  # that for the CPU, then that for CUDA; or one for both
         self.members = members  # global ranks, by group rank
+        self.splits = 0
         self._network = network
-        self._backend = backend
+        self._asked = asked
         self._name = self._description = ""
+        self._waits_block = every_wait_blocks()
         # The simulator sorts a group's members, whereas a script may number them in any order.
         self._sorted_places = sorted(range(len(members)), key=members.__getitem__)
-        self._batch: tuple[list[Call], Work] | None = None
+        self._batch: tuple[dict[Backend, list[Call]], Work] | None = None
 
     # Collectives
 
-    def allreduce(self, tensors: Tensors | Tensor, opts: object = None) -> Work:  # type: ignore[override]
+    def allreduce(
+        self, tensors: Tensors | Tensor, opts: object = None, need: Need = Need.CONTIGUOUS
+    ) -> Work:  # type: ignore[override]
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
-        calls = [_reduction("all_reduce", [each], [each], opts) for each in _buffers(tensors)]
-        return self._start(calls, tensors)
+        backend = self.backend_for(tensors)
+        buffers = _buffers(backend, tensors, need)
+        calls = [self._reduction(backend, "all_reduce", [each], [each], opts) for each in buffers]
+        return self._start(backend, calls, tensors, opts)
+
+    def allreduce_coalesced(self, tensors: Tensors, opts: object = None) -> Work:
+        return self.allreduce(
+            tensors, opts, Need.DENSE if self.backend_for(tensors).is_nccl else Need.COPIED
+        )
 
     def reduce(self, tensors: Tensors, opts: dist.ReduceOptions) -> Work:  # type: ignore[override]
-        buffers = _buffers(tensors)
-        return self._start([self._reduce_to(opts.rootRank, buffers, buffers, opts)], tensors)
+        backend = self.backend_for(tensors)
+        buffers = _buffers(backend, tensors, Need.CONTIGUOUS)
+        call = self._reduce_to(backend, opts.rootRank, buffers, buffers, opts)
+        return self._start(backend, [call], tensors, opts)
 
     def broadcast(self, tensors: Tensors | Tensor, opts: dist.BroadcastOptions | int = 0) -> Work:  # type: ignore[override]
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
         root = opts.rootRank if isinstance(opts, dist.BroadcastOptions) else opts
-        return self._start([self._broadcast_from(root, _buffers(tensors))], tensors)
+        backend = self.backend_for(tensors)
+        call = self._broadcast_from(root, _buffers(backend, tensors, Need.CONTIGUOUS))
+        return self._start(backend, [call], tensors, opts)
 
     def allgather(self, outputs: Any, inputs: Any, opts: object = None) -> Work:
         if isinstance(inputs, Tensor):
             outputs, inputs = [outputs], [inputs]
-        calls = []
+        backend, calls = self.backend_for(inputs), []
         for pieces, own in zip(outputs, inputs, strict=True):
-            targets = self._one_each(pieces)
-            if all(piece.numel() == pieces[0].numel() for piece in pieces):
+            backend.buffer(own, Need.CONTIGUOUS)  # checked, and then copied like the pieces
+            targets = self._one_each(backend, pieces, Need.COPIED)
+            if _are_even(pieces):
                 calls.append(Call("all_gather", [Buffer(own)], self._sorted(targets)))
                 continue
+            if isinstance(backend, Gloo):
+                raise ValueError("ProcessGroupGloo::allgather: the tensors differ in size")
             with torch.no_grad():
                 pieces[self.rank()].copy_(own)
             calls += [self._broadcast_from(root, [each]) for root, each in enumerate(targets)]
-        return self._start(calls, [piece for pieces in outputs for piece in pieces])
+        return self._start(backend, calls, [piece for pieces in outputs for piece in pieces], opts)
 
     def allgather_coalesced(
         self, outputs: list[Tensors], inputs: Tensors, opts: object = None
     ) -> Work:
+        if self.backend_for(inputs).is_nccl:
+            raise NotImplementedError("ProcessGroupNCCL does not support allgather_coalesced")
         return self.allgather([list(pieces) for pieces in zip(*outputs, strict=True)], inputs)
 
     def all_gather_single(self, output: Tensor, own: Tensor, opts: object = None) -> Work:
-        return self.all_gather_single_coalesced([output], [own])
+        return self.all_gather_single_coalesced([output], [own], opts, Need.CONTIGUOUS)
 
     def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: object = None
+        self, outputs: Tensors, inputs: Tensors, opts: object = None, need: Need = Need.UNCHECKED
     ) -> Work:
-        pairs = zip(outputs, inputs, strict=True)
-        calls = [Call("all_gather", [Buffer(own)], self._cut(whole)) for whole, own in pairs]
-        return self._start(calls, outputs)
+        backend = self.backend_for(inputs + outputs)
+        calls = [
+            Call("all_gather", [backend.buffer(own, need)], self._cut(backend.buffer(whole, need)))
+            for whole, own in zip(outputs, inputs, strict=True)
+        ]
+        return self._start(backend, calls, outputs, opts)
 
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: object = None) -> Work:  # type: ignore[override]
-        calls = []
-        for own, pieces in zip(_buffers(outputs), inputs, strict=True):
-            sources = self._one_each(pieces)
-            if all(piece.numel() == pieces[0].numel() for piece in pieces):
-                calls.append(_reduction("reduce_scatter", self._sorted(sources), [own], opts))
+        backend, calls = self.backend_for(outputs + inputs[0]), []
+        for output, pieces in zip(outputs, inputs, strict=True):
+            backend.buffer(output, Need.CONTIGUOUS)  # checked, and then copied like the pieces
+            sources, own = self._one_each(backend, pieces, Need.COPIED), [Buffer(output)]
+            if _are_even(pieces):
+                calls.append(
+                    self._reduction(backend, "reduce_scatter", self._sorted(sources), own, opts)
+                )
             else:
-                calls += [self._reduce_to(i, [each], [own], opts) for i, each in enumerate(sources)]
-        return self._start(calls, outputs)
+                calls += [
+                    self._reduce_to(backend, i, [each], own, opts) for i, each in enumerate(sources)
+                ]
+        return self._start(backend, calls, outputs, opts)
 
     def reduce_scatter_single(self, output: Tensor, whole: Tensor, opts: object = None) -> Work:
         return self.reduce_scatter_single_coalesced([output], [whole], opts)
@@ -121,23 +142,30 @@ class Group(dist.ProcessGroup):
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: object = None
     ) -> Work:
+        backend = self.backend_for(inputs + outputs)
+        sources, targets = (_buffers(backend, side, Need.UNCHECKED) for side in (inputs, outputs))
         calls = [
-            _reduction("reduce_scatter", self._cut(whole), [Buffer(own)], opts)
-            for own, whole in zip(outputs, inputs, strict=True)
+            self._reduction(backend, "reduce_scatter", self._cut(whole), [own], opts)
+            for own, whole in zip(targets, sources, strict=True)
         ]
-        return self._start(calls, outputs)
+        return self._start(backend, calls, outputs, opts)
 
     def alltoall(
         self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: object = None
     ) -> Work:
-        sources, targets = (self._sorted(self._one_each(side)) for side in (inputs, outputs))
+        backend = self.backend_for([*inputs, *outputs])
+        sources, targets = (
+            self._sorted(self._one_each(backend, side, Need.CONTIGUOUS))
+            for side in (inputs, outputs)
+        )
         counts = {
             "send_counts": [buffer.tensor.numel() for buffer in sources],
             "recv_counts": [buffer.tensor.numel() for buffer in targets],
         }
         if len({count for side in counts.values() for count in side}) == 1:
             counts = {}
-        return self._start([Call("all_to_all", sources, targets, counts=counts)], list(outputs))
+        call = Call("all_to_all", sources, targets, counts=counts)
+        return self._start(backend, [call], list(outputs), opts)
 
     def all_to_all_single(
         self,
@@ -147,12 +175,17 @@ class Group(dist.ProcessGroup):
         in_rows: list[int],
         opts: object = None,
     ) -> Work:
-        work = self.alltoall(self._rows(output, out_rows), self._rows(whole, in_rows))
+        _buffers(self.backend_for([whole, output]), [whole, output], Need.CONTIGUOUS)
+        work = self.alltoall(self._rows(output, out_rows), self._rows(whole, in_rows), opts)
         work.result()[:] = [output]
         return work
 
     def barrier(self, opts: object = None) -> Work:
-        return self._start([Call("barrier")], [])
+        is_for_cuda = getattr(opts, "device_ids", None) or self.bound_device_id is not None
+        backend = self.backends[-1 if is_for_cuda else 0]
+        work = Work(self._network, [], holds_host=True)
+        work.flights.append(backend.start([Call("barrier")], batched=False))
+        return work
 
     def monitored_barrier(self, timeout: object = None, wait_all_ranks: bool = False) -> None:
         self.barrier().wait()
@@ -160,38 +193,43 @@ class Group(dist.ProcessGroup):
     # Sends and receives. NCCL makes gather and scatter from a batch of them.
 
     def send(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
-        return self._start([self._transfer("send", tensors[0], peer)], tensors)
+        return self._start_transfer("send", tensors, peer, tag)
 
     def recv(self, tensors: Tensors, peer: int, tag: int = 0) -> Work:
-        return self._start([self._transfer("recv", tensors[0], peer)], tensors)
+        return self._start_transfer("recv", tensors, peer, tag)
 
     def recv_anysource(self, tensors: Tensors, tag: int = 0) -> Work:
+        if isinstance(self.backend_for(tensors), Gloo):
+            self._give_up("a receive from any source", "give recv a src")
         raise RuntimeError("NCCL cannot receive from any source; give recv a src")
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: dist.GatherOptions) -> Work:  # type: ignore[override]
-        return self._fan("send", inputs[0], "recv", outputs, opts.rootRank)
+        return self._fan("gather", inputs[0], outputs, opts)
 
     def gather_single(self, output: Tensor, own: Tensor, opts: dist.GatherOptions) -> Work:
         is_root = opts.rootRank == self.rank()
-        return self.gather([self._rows(output.view(-1), None)] if is_root else [], [own], opts)
+        pieces = (
+            [piece.view(own.shape) for piece in self._rows(output.view(-1), None)]
+            if is_root
+            else []
+        )
+        return self.gather([pieces], [own], opts)
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: dist.ScatterOptions) -> Work:  # type: ignore[override]
-        return self._fan("recv", outputs[0], "send", inputs, opts.rootRank)
+        return self._fan("scatter", outputs[0], inputs, opts)
 
     def start_batch(self, device: object = None) -> None:
-        self._batch = ([], Work(self._network, [], []))
+        self._batch = ({}, Work(self._network, [], self._waits_block))
 
     def end_batch(self, device: object = None) -> Work:
         if self._batch is None:
             raise RuntimeError("no batch has been started on this group")
         (transfers, work), self._batch = self._batch, None
-        if transfers:
-            work.numbers.append(self._network.start(self.number, transfers, batched=True))
+        work.flights += [backend.start(calls, batched=True) for backend, calls in transfers.items()]
         return work
 
     # Names that differ between versions of PyTorch.
 
-    allreduce_coalesced = allreduce
     allgather_into_tensor_coalesced = all_gather_single_coalesced  # type: ignore[assignment]
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced  # type: ignore[assignment]
     alltoall_base = all_to_all_single  # type: ignore[assignment]
@@ -199,7 +237,7 @@ class Group(dist.ProcessGroup):
     # What PyTorch would ask of the backend behind a group.
 
     def name(self) -> str:
-        return self._backend
+        return self._asked
 
     def getBackendName(self) -> str:  # noqa: N802
         return "shardcheck"  # for C++, which would look for a real backend behind "gloo"
@@ -215,19 +253,34 @@ class Group(dist.ProcessGroup):
 
     @property
     def backend_devices(self) -> list[torch.device]:
-        return [torch.device("cpu")]
+        return [CPU]
 
     def backend_on(self, device: object) -> SimpleNamespace:
         return SimpleNamespace(name=self.name, supports_coalescing=True, supports_splitting=False)
 
-    def _start(self, calls: list[Call], outputs: Tensors) -> Work:
-        work = Work(self._network, [], outputs) if self._batch is None else self._batch[1]
-        for call in calls:
-            if self._batch is not None and call.op in ("send", "recv"):
-                self._batch[0].append(call)
-            else:
-                work.numbers.append(self._network.start(self.number, [call]))
+    def backend_for(self, tensors: Sequence[Tensor]) -> Backend:
+        is_for_cuda = len(self.backends) > 1 and any(is_gpu(place_of(each)) for each in tensors)
+        return self.backends[is_for_cuda]
+
+    def _start(self, backend: Backend, calls: list[Call], outputs: Tensors, opts: object) -> Work:
+        work = self._batch[1] if self._batch else Work(self._network, outputs, self._waits_block)
+        blocks = self._batch is None and not getattr(opts, "asyncOp", True)
+        work.flights += [backend.start([call], batched=False, blocks=blocks) for call in calls]
         return work
+
+    def _start_transfer(self, op: str, tensors: Tensors, peer: int, tag: int) -> Work:
+        backend = self.backend_for(tensors)
+        call = self._transfer(op, backend.buffer(tensors[0], Need.DENSE), peer)
+        if self._batch is not None:
+            self._batch[0].setdefault(backend, []).append(call)
+            return self._batch[1]
+        work = Work(self._network, tensors, self._waits_block)
+        work.flights.append(backend.start([call], batched=False, tag=tag))
+        return work
+
+    def _give_up(self, what: str, way_round: str) -> None:
+        link = self._network.link
+        link.give_up(f"{what}, at {link.site()}, works on Gloo but is not simulated; {way_round}")
 
     def _global_rank(self, op: str, group_rank: int) -> int:
         if 0 <= group_rank < self.size():
@@ -236,44 +289,87 @@ class Group(dist.ProcessGroup):
             raise ValueError(f"{op}: a group of {self.size()} has no group rank {group_rank}")
         raise BadRankError(self, op, group_rank)
 
+    def _reduction(
+        self,
+        backend: Backend,
+        op: str,
+        sources: list[Buffer],
+        targets: list[Buffer],
+        options: object,
+    ) -> Call:
+        given: Any = getattr(options, "reduceOp", options)
+        name = "SUM" if given is None else getattr(given, "op", given).name
+        if name == "PREMUL_SUM":
+            name, sources = "SUM", [each.scaled(given.__getstate__()[1]) for each in sources]
+        if name not in _REDUCE_OPS:
+            if isinstance(backend, Gloo):
+                self._give_up(f"ReduceOp.{name}", "gather the values and combine them")
+            raise ValueError(f"NCCL cannot reduce with ReduceOp.{name}")
+        if name == "SUM" and sources[0].tensor.dtype == torch.bool:
+            name = "MAX"
+        for buffer in sources + targets:
+            buffer.prepare_to_reduce()
+        return Call(op, sources, targets, _REDUCE_OPS[name])
+
     def _broadcast_from(self, root: int, buffers: list[Buffer]) -> Call:
         sides = (buffers, []) if root == self.rank() else ([], buffers)
         return Call("broadcast", *sides, peer=self._global_rank("broadcast", root))
 
     def _reduce_to(
-        self, root: int, sources: list[Buffer], targets: list[Buffer], opts: object
+        self,
+        backend: Backend,
+        root: int,
+        sources: list[Buffer],
+        targets: list[Buffer],
+        opts: object,
     ) -> Call:
-        call = _reduction("reduce", sources, targets if root == self.rank() else [], opts)
+        call = self._reduction(
+            backend, "reduce", sources, targets if root == self.rank() else [], opts
+        )
         call.peer = self._global_rank("reduce", root)
         return call
 
-    def _transfer(self, op: str, tensor: Tensor, peer: int) -> Call:
-        sides = ([Buffer(tensor)], []) if op == "send" else ([], [Buffer(tensor)])
+    def _transfer(self, op: str, buffer: Buffer, peer: int) -> Call:
+        sides = ([buffer], []) if op == "send" else ([], [buffer])
         return Call(op, *sides, peer=self._global_rank(op, peer))
 
-    def _fan(self, op: str, own: Tensor, root_op: str, lists: list[Tensors], root: int) -> Work:
-        calls = [self._transfer(op, own, root)]
+    def _fan(self, name: str, own: Tensor, lists: list[Tensors], opts: Any) -> Work:
+        op, root_op = ("send", "recv") if name == "gather" else ("recv", "send")
+        root = opts.rootRank
         pieces = lists[0] if root == self.rank() else []
+        backend = self.backend_for([own, *pieces])
+        buffer = backend.buffer(own, Need.CONTIGUOUS if name == "gather" else Need.UNCHECKED)
+        calls = [self._transfer(op, buffer, root)]
         if root == self.rank():
-            places = range(len(self._one_each(pieces)))
-            calls += [self._transfer(root_op, pieces[place], place) for place in places]
-            if Buffer(own).overlaps(Buffer(pieces[root])):
+            buffers = self._one_each(backend, pieces, Need.UNCHECKED)
+            for index, piece in enumerate(pieces if backend.is_nccl or backend.holds_host else ()):
+                if piece.shape != own.shape:
+                    raise ValueError(
+                        f"ProcessGroup{backend.name}::{name}: invalid tensor size at index {index} "
+                        f"(expected {tuple(own.shape)}, got {tuple(piece.shape)})"
+                    )
+            calls += [self._transfer(root_op, each, place) for place, each in enumerate(buffers)]
+            if buffer.overlaps(buffers[root]):
                 del calls[root + 1], calls[0]  # its own piece is already in place
-        numbers = [self._network.start(self.number, calls, batched=True)] if calls else []
-        return Work(self._network, numbers, pieces if op == "send" else [own])
+        work = Work(self._network, pieces if name == "gather" else [own], self._waits_block)
+        if calls:
+            work.flights.append(backend.start(calls, batched=True, blocks=not opts.asyncOp))
+        return work
 
-    def _one_each(self, pieces: Sequence[Tensor]) -> list[Buffer]:
+    def _one_each(self, backend: Backend, pieces: Sequence[Tensor], need: Need) -> list[Buffer]:
         if len(pieces) != self.size():
             raise ValueError(f"{len(pieces)} tensors were given for a group of {self.size()} ranks")
-        return _buffers(pieces)
+        return _buffers(backend, pieces, need)
 
     def _sorted(self, pieces: list[Buffer]) -> list[Buffer]:
         return [pieces[place] for place in self._sorted_places]
 
-    def _cut(self, whole: Tensor) -> list[Buffer]:
+    def _cut(self, whole: Buffer) -> list[Buffer]:
         if self.members == sorted(self.members):
-            return [Buffer(whole)]
-        return self._sorted(_buffers(self._rows(whole.view(-1), None)))
+            return [whole]
+        with unobserved():
+            flat = whole.tensor.view(-1)
+        return self._sorted([Buffer(piece) for piece in self._rows(flat, None)])
 
     def _rows(self, whole: Tensor, rows: Sequence[int] | None) -> Tensors:
         plain = Buffer(whole).tensor

@@ -14,6 +14,8 @@ from .wire import Header
 
 Answer = tuple[Header, bytearray]
 
+IN_A_CHILD = "a child process cannot use its rank's process groups or store"
+
 _LOOK_AROUND_MS = 50
 _LAST_THREAD_NUMBER = 255
 
@@ -28,15 +30,17 @@ def _never() -> bool:
 
 class Link:
     def __init__(self, connection: socket.socket) -> None:
-        self.step = 0  # labels every message
-        # Sees each answer before its thread does, in the order of arrival.
-        self.on_answer: Callable[[Header, bytearray], None] = lambda header, payload: None
+        self.step = self.batch = 0  # label every message
+        # Sees each answer before its thread does, in the order of arrival, and may take its payload.
+        self.on_answer: Callable[[Header, wire.Reader], None] = lambda header, payload: None
         self._connection = connection
+        self._reader = wire.Reader(connection)
         self._process = os.getpid()
         self._readable = select.poll()
         self._readable.register(connection, select.POLLIN)
         self._sending = threading.RLock()
         self._stack_numbers: dict[stacks.Frames, int] = {}
+        self._traces: dict[tuple[int, ...], tuple[int, stacks.Trace]] = {}  # keeps their ids in use
         self._thread_numbers: dict[threading.Thread, int] = {}
         self._notes: set[str] = set()
 
@@ -49,21 +53,41 @@ class Link:
         self._parked: set[threads.Position] | None = None
 
     def tell(
-        self, kind: str, payload: bytes = b"", frames: stacks.Frames | None = None, **fields: Any
+        self,
+        kind: str,
+        payload: wire.Parts = (),
+        frames: stacks.Frames | None = None,
+        **fields: Any,
     ) -> None:
         """Sends a message that has no answer, labelled with `frames` or else the caller's stack."""
-        if os.getpid() != self._process:
-            return  # a DataLoader's worker
-        if frames is None:
-            frames = stacks.live_frames(sys._getframe(1))
+        if not self.is_owner():
+            return
         with self._sending:
-            if frames not in self._stack_numbers:
-                self._send({"kind": "stack", **stacks.describe(frames)})
-                self._stack_numbers[frames] = len(self._stack_numbers) + 1
+            stack = self._number_own_stack() if frames is None else self.number_stack(frames)
             number = min(len(self._thread_numbers), _LAST_THREAD_NUMBER)
             thread = self._thread_numbers.setdefault(threading.current_thread(), number)
-            origin = {"stack": self._stack_numbers[frames], "step": self.step, "thread": thread}
+            origin = {"stack": stack, "step": self.step, "batch": self.batch, "thread": thread}
             self._send({"kind": kind, **origin, **fields}, payload)
+
+    def is_owner(self) -> bool:
+        """A DataLoader's worker is not."""
+        return os.getpid() == self._process
+
+    def number_stack(self, frames: stacks.Frames) -> int:
+        with self._sending:
+            if frames not in self._stack_numbers and self.is_owner():
+                self._send({"kind": "stack", **stacks.describe(frames)})
+                self._stack_numbers[frames] = len(self._stack_numbers) + 1
+            return self._stack_numbers.get(frames, 0)
+
+    def site(self) -> str:
+        """The script's line that is running."""
+        return str(stacks.describe(stacks.live_frames(sys._getframe(1))).get("site"))
+
+    def give_up(self, text: str) -> NoReturn:
+        """Ends the run as inconclusive: the script needs what is not simulated."""
+        self.tell("limit", frames=(), text=text)
+        os._exit(1)
 
     def note(self, text: str) -> None:
         """Adds a line to the result."""
@@ -82,25 +106,40 @@ class Link:
         return self._connection
 
     def ask(
-        self, kind: str, payload: bytes = b"", unless: Callable[[], bool] = _never, **fields: Any
+        self,
+        kind: str,
+        payload: wire.Parts = (),
+        unless: Callable[[], bool] = _never,
+        **fields: Any,
     ) -> Answer:
         """Blocks for the answer, which is empty if another thread makes `unless` true first."""
-        if os.getpid() != self._process:
-            raise RuntimeError("a child process cannot use its rank's process groups or store")
-        with self._state:
-            ticket = next(self._tickets)
-        alone = len(sys._current_frames()) == 1 and not unless()
+        if not self.is_owner():
+            raise RuntimeError(IN_A_CHILD)
+        ticket = next(self._tickets)
+        alone = threads.is_alone() and not unless()
         self.tell(kind, payload, ticket=ticket, alone=alone, **fields)
-        with self._state:
-            self._waiting[threading.get_ident()] = (ticket, unless)
-        try:
-            answer = self._await(ticket)
-            if answer[0].get("over"):
-                raise ComparisonOver
-            return answer
-        finally:
+        if alone:
+            while ticket not in self._answers:
+                self._read_answer()
+            answer = self._answers.pop(ticket)
+        else:
             with self._state:
-                del self._waiting[threading.get_ident()]
+                self._waiting[threading.get_ident()] = (ticket, unless)
+            try:
+                answer = self._await(ticket)
+            finally:
+                with self._state:
+                    del self._waiting[threading.get_ident()]
+        if answer[0].get("over"):
+            raise ComparisonOver
+        return answer
+
+    def _number_own_stack(self) -> int:
+        trace = stacks.trace(sys._getframe(3))
+        key = tuple([id(code) + (instruction << 48) for code, instruction in trace])
+        if key not in self._traces:
+            self._traces[key] = self.number_stack(stacks.traced_frames(trace)), trace
+        return self._traces[key][0]
 
     def _await(self, ticket: int) -> Answer:
         """One waiting thread at a time reads for all."""
@@ -112,7 +151,7 @@ class Link:
                     return self._answers.pop(ticket)
                 self._has_reader = True
             try:
-                if self._readable.poll(_LOOK_AROUND_MS):
+                if self._reader.buffered or self._readable.poll(_LOOK_AROUND_MS):
                     self._read_answer()
                 else:
                     self._look_around()
@@ -123,10 +162,11 @@ class Link:
 
     def _read_answer(self) -> None:
         try:
-            header, payload = wire.receive(self._connection)
+            header = self._reader.header()
+            self.on_answer(header, self._reader)
+            payload = self._reader.read(self._reader.payload_left)
         except (EOFError, ConnectionError):
             os._exit(1)  # the run is over
-        self.on_answer(header, payload)
         with self._state:
             self._answers[header["ticket"]] = (header, payload)
             self._answer_count += 1
@@ -140,15 +180,19 @@ class Link:
         needless = [ticket for ticket, unless in waiting.values() if unless()]
         for ticket in needless:
             self.tell("cancel", frames=(), ticket=ticket)
-        parked = None if answered or needless else threads.parked_positions(waiting)
+        parked = (
+            None
+            if answered or needless
+            else threads.parked_positions(waiting, self._thread_numbers)
+        )
         # A thread that was only passing through is somewhere else on the second look.
         if parked is not None and parked == self._parked:
             self._send({"kind": "idle", "answers": self._answer_count})
         self._parked = parked
 
-    def _send(self, header: Header, payload: bytes = b"") -> None:
+    def _send(self, header: Header, payload: wire.Parts = ()) -> None:
         with self._sending:
             try:
-                wire.send(self._connection, header, payload)
+                wire.send(self._connection, header, *payload)
             except ConnectionError:
                 os._exit(1)

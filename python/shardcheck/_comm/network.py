@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,9 +10,13 @@ from typing import Any
 import torch
 
 from .._compat import storage_id, unobserved
+from .._cuda.devices import is_gpu, place_of
+from .._cuda.order import Clock, Queue
+from .._cuda.streams import streams
 from .link import Link
-from .memory import Buffer, Region
-from .wire import Header
+from .memory import Buffer, Extent
+from .races import Races
+from .wire import Header, Reader
 
 
 @dataclass
@@ -26,18 +31,31 @@ class Call:
     counts: Header = field(default_factory=dict)  # of an uneven all_to_all
 
     def header(self) -> Header:
-        types = {buffer.tensor.dtype: buffer.wire_name for buffer in self.sources + self.targets}
+        buffers = self.sources + self.targets
+        types = {buffer.tensor.dtype: buffer.wire_name for buffer in buffers}
         if len(types) > 1:
             raise TypeError(f"the tensors of one {self.op} differ in type: {list(types)}")
         return {
             "op": self.op,
             "dtype": next(iter(types.values()), "fp32"),
-            "input": sum(buffer.tensor.numel() for buffer in self.sources),
-            "output": sum(buffer.tensor.numel() for buffer in self.targets),
+            "input": sum([buffer.tensor.numel() for buffer in self.sources]),
+            "output": sum([buffer.tensor.numel() for buffer in self.targets]),
             "reduce_op": self.reduce_op,
             "peer": self.peer,
             **self.counts,
+            **(buffers[0].layout if len({*buffers}) == 1 else {}),
         }
+
+
+@dataclass
+class Communicator:
+    """One of the program's groups, as this rank uses it."""
+
+    number: int
+    members: list[int]
+    queue: Queue
+    is_nccl: bool = False  # so a wait holds the current stream, and not the host
+    holds_host: bool = False  # and every stream with it
 
 
 @dataclass
@@ -48,7 +66,18 @@ class _Place:
     call: int
     offset: int
     is_target: bool
-    sent: bytes | None = None  # of a source that must not change
+    checksum: int | None = None  # of a source that must not change
+
+
+@dataclass
+class Flight:
+    """One collective, or one batch of sends and receives."""
+
+    number: int
+    communicator: Communicator
+    done: Clock
+    places: list[_Place]  # until it lands
+    has_future: bool = False
 
 
 def _places(calls: Sequence[Call]) -> Iterator[_Place]:
@@ -61,12 +90,14 @@ def _places(calls: Sequence[Call]) -> Iterator[_Place]:
 
 
 class Network:
-    def __init__(self, link: Link, keeps_inputs: bool = True) -> None:
-        self.link = link
+    def __init__(self, link: Link, rank: int, keeps_inputs: bool, watches_streams: bool) -> None:
+        self.link, self.rank = link, rank
         self._keeps_inputs = keeps_inputs  # to find out at the wait whether they changed
-        self.in_flight: dict[int, list[_Place]] = {}  # by work
+        self.in_flight: dict[int, Flight] = {}
+        self.races = Races(link, self.in_flight) if watches_streams else None
         self.on_start: Callable[[Sequence[int], Sequence[Call]], None] = lambda members, calls: None
-        self._members: dict[int, list[int]] = {}  # by group
+        self.has_nccl = self.has_gloo = self.has_host_tensors = False
+        self.is_ahead = False  # some stream has waited for work that is still in flight
         self._is_offline = False
         self._numbers = itertools.count()
         self._starting = threading.RLock()  # work must be sent in the order of its numbers
@@ -74,63 +105,91 @@ class Network:
         self._callbacks: dict[int, Callable[[], None]] = {}
         self._claiming = threading.RLock()
         link.on_answer = self._land
+        streams.after_host_wait = lambda: self.catch_up(streams.order.host)
+        streams.before_device_wait = self._complete_all_on_gpu
+        streams.calls_are_over = self._are_over
 
-    def declare_group(self, by_everyone: bool, **fields: Any) -> int:
+    def declare_group(self, by_everyone: bool = False, **fields: Any) -> int:
         """Returns the group's number."""
         with self._starting:
             number = next(self._numbers)
-            self._members[number] = fields["members"]
             self.link.tell("group", group=number, work=number, by_everyone=by_everyone, **fields)
         if by_everyone and not self._is_offline:
             self.link.ask("wait", works=[number])
         return number
 
-    def start(self, group: int, calls: Sequence[Call], batched: bool = False) -> int:
-        """Starts one collective, or a batch of sends and receives. Returns the work's number."""
-        headers = [call.header() for call in calls]
+    def connect(self, name: str, members: list[int], **fields: Any) -> None:
+        """Holds the host until all of `members` have come to the communicator of that name."""
+        if len(members) > 1 and not self._is_offline:
+            self.link.ask("connect", name=name, members=sorted(members), **fields)
+
+    def start(
+        self,
+        communicator: Communicator,
+        calls: Sequence[Call],
+        blocks: bool = False,
+        waits: bool = False,
+        **fields: Any,
+    ) -> Flight:
+        """A call that `blocks` runs on the current stream. If it `waits`, that is done here."""
+        fields |= {"group": communicator.number, "calls": [call.header() for call in calls]}
         places = list(_places(calls))
         if self._is_offline:
-            return self._start_alone(group, calls)
-        self.on_start(self._members[group], calls)
-        self._await_tangled(places)
+            return self._start_alone(communicator, calls)
+        self.on_start(communicator.members, calls)
+        if self._claims:
+            self._await_tangled(places)
+        stream = streams.current().queue
         with self._starting:
+            if self.is_ahead:
+                fields["after"] = [flight.number for flight in self._awaited_by(stream)]
             work = next(self._numbers)
-            inputs = [b"" if place.is_target else place.buffer.read() for place in places]
-            for place, sent in zip(places, inputs, strict=True) if self._keeps_inputs else ():
-                place.sent = None if place.is_target else sent
-            payload = b"".join(filter(None, inputs))
-            overlaps = self._claim(work, places)
-            fields = {"group": group, "calls": headers, "batched": batched, "overlaps": overlaps}
-            self.link.tell("post", payload, None, work=work, **fields)
-        return work
+            communicator.queue.wait(stream.record())
+            self._note_accesses(work, communicator, calls, places, blocks)
+            flight = Flight(work, communicator, communicator.queue.record(), places)
+            sources = [place for place in places if not place.is_target]
+            inputs = [place.buffer.read() for place in sources]
+            for place, sent in zip(sources, inputs, strict=True):
+                place.checksum = zlib.crc32(sent) if self._keeps_inputs and not waits else None
+            fields |= {"work": work, "overlaps": self._claim(flight)}
+            is_one_message = waits and threading.active_count() == 1
+            if is_one_message:
+                self.link.ask("post", inputs, **fields, **self._wait_for(flight))
+            else:
+                self.link.tell("post", inputs, **fields)
+        if is_one_message:
+            self._follow(flight)
+        elif waits:
+            self.wait(flight)
+        return flight
 
     def go_offline(self) -> None:
         """The other ranks have ended, so only groups of one go on working."""
         self._is_offline = True
         self.in_flight.clear()
 
-    def _start_alone(self, group: int, calls: Sequence[Call]) -> int:
-        if len(self._members[group]) > 1:
-            raise RuntimeError(f"it communicates, by {calls[0].op}")
-        for call in calls:
-            for source, target in zip(call.sources, call.targets, strict=False):
-                target.write(memoryview(bytearray(source.read())))
-        return next(self._numbers)
+    def wait(self, flight: Flight, holds_host: bool = False) -> None:
+        if flight.number in self.in_flight:
+            with self._claiming:
+                disturbed = any(_was_disturbed(place, flight) for place in flight.places)
+            if disturbed:
+                self.link.tell("race", work=flight.number, writes=True)
+            self.link.ask("wait", **self._wait_for(flight, holds_host))
+        self._follow(flight, holds_host)
 
-    def wait(self, work: int) -> None:
-        with self._claiming:
-            disturbed = any(map(_was_disturbed, self.in_flight.get(work, ())))
-        if disturbed:
-            self.link.tell("race", work=work, writes=True)
-        if work in self.in_flight:
-            self.link.ask("wait", works=[work])
+    def poll(self, flight: Flight) -> bool:
+        if flight.number in self.in_flight:
+            self.link.ask("wait", works=[flight.number], polls=True)
+        if is_over := flight.number not in self.in_flight:
+            streams.order.host.wait(flight.done)
         self._run_callbacks()
+        return is_over
 
-    def poll(self, work: int) -> bool:
-        if work in self.in_flight:
-            self.link.ask("wait", works=[work], polls=True)
-        self._run_callbacks()
-        return work not in self.in_flight
+    def catch_up(self, queue: Queue | None = None) -> None:
+        """Lands the work that a stream, by default the current one, has waited for."""
+        if self.is_ahead:
+            for flight in self._awaited_by(queue or streams.current().queue):
+                self._await_data(flight)
 
     def call_after(self, work: int, callback: Callable[[], None]) -> None:
         self._callbacks[work] = callback
@@ -145,54 +204,129 @@ class Network:
                 return
 
     def touch(self, tensor: torch.Tensor, writes: bool) -> None:
-        """Reports a race if a call in flight has a claim on the tensor's memory."""
-        if tensor.layout == torch.strided and storage_id(tensor) in self._claims:
-            for work, _ in self._conflicts(Region(tensor), writes):
-                self.link.tell("race", work=work, writes=writes)
+        """Reports a race if a call that nothing has waited for has a claim on the tensor's memory."""
+        if tensor.layout == torch.strided and (storage := storage_id(tensor)) in self._claims:
+            for flight, _ in self._conflicts(storage, Extent.of(tensor), writes):
+                if self.is_ahead and _is_awaited(flight, streams.current().queue):
+                    self._await_data(flight)
+                else:
+                    self.link.tell("race", work=flight.number, writes=writes)
 
-    def _conflicts(self, region: Region, writes: bool) -> Iterator[tuple[int, _Place]]:
-        for work, places in list(self._claims.get(region.storage, {}).items()):
+    def _start_alone(self, communicator: Communicator, calls: Sequence[Call]) -> Flight:
+        if len(communicator.members) > 1:
+            raise RuntimeError(f"it communicates, by {calls[0].op}")
+        for call in calls:
+            for source, target in zip(call.sources, call.targets, strict=False):
+                target.write(bytearray(source.read()))
+        return Flight(next(self._numbers), communicator, {}, [])
+
+    def _note_accesses(
+        self,
+        work: int,
+        communicator: Communicator,
+        calls: Sequence[Call],
+        places: list[_Place],
+        blocks: bool,
+    ) -> None:
+        if self.races and streams.are_several:
             for place in places:
-                if (writes or place.is_target) and place.buffer.overlaps(region):
-                    yield work, place
+                tensor, op = place.buffer.tensor, calls[place.call].op
+                # PyTorch holds on to the tensors of all but a collective that blocks.
+                is_kept = (
+                    not (blocks and communicator.is_nccl) or streams.current().is_for_callbacks
+                )
+                if is_gpu(place_of(tensor)):
+                    self.races.access(
+                        tensor, communicator.queue, place.is_target, op, work, is_kept
+                    )
+
+    def _wait_for(self, flight: Flight, holds_host: bool = False) -> Header:
+        if holds_host or not flight.communicator.is_nccl:
+            return {"works": [flight.number]}
+        has_other_queues = streams.are_several or self.has_gloo
+        return {
+            "works": [flight.number],
+            "holds_a_stream": True,
+            "has_other_queues": has_other_queues,
+        }
+
+    def _follow(self, flight: Flight, holds_host: bool = False) -> None:
+        """Puts what comes next behind the work. The host may have been let past it."""
+        self.is_ahead |= flight.number in self.in_flight
+        streams.current().queue.wait(flight.done)
+        if holds_host or flight.communicator.holds_host:
+            streams.hold_host(flight.done)
+        if self._callbacks:
+            self._run_callbacks()
+
+    def _await_data(self, flight: Flight) -> None:
+        """Operations run at once here, so the host waits where a GPU's stream would."""
+        if flight.number in self.in_flight:
+            self.link.ask("wait", works=[flight.number])
+
+    def _awaited_by(self, queue: Queue) -> list[Flight]:
+        return [flight for flight in list(self.in_flight.values()) if _is_awaited(flight, queue)]
+
+    def _complete_all_on_gpu(self) -> None:
+        for flight in list(self.in_flight.values()):
+            communicator = flight.communicator
+            uses_gpu = any(is_gpu(place_of(place.buffer.tensor)) for place in flight.places)
+            if communicator.is_nccl or (uses_gpu and not communicator.holds_host):
+                self.wait(flight, holds_host=True)
+
+    def _are_over(self, clock: Clock) -> bool:
+        probe = Queue("")
+        probe.wait(clock)
+        return not self.is_ahead or all(map(self.poll, self._awaited_by(probe)))
+
+    def _conflicts(
+        self, storage: int, extent: Extent, writes: bool
+    ) -> Iterator[tuple[Flight, _Place]]:
+        for work, places in list(self._claims.get(storage, {}).items()):
+            for place in places:
+                flight = self.in_flight.get(work)
+                if flight and (writes or place.is_target) and place.buffer.extent.overlaps(extent):
+                    yield flight, place
 
     def _await_tangled(self, places: list[_Place]) -> None:
         """The program can pass a result on to a later call only as ranges of bytes."""
         for source in (place.buffer for place in places if not place.is_target):
-            for work, held in self._conflicts(source, writes=False):
+            for flight, held in self._conflicts(source.storage, source.extent, writes=False):
                 with unobserved():
                     tangled = held.buffer.shared_range(source) is None
                 if tangled:
-                    self.wait(work)
+                    self._await_data(flight)
 
-    def _claim(self, work: int, places: list[_Place]) -> list[Header]:
+    def _claim(self, flight: Flight) -> list[Header]:
         """Returns the overlaps with other calls. The program knows which of them are races."""
         overlaps = []
-        with self._claiming, unobserved():
-            self.in_flight[work] = places
-            for place in places:
-                for other, held in self._conflicts(place.buffer, place.is_target):
-                    if other != work or held.call != place.call:
-                        overlaps.append({"work": other, **_overlap(held, place)})
-                        held.sent = place.sent = None  # a result may rightly land there
-                claims = self._claims.setdefault(place.buffer.storage, {})
-                claims.setdefault(work, []).append(place)
+        with self._claiming:
+            self.in_flight[flight.number] = flight
+            for place in flight.places:
+                buffer = place.buffer
+                for other, held in self._conflicts(buffer.storage, buffer.extent, place.is_target):
+                    if other is not flight or held.call != place.call:
+                        overlaps.append({"work": other.number, **_overlap(held, place)})
+                        held.checksum = place.checksum = None  # a result may rightly land there
+                claims = self._claims.setdefault(buffer.storage, {})
+                claims.setdefault(flight.number, []).append(place)
         return overlaps
 
-    def _land(self, answer: Header, payload: bytearray) -> None:
-        results = memoryview(payload)
+    def _land(self, answer: Header, results: Reader) -> None:
         with self._claiming:
             for work in answer.get("landed", ()):
-                places = self.in_flight.get(work, [])
-                for buffer in (place.buffer for place in places if place.is_target):
-                    if not buffer.is_freed():
-                        buffer.write(results[: buffer.wire_size])
-                    results = results[buffer.wire_size :]
+                if (flight := self.in_flight.get(work)) is None:  # a group's creation
+                    continue
+                places, flight.places = flight.places, []
+                for place in places:
+                    if place.is_target:
+                        place.buffer.receive(results)
                 for storage in {place.buffer.storage for place in places}:
                     del self._claims[storage][work]
                     if not self._claims[storage]:
                         del self._claims[storage]
-                self.in_flight.pop(work, None)
+                del self.in_flight[work]
+            self.is_ahead &= bool(self.in_flight)
 
     def _run_callbacks(self) -> None:
         for work in list(self._callbacks):
@@ -200,9 +334,15 @@ class Network:
                 callback()
 
 
+def _is_awaited(flight: Flight, by: Queue) -> bool:
+    queue = flight.communicator.queue
+    return flight.communicator.is_nccl and streams.order.is_over(queue, flight.done[queue], by)
+
+
 def _overlap(held: _Place, place: _Place) -> Header:
     reads_result = held.is_target and not place.is_target
-    shared = held.buffer.shared_range(place.buffer) if reads_result else None
+    with unobserved():
+        shared = held.buffer.shared_range(place.buffer) if reads_result else None
     if shared is None:
         return {"writes": place.is_target}
     return {
@@ -214,6 +354,9 @@ def _overlap(held: _Place, place: _Place) -> Header:
     }
 
 
-def _was_disturbed(place: _Place) -> bool:
+def _was_disturbed(place: _Place, flight: Flight) -> bool:
     """Finds the writes that no tensor operation made, such as those through NumPy."""
-    return place.buffer.is_freed() or (place.sent is not None and place.sent != place.buffer.read())
+    buffer = place.buffer
+    if buffer.is_freed() or (not flight.communicator.is_nccl and buffer.is_abandoned()):
+        return True
+    return place.checksum is not None and place.checksum != zlib.crc32(buffer.read())

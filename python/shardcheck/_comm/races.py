@@ -1,101 +1,113 @@
-"""Shows the network every tensor operation that runs while a call is in flight."""
+"""Shows the accesses to a GPU's memory to the order of its streams, and reports those that race."""
 
-import functools
-import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+import itertools
+import sys
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
-from .. import _compat
-from .._patching import replace, wrap
-from .network import Network
+from .._cuda.devices import gpus, is_gpu, place_in, storage_of
+from .._cuda.order import Conflict, Memory, Queue
+from .._cuda.streams import Stream, streams
+from .._patching import wrap
+from . import stacks
+from .link import Link
+from .memory import Extent
 
-# These look at shapes and types, never at values.
-_BLIND_OPS = frozenset(
-    """empty_like zeros_like ones_like full_like rand_like randn_like randint_like new_empty
-    new_empty_strided new_zeros new_ones new_full view_as expand_as reshape_as set_ is_same_size
-    is_set_to is_pinned record_stream""".split()  # noqa: SIM905
-).union(_compat.SHAPE_ONLY_OPS)
-# Functional collectives reach the process group, which does its own checking.
-_BLIND_NAMESPACES = frozenset({_compat.FUNCTIONAL_COLLECTIVES, "c10d", "prim", "profiler"})
+_MOST_RACES = 100  # that a rank reports
 
 
-@functools.cache
-def _accesses(op: _compat.Operator) -> list[tuple[int, str, bool]]:
-    """The position and name of each argument whose values `op` uses, and whether it writes them."""
-    if not (arguments := _compat.arguments_of(op)) or op.namespace in _BLIND_NAMESPACES:
-        return []
-    if op.overloadpacket.__name__ in _BLIND_OPS or torch.Tag.inplace_view in op.tags:
-        return []
-    return [
-        (position, argument.name, argument.alias_info is not None)
-        for position, argument in enumerate(arguments)
-        if "Tensor" in str(argument.type)
-        and (argument.alias_info is None or argument.alias_info.is_write)
-    ]
+class _Site(NamedTuple):
+    op: str
+    trace: stacks.Trace
+    work: int | None
 
 
-def _run(op: _compat.Operator, args: Sequence[object], kwargs: dict[str, object]) -> object:
-    """A subclass's `__torch_function__` has had its turn, and must not get a second."""
-    with _compat.without_subclass_functions():
-        return op(*args, **kwargs)
+class _Allocation(Memory):
+    """Lives on its storage, and so ends with it."""
+
+    def __del__(self) -> None:
+        self.free()
+
+    def free(self) -> None:
+        is_in_use = bool(streams.order.unfinished(self))
+        streams.order.free(self, stacks.trace(sys._getframe()) if is_in_use else None)
 
 
-class _RaceWatch(_compat.DispatchMode):
-    supports_higher_order_operators = True
+def _allocation(storage: UntypedStorage) -> _Allocation:
+    found: _Allocation | None = vars(storage).get("shardcheck_memory")
+    if found is None:  # so it is from before there was a second stream, or of unknown origin
+        home = streams.default.queue if vars(storage).get("shardcheck_is_early") else None
+        found = vars(storage)["shardcheck_memory"] = _Allocation(home)
+    return found
 
-    def __init__(self, network: Network) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._network = network
 
-    def _dispatch(
+class Races:
+    def __init__(self, link: Link, in_flight: Container[int]) -> None:
+        self._link = link
+        self._in_flight = in_flight
+        self._numbers = itertools.count()
+        self._reported: set[object] = set()
+
+    def install(self) -> None:
+        gpus.on_allocation = self._allocate
+        wrap(Tensor, "record_stream", self._record_stream)
+        wrap(UntypedStorage, "resize_", self._resize)
+
+    def access(
         self,
-        op: _compat.Operator,
-        types: Sequence[type[Tensor]],
-        args: Sequence[object] = (),
-        kwargs: dict[str, object] | None = None,
-    ) -> object:
-        kwargs = kwargs or {}
-        if not self._network.in_flight:
-            return _run(op, args, kwargs)
-        subclasses = {
-            kind.__name__ for kind in types if kind.__torch_dispatch__ is not _compat.NO_DISPATCH
-        }
-        if subclasses & _compat.TENSORS_WITHOUT_DATA:
-            return _run(op, args, kwargs)
-        if subclasses:
-            return NotImplemented  # such as DTensor, whose own operations then come here
-        for position, name, writes in _accesses(op):
-            value = args[position] if position < len(args) else kwargs.get(name)
-            for item in value if isinstance(value, list | tuple) else (value,):
-                if isinstance(item, Tensor):
-                    self._network.touch(item, writes)
-        return _run(op, args, kwargs)
+        tensor: Tensor,
+        queue: Queue,
+        writes: bool,
+        op: str,
+        work: int | None = None,
+        keeps_memory: bool = False,
+    ) -> None:
+        storage = storage_of(tensor)
+        if storage is None or not tensor.numel():
+            return
+        site = _Site(op, stacks.trace(sys._getframe(1)), work)
+        conflict = streams.order.access(
+            _allocation(storage), queue, Extent.of(tensor), writes, site, keeps_memory
+        )
+        # The network reports the races with calls that nothing has waited for.
+        if conflict is not None and conflict.earlier.site.work not in self._in_flight:
+            self._report(conflict, queue, writes, op)
 
+    def _report(self, conflict: Conflict, queue: Queue, writes: bool, op: str) -> None:
+        earlier = conflict.earlier
+        frames = stacks.traced_frames(earlier.site.trace)
+        if frames in self._reported or len(self._reported) == _MOST_RACES:
+            return
+        self._reported.add(frames)
+        freed_at = conflict.freed_at and stacks.traced_frames(conflict.freed_at)
+        self._link.tell(
+            "stream_race",
+            number=next(self._numbers),
+            earlier=self._link.number_stack(frames),
+            freed_at=freed_at and self._link.number_stack(freed_at),
+            on_host=queue is streams.order.host,
+            uses=[
+                {"stream": earlier.queue.name, "op": earlier.site.op, "writes": earlier.writes},
+                {"stream": queue.name, "op": op, "writes": writes},
+            ],
+        )
 
-# Set afterwards: PyTorch guards what the class body defines, and so imports Dynamo, which is slow.
-replace(_RaceWatch, "__torch_dispatch__", _RaceWatch._dispatch)
+    def _allocate(self, storage: UntypedStorage) -> None:
+        if not streams.are_several:
+            vars(storage)["shardcheck_is_early"] = True
+        elif not (stream := streams.current()).is_for_callbacks:
+            streams.order.allocate(_allocation(storage), stream.queue)
 
+    def _record_stream(self, _: Callable[..., None], tensor: Tensor, stream: Stream) -> None:
+        if (storage := storage_of(tensor)) is not None:
+            _allocation(storage).recorded.add(stream.queue)
 
-def watch(network: Network) -> None:
-    """Stays on for good, beneath the script's own modes: autograd keeps the modes it began with."""
-    mode = _RaceWatch(network)
-
-    def in_new_thread(bootstrap: Callable[..., None], thread: threading.Thread) -> None:
-        _compat.push_dispatch_mode(mode)
-        try:
-            bootstrap(thread)
-        finally:
-            _compat.pop_dispatch_mode(None)
-
-    def read_directly(method: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if network.in_flight and type(tensor).__torch_dispatch__ is _compat.NO_DISPATCH:
-            network.touch(tensor, writes=False)
-        return method(tensor, *args, **kwargs)
-
-    _compat.push_dispatch_mode(mode)
-    wrap(threading.Thread, "_bootstrap_inner", in_new_thread)
-    for name in ("tolist", "numpy", "__repr__", "__reduce_ex__"):
-        wrap(Tensor, name, read_directly)
+    def _resize(self, original: Callable[..., Any], storage: UntypedStorage, size: int) -> Any:
+        if is_gpu(place_in(storage)) and size != storage.nbytes():
+            if not size:
+                _allocation(storage).free()
+            elif not storage.nbytes():
+                self._allocate(storage)
+        return original(storage, size)

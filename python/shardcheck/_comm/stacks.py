@@ -1,4 +1,4 @@
-"""Python stacks as a finding shows them: the user's frames in full, and PyTorch's folded."""
+"""Python stacks as a finding shows them: the user's frames in full, and those of libraries folded."""
 
 import functools
 import itertools
@@ -10,20 +10,40 @@ import sysconfig
 import traceback
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from types import FrameType, TracebackType
+from types import CodeType, FrameType, TracebackType
 
+from .._launch.preload import FRAMEWORKS
+from . import guards
 from .wire import Header
 
 Frame = tuple[str, int, str]  # file, line, function
 Frames = tuple[Frame, ...]  # outermost first
+Trace = list[tuple[CodeType, int]]  # innermost first, by instruction: quicker to take than frames
 
 _MOST_ROWS = 16
 _OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_WRAPPER = re.compile(r"\w*(wrapper|wrapped|decorat)\w*|inner")
+_WRAPPER_FILE = re.compile(r"/(typing_extensions\.py|deepspeed/comm/\w+\.py)$")
 
 
 def live_frames(frame: FrameType) -> Frames:
     return _frames(traceback.walk_stack(frame))[::-1]
+
+
+def trace(frame: FrameType | None) -> Trace:
+    found = []
+    while frame is not None:
+        found.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return found
+
+
+def traced_frames(taken: Trace) -> Frames:
+    def line_of(code: CodeType, instruction: int) -> int:
+        return next((line or 0 for _, end, line in code.co_lines() if instruction < end), 0)
+
+    return tuple((code.co_filename, line_of(code, at), code.co_name) for code, at in taken[::-1])
 
 
 def traceback_frames(entry: TracebackType | None) -> Frames:
@@ -46,28 +66,47 @@ def dumped_frames(dump: str) -> list[Frames]:
 
 def describe(frames: Sequence[Frame]) -> Header:
     shown = [frame for frame in frames if owner(frame[0]) != "shardcheck"]
-    users = [frame for frame in shown if owner(frame[0]) == "user"]
-    if users:
-        shown = shown[shown.index(users[0]) :]
-    rows = []
-    for whose, group in itertools.groupby(shown, key=lambda frame: owner(frame[0])):
-        run = list(group)
-        rows += [_row(frame) for frame in run] if whose == "user" else [_folded(whose, run)]
-    if len(rows) > _MOST_ROWS:
-        rows[2 : 3 - _MOST_ROWS] = [f"[{len(rows) - _MOST_ROWS + 1} more frames]"]
     if not shown:
         return {"frames": []}
-    file, line, function = (users or shown)[-1]
-    return {
-        "site": f"{short_name(file)}:{line}",
-        "function": "" if function == "<module>" else function,
-        "frames": rows,
-    }
+    outside = [at for at, frame in enumerate(shown) if owner(frame[0]) == "user"]
+    own = [at for at in outside if not library_of(shown[at][0])]
+    # Beneath the user's line, the last that a framework does anything of its own in.
+    workers = [at for at in outside if at > max(own, default=-1) and not _is_wrapper(shown[at])]
+    site = shown[(own or workers or outside or [-1])[-1]]
+    subject = "" if site[2] == "<module>" else site[2]
+    if own and workers:
+        subject = f"{_line(shown[workers[-1]])} in {shown[workers[-1]][2]}"
+    whole = {*own, *workers[-1:]} if own else {*workers}
+    rows = []
+    for whose, group in itertools.groupby(
+        range((own or outside or [0])[0], len(shown)),
+        key=lambda at: "" if at in whole else library_of(shown[at][0]) or owner(shown[at][0]),
+    ):
+        run = [shown[at] for at in group]
+        rows += [_folded(whose, run)] if whose else [_row(frame) for frame in run]
+    if len(rows) > _MOST_ROWS:
+        rows[2 : 3 - _MOST_ROWS] = [f"[{len(rows) - _MOST_ROWS + 1} more frames]"]
+    is_guarded = any(guards.is_for_some_ranks(*shown[at][:2]) for at in own)
+    return {"site": _line(site), "subject": subject, "frames": rows, "is_guarded": is_guarded}
+
+
+def innermost_line(frame: FrameType) -> str:
+    """Whoever's it is, unless it is ours or a wrapper's."""
+    frames = [f for f in live_frames(frame) if owner(f[0]) != "shardcheck" and not _is_wrapper(f)]
+    return _line(frames[-1]) if frames else "an unknown line"
+
+
+def _is_wrapper(frame: Frame) -> bool:
+    return bool(_WRAPPER_FILE.search(frame[0]) or _WRAPPER.fullmatch(frame[2]))
+
+
+def _line(frame: Frame) -> str:
+    return f"{short_name(frame[0])}:{frame[1]}"
 
 
 def _row(frame: Frame) -> str:
     file, line, function = frame
-    return f"{short_name(file)}:{line} in {function}: {linecache.getline(file, line).strip()}"
+    return f"{_line(frame)} in {function}: {linecache.getline(file, line).strip()}"
 
 
 def _folded(whose: str, frames: list[Frame]) -> str:
@@ -91,3 +130,11 @@ def short_name(file: str) -> str:
     path = Path(file)
     roots = [Path(entry) for entry in sys.path if entry and path.is_relative_to(entry)]
     return str(path.relative_to(max(roots, key=lambda root: len(root.parts)))) if roots else file
+
+
+@functools.cache
+def library_of(file: str) -> str:
+    """The installed package that it is a part of, or the framework, which may be a checkout."""
+    package = Path(short_name(file)).parts[0]
+    is_library = "-packages" + os.sep in file or package in FRAMEWORKS
+    return package.removesuffix(".py") if is_library and owner(file) == "user" else ""

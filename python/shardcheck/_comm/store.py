@@ -56,7 +56,7 @@ class Store(dist.Store):
 
     def _ask(self, action: str, keys: Sequence[str], value: bytes = b"", **fields: Any) -> Answer:
         full_keys = [self._prefix + key for key in keys]
-        return self._link.ask("store", value, action=action, keys=full_keys, **fields)
+        return self._link.ask("store", [value], action=action, keys=full_keys, **fields)
 
     def _ask_when_set(self, action: str, keys: Sequence[str], timeout: timedelta) -> Answer:
         answer = self._ask(action, keys, blocks=True, timeout=timeout.total_seconds())

@@ -1,24 +1,46 @@
 """Whether a rank's other threads can still go on. In doubt they can: a deadlock needs proof."""
 
+import _thread
 import sys
 import threading
 from collections.abc import Collection
 from types import FrameType
 
+from .reach import may_communicate
+
 Position = tuple[int, int, int]  # thread, frame, instruction
 
 
-def parked_positions(in_requests: Collection[int]) -> set[Position] | None:
+def is_alone() -> bool:
+    return threading.active_count() == 1 and _thread._count() == 0
+
+
+def parked_positions(
+    in_requests: Collection[int], communicators: Collection[threading.Thread]
+) -> set[Position] | None:
     """Where the threads outside `in_requests` sleep, or None if any may wake of its own accord."""
     threads = {thread.ident: thread for thread in threading.enumerate()}
-    positions = set()
-    for ident, frame in sys._current_frames().items():
-        if ident in in_requests or _only_draws_progress_bars(threads.get(ident)):
-            continue
-        if not _is_parked(frame):
-            return None
-        positions.add((ident, id(frame), frame.f_lasti))
-    return positions
+    frames = sys._current_frames()
+
+    def is_bystander(ident: int) -> bool:
+        """Such as a logger's. It could still wake another thread."""
+        thread = threads.get(ident)
+        if thread is None or not thread.daemon or thread in communicators:
+            return False
+        return not may_communicate(thread, frames[ident])
+
+    others = [ident for ident in frames if ident not in in_requests]
+    others = [ident for ident in others if not _only_draws_progress_bars(threads.get(ident))]
+    parked = [ident for ident in others if _is_parked(frames[ident])]
+    awake = [ident for ident in others if ident not in parked]
+    could_be_woken = [ident for ident in parked if not _is_idle_worker(frames[ident])]
+    if awake and not all(map(is_bystander, awake + could_be_woken)):
+        return None
+    return {(ident, id(frames[ident]), frames[ident].f_lasti) for ident in parked}
+
+
+def _is_idle_worker(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == "concurrent.futures.thread"
 
 
 def _only_draws_progress_bars(thread: threading.Thread | None) -> bool:

@@ -1,28 +1,40 @@
 """Handles to calls in flight, and the futures that follow from them."""
 
+import os
 from collections.abc import Callable
+from datetime import timedelta
 from functools import partial
+from typing import Any
 
 import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
 from .. import _compat
-from .._patching import wrap
-from .network import Network
+from .._cuda.order import Clock
+from .._cuda.streams import streams
+from .._patching import called_by_torch, wrap
+from .network import Flight, Network
+
+_BLOCKING_VARIABLES = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
+
+
+def every_wait_blocks() -> bool:
+    return any(os.environ.get(name) == "1" for name in _BLOCKING_VARIABLES)
 
 
 class Work(dist.Work):
-    def __init__(self, network: Network, numbers: list[int], outputs: list[Tensor]) -> None:
+    def __init__(self, network: Network, outputs: list[Tensor], holds_host: bool = False) -> None:
         super().__init__()
-        self.numbers = numbers  # all on one group, so the last completes after the others
+        self.flights: list[Flight] = []
         self._network = network
         self._outputs = outputs
+        self._holds_host = holds_host
         self._future: Future[list[Tensor]] | None = None
 
-    def wait(self, timeout: object = None) -> bool:
-        for number in self.numbers:
-            self._network.wait(number)
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        for flight in self.flights:
+            self._network.wait(flight, self._holds_host or bool(timeout))
         return True
 
     def synchronize(self) -> None:
@@ -31,7 +43,7 @@ class Work(dist.Work):
     block_current_stream = synchronize
 
     def is_completed(self) -> bool:
-        return all(self._network.poll(number) for number in self.numbers)
+        return all(self._network.poll(flight) for flight in self.flights)
 
     def is_success(self) -> bool:
         return True
@@ -45,18 +57,64 @@ class Work(dist.Work):
     def get_future(self) -> Future[list[Tensor]]:
         if self._future is not None:
             return self._future
-        future = self._future = Future()
-        self._network.call_after(max(self.numbers, default=-1), lambda: self._resolve(future))
-        # DDP waits for its futures in C++, unseen, in the last callback of the backward pass.
-        if _compat.current_autograd_node() is not None:
-            _compat.queue_autograd_callback(self.synchronize)
-        elif _compat.current_graph_task_id() != -1:
-            self.wait()
-        return self._future
+        if self.flights and self.flights[-1].communicator.is_nccl:
+            future: Future[list[Tensor]] = _NcclFuture(
+                self._network, self.flights, self.flights[-1].done
+            )
+            future.set_result(self._outputs)
+            _wait_in_time(future.wait, called_by_torch())
+        else:
+            future = Future()
+            last = max((flight.number for flight in self.flights), default=-1)
+            self._network.call_after(last, lambda: self._resolve(future))
+            _wait_in_time(self.synchronize, is_unseen=False)
+        self._future = future
+        return future
 
     def _resolve(self, future: Future[list[Tensor]]) -> None:
         self.wait()
         future.set_result(self._outputs)
+
+
+class _NcclFuture(Future[Any]):
+    """Complete at once: what follows it waits on a stream."""
+
+    def __init__(self, network: Network, flights: list[Flight], done: Clock) -> None:
+        super().__init__()
+        self._network, self._flights, self._done = network, flights, done
+        for flight in flights:
+            flight.has_future = True
+
+    def wait(self) -> Any:
+        for flight in self._flights:
+            self._network.wait(flight)
+        streams.current().queue.wait(self._done)
+        return self.value()
+
+    def then(self, callback: Callable[[Future[Any]], Any]) -> Future[Any]:
+        stream = streams.for_callback()
+        stream.queue.wait(self._done)
+        self._network.is_ahead = True
+        future = _NcclFuture(self._network, self._flights, {})
+        try:
+            with stream:
+                future.set_result(callback(self))
+        except Exception as error:
+            future.set_exception(error)  # type: ignore[arg-type]
+        future._done = stream.queue.record()
+        _wait_in_time(future.wait, called_by_torch())
+        return future
+
+    def add_done_callback(self, callback: Callable[[Future[Any]], None]) -> None:
+        self.then(callback)
+
+
+def _wait_in_time(wait: Callable[[], object], is_unseen: bool) -> None:
+    """DDP waits for its futures in C++, unseen, in the last callback of the backward pass."""
+    if _compat.current_autograd_node() is not None:
+        _compat.queue_autograd_callback(wait)
+    elif is_unseen or _compat.current_graph_task_id() != -1:
+        wait()
 
 
 def drive_futures(network: Network) -> None:
@@ -65,6 +123,9 @@ def drive_futures(network: Network) -> None:
 
     def drive(original: Callable[..., object], future: Future[object], *, polls: bool) -> object:
         network.run_callbacks_until(lambda: is_done(future), polls)
+        if not polls and type(future) is _compat.Future:  # C++ has lost where it came from
+            for flight in [each for each in network.in_flight.values() if each.has_future]:
+                network.wait(flight)
         return original(future)
 
     wrap(_compat.Future, "wait", partial(drive, polls=False))

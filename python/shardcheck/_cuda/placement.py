@@ -1,150 +1,279 @@
-"""Turns every request for a CUDA device into one for the CPU."""
+"""Turns every request for a CUDA device into one for the CPU, and labels the result."""
 
 import copyreg
 import inspect
+import os
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.distributed import device_mesh
-from torch.types import Device
+from torch.nn.parallel import DistributedDataParallel
 
 from .. import _compat
-from .._patching import called_by_torch, replace, wrap
-from . import batch_norm
+from .._patching import called_by_torch, replace, replace_class, wrap, wrap_builtin
+from . import devices
+from .devices import CPU, HOST, PINNED, Place, gpus, is_gpu, place_of, storage_of
+from .streams import streams
 
-_FACTORIES = """arange as_tensor asarray empty empty_like empty_strided eye full full_like linspace
-    logspace normal ones ones_like rand rand_like randint randint_like randn randn_like randperm
-    scalar_tensor tensor tril_indices triu_indices zeros zeros_like""".split()  # noqa: SIM905
-_METHODS = ("new", "new_empty", "new_full", "new_ones", "new_tensor", "new_zeros")
-_TYPED_TENSORS = ("BFloat16", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long")
+Original = Callable[..., Any]
 
-ON_THE_CPU = (
-    "CUDA tensors live on the CPU: their .device is cpu, .cuda() and .cpu() make no copy, and "
-    "mixing devices is no error"
-)
-
-
-def is_cuda(device: object) -> bool:
-    if isinstance(device, str):
-        return device.startswith("cuda")
-    return type(device) is int or (isinstance(device, torch.device) and device.type == "cuda")
+_FACTORIES = """arange bartlett_window blackman_window empty empty_permuted empty_strided eye full
+    hamming_window hann_window kaiser_window linspace logspace ones rand randint randn randperm
+    range scalar_tensor tril_indices triu_indices zeros""".split()  # noqa: SIM905
+# Without a device, these follow the tensor that they are given.
+_IMITATORS = """empty_like full_like normal ones_like rand_like randint_like randn_like zeros_like
+    sparse_coo_tensor sparse_csr_tensor""".split()  # noqa: SIM905
+_CONVERTERS = ("as_tensor", "asarray", "tensor")
+_METHODS = ("new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros")
 
 
-class Placement:
-    def __init__(self, warn: Callable[[str], None]) -> None:
-        self._warn = warn
-        self._cuda_was_asked_for = False
+class Request(threading.local):
+    """Where the tensors go that are being made now. The dispatcher is told only of the CPU."""
 
-    def device(self, device: Device) -> Device:
-        if not is_cuda(device):
-            return device
-        self._cuda_was_asked_for = True
-        self._warn(ON_THE_CPU)
-        return "cpu" if isinstance(device, str) else torch.device("cpu")
+    place: Place = None
+    blocks = True  # a copy between the host and a GPU
 
-    def install(self) -> None:
-        _compat.device_constructors()  # caches the functions that it will be shown
-        for name in _FACTORIES:
-            operator = _compat.find_jit_builtin(getattr(torch, name))
-            _compat.register_jit_builtin(wrap(torch, name, self._create), operator)
-        for name in _METHODS:
-            wrap(Tensor, name, self._create)
-        for name in _TYPED_TENSORS:
-            setattr(torch.cuda, f"{name}Tensor", getattr(torch, f"{name}Tensor"))
-        wrap(Tensor, "to", self._move)
-        wrap(torch.nn.Module, "to", self._move)
-        wrap(Tensor, "type", self._type)
-        wrap(Tensor, "cuda", lambda _, tensor, *args, **kwargs: tensor.to("cuda"))
-        wrap(Tensor, "pin_memory", lambda _, tensor, *args, **kwargs: tensor.clone())
-        wrap(Tensor, "record_stream", lambda _, tensor, stream: None)
-        replace(Tensor, "is_cuda", property(self._is_cuda))
-        wrap(torch, "load", self._load)
-        wrap(_compat.DeviceContext, "__init__", self._redirect("device"))
-        wrap(device_mesh.DeviceMesh, "__init__", self._redirect("device_type"))
-        wrap(torch.nn.parallel.DistributedDataParallel, "__init__", _without_device_ids)
-        self._replace_classes()
-        batch_norm.install()
 
-    def _redirect(self, parameter: str) -> Callable[..., Any]:
-        """A wrapper for a function that takes a device as `parameter`."""
+request = Request()
 
-        def around(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            call = inspect.signature(original).bind(*args, **kwargs)
-            call.apply_defaults()
-            call.arguments[parameter] = self.device(call.arguments[parameter])
-            return original(*call.args, **call.kwargs)
 
-        return around
+def _made_in(place: Place, make: Callable[[], Any], blocks: bool = True) -> Any:
+    outer = request.place, request.blocks
+    request.place, request.blocks = place, blocks
+    try:
+        return make()
+    finally:
+        request.place, request.blocks = outer
 
-    def _create(self, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-        if "device" in kwargs:
-            kwargs["device"] = self.device(kwargs["device"])
-        kwargs.pop("pin_memory", None)
+
+def _label_if_bare(tensor: object, place: Place) -> None:
+    if place is not None and isinstance(tensor, Tensor):
+        storage = storage_of(tensor)
+        if devices.place_in(storage) is None:
+            devices.label(storage, place, is_new=True)
+
+
+def _take_device(kwargs: dict[str, Any], default: Place) -> Place:
+    """The place that a factory's arguments ask for. Leaves them asking for the CPU."""
+    device = kwargs.get("device")
+    if kwargs.pop("pin_memory", False):
+        return PINNED
+    if device is None:
+        return default
+    place = gpus.place_named(device)
+    if is_gpu(place):
+        kwargs["device"] = CPU
+    # PyTorch may have that from a tensor that stands for one of CUDA's.
+    return None if place == HOST and called_by_torch() else place
+
+
+def _default_place() -> Place:
+    device = _compat.default_device()
+    return HOST if device is None else gpus.place_named(device)
+
+
+def _create(original: Original, *args: Any, **kwargs: Any) -> Any:
+    place = _take_device(kwargs, _default_place())
+    result = _made_in(place, lambda: original(*args, **kwargs))
+    _label_if_bare(result, place)
+    return result
+
+
+def _imitate(original: Original, *args: Any, **kwargs: Any) -> Any:
+    if (place := _take_device(kwargs, None)) is None:
         return original(*args, **kwargs)
-
-    def _move(self, original: Callable[..., Tensor], tensor: Tensor, *a: Any, **k: Any) -> Tensor:
-        return self._create(original, tensor, *map(self.device, a[:1]), *a[1:], **k)
-
-    def _type(
-        self, original: Callable[..., Any], tensor: Tensor, dtype: Any = None, *a: Any, **k: Any
-    ) -> Any:
-        """Frameworks sort tensors by these names, and pass over those that they do not know."""
-        if isinstance(dtype, str) and dtype.startswith("torch.cuda."):
-            self.device("cuda")
-            dtype = dtype.replace(".cuda", "")
-        if dtype is not None:
-            return original(tensor, dtype, *a, **k)
-        name = original(tensor)
-        if self._cuda_was_asked_for and tensor.is_cpu and not called_by_torch():
-            return name.replace("torch.", "torch.cuda.")
-        return name
-
-    def _is_cuda(self, tensor: Tensor) -> bool:
-        if self._cuda_was_asked_for and not called_by_torch():
-            self._warn("Tensor.is_cuda is False, so code that tests it takes its CPU branch")
-        return False
-
-    def _load(
-        self, original: Callable[..., Any], f: object, map_location: Any = None, *a: Any, **k: Any
-    ) -> Any:
-        keeps = map_location is not None and not isinstance(map_location, dict)
-        return original(f, self.device(map_location) if keeps else "cpu", *a, **k)
-
-    def _replace_classes(self) -> None:
-        generator, device = torch.Generator, torch.device
-        _stand_in(generator, lambda device="cpu": generator(self.device(device)))
-
-        def make_device(*args: Any, **kwargs: Any) -> torch.device:
-            is_index = len(args) == 1 and isinstance(args[0], int)
-            return device("cuda", *args) if is_index else device(*args, **kwargs)
-
-        _stand_in(device, make_device)
-        _compat.register_jit_builtin(torch.device, "aten::device")
-        copyreg.pickle(device, lambda each: (torch.device, (str(each),)))
+    result = _made_in(place, lambda: original(*args, **kwargs))
+    _label_if_bare(result, place)
+    return result
 
 
-def _stand_in(real: type, make: Callable[..., object]) -> None:
-    """Replaces a class of C++, which cannot be patched, by one whose instances `make` makes."""
-
-    class StandIn(type):
-        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-            return make(*args, **kwargs)
-
-        def __instancecheck__(cls, instance: object) -> bool:
-            return isinstance(instance, real)
-
-        def __eq__(cls, other: object) -> bool:
-            return other is cls or other is real
-
-        def __hash__(cls) -> int:
-            return hash(real)
-
-    replace(torch, real.__name__, StandIn(real.__name__, (), {"__module__": "torch"}))
+def _convert(original: Original, *args: Any, **kwargs: Any) -> Any:
+    source = args[0] if args else None
+    is_tensor = isinstance(source, Tensor)
+    place = _take_device(kwargs, None if is_tensor else _default_place())
+    if isinstance(source, Tensor):
+        return _moved(source, place, lambda: original(*args, **kwargs))
+    result = original(*args, **kwargs)
+    if is_gpu(place):
+        if original.__name__ != "tensor":  # it may share an array's memory
+            return _moved(result, place, lambda: result)
+        streams.current().synchronize()  # as a copy from the host does
+    _label_if_bare(result, place)
+    return result
 
 
-def _without_device_ids(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-    call = inspect.signature(original).bind(*args, **kwargs)
+def _new_tensor(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    place = _take_device(kwargs, place_of(tensor))
+    result = _made_in(place, lambda: original(tensor, *args, **kwargs))
+    _label_if_bare(result, place)
+    return result
+
+
+def _moved(
+    tensor: Tensor, place: Place, convert: Callable[[], Tensor], blocks: bool = True
+) -> Tensor:
+    """`convert` does the rest of the request, and returns the same memory if there is none."""
+    own = place_of(tensor) if gpus.are_in_use else None
+    stays = own == place or not (is_gpu(own) or is_gpu(place))
+    if place is None or stays or gpus.hold_everything or tensor.is_meta:
+        return convert()
+    if not blocks and not is_gpu(place):
+        place = PINNED
+    result: Tensor = _made_in(place, convert, blocks)
+    if storage_of(result) is storage_of(tensor):
+        result = _made_in(place, result.clone, blocks)
+    _label_if_bare(result, place)
+    if result.grad_fn is not None:
+        result.grad_fn.register_hook(
+            lambda grads, _: _moved_back(grads, HOST if own is None else own)
+        )
+    return result
+
+
+def _moved_back(grads: tuple[Tensor | None, ...], place: int) -> tuple[Tensor | None, ...]:
+    return tuple(None if grad is None else _moved(grad, place, grad.contiguous) for grad in grads)
+
+
+def _to(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    target = args[0] if args else kwargs.get("device", kwargs.get("other", kwargs.get("tensor")))
+    if isinstance(target, Tensor):
+        place = place_of(target)
+    elif isinstance(target, str | int | devices.Device):
+        place = gpus.place_named(target)
+        if is_gpu(place):
+            args, kwargs = ((CPU, *args[1:]), kwargs) if args else (args, kwargs | {"device": CPU})
+        if gpus.is_disguise(target) and place_of(tensor) not in (HOST, PINNED):
+            _label_if_bare(tensor, place)  # PyTorch takes it to be there already
+            place = None
+    else:
+        place = None
+    blocks = not kwargs.get("non_blocking", next((a for a in args if type(a) is bool), False))
+    return _moved(tensor, place, lambda: original(tensor, *args, **kwargs), blocks)
+
+
+def _cuda(_: Original, tensor: Tensor, device: Any = None, *args: Any, **kwargs: Any) -> Tensor:
+    return tensor.to("cuda" if device is None else device, None, *args, **kwargs)  # type: ignore[call-overload,no-any-return]
+
+
+def _cpu(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return _moved(tensor, HOST, lambda: original(tensor, *args, **kwargs))
+
+
+def _type_as(original: Original, tensor: Tensor, other: Tensor) -> Tensor:
+    return _moved(tensor, place_of(other), lambda: original(tensor, other))
+
+
+def _pin_memory(_: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if devices.place_in(storage_of(tensor)) == PINNED:
+        return tensor
+    result: Tensor = _made_in(PINNED, tensor.clone)
+    _label_if_bare(result, PINNED)
+    return result
+
+
+def _move_module(original: Original, module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch makes a device of its own from these, and then moves each tensor."""
+
+    def spelt_out(target: Any) -> Any:
+        if isinstance(target, Tensor) or not (type(target) is int or gpus.is_disguise(target)):
+            return target
+        return devices.Device("cuda", gpus.place_named(target) or 0)
+
+    if args and isinstance(args[0], Tensor) and is_gpu(place := place_of(args[0])):
+        args = (place, args[0].dtype, *args[1:])
+    if "device" in kwargs:
+        kwargs["device"] = spelt_out(kwargs["device"])
+    return original(module, *map(spelt_out, args[:1]), *args[1:], **kwargs)
+
+
+def _load(original: Original, f: object, map_location: Any = None, *a: Any, **k: Any) -> Any:
+    """Every tensor was saved from the CPU, so a map from one GPU to another names its target."""
+    if isinstance(map_location, dict):
+        map_location = next(iter(map_location.values()), None)
+    if callable(map_location) or not is_gpu(place := gpus.place_named(map_location)):
+        return original(f, "cpu" if map_location is None else map_location, *a, **k)
+
+    def restore(storage: UntypedStorage, location: str) -> UntypedStorage:
+        devices.label(storage, place or 0, is_new=True)
+        return storage
+
+    return original(f, restore, *a, **k)
+
+
+def _storage_to_cuda(
+    _: Original, storage: UntypedStorage, device: Any = None, *a: Any, **k: Any
+) -> UntypedStorage:
+    copy: UntypedStorage = storage.clone()  # type: ignore[no-untyped-call]
+    devices.label(copy, gpus.place_named("cuda" if device is None else device) or 0, is_new=True)
+    return copy
+
+
+def _default_device(original: Original, context: object, device: Any) -> None:
+    place = gpus.place_named(device)
+    original(context, gpus.disguise(place or 0) if is_gpu(place) else device)
+
+
+def _mesh(original: Original, mesh: object, device_type: str, *args: Any, **kwargs: Any) -> None:
+    if device_type == "cuda":
+        device_type = devices.CUDA_TYPE
+        gpus.choose(gpus.current if gpus.was_chosen else int(os.getenv("LOCAL_RANK", "0")))
+    original(mesh, device_type, *args, **kwargs)
+
+
+def _without_device_ids(
+    original: Original, model: DistributedDataParallel, *a: Any, **k: Any
+) -> None:
+    call = inspect.signature(original).bind(model, *a, **k)
+    device_ids = call.arguments.get("device_ids")
     call.arguments.update(device_ids=None, output_device=None)
     original(*call.args, **call.kwargs)
+    if device_ids and is_gpu(gpus.place_named(device_ids[0])):
+        model.register_forward_pre_hook(_move_inputs, with_kwargs=True)
+
+
+def _move_inputs(model: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+    place = place_of(next(model.parameters()))
+    tensors = (each for each in _compat.tree_leaves((args, kwargs)) if isinstance(each, Tensor))
+    if not is_gpu(place) or all(is_gpu(place_of(each)) for each in tensors):
+        return None
+    return _compat.tree_map_only(Tensor, lambda each: each.to(place), (args, kwargs))
+
+
+def _make_device(*args: Any, **kwargs: Any) -> torch.device:
+    first = args[0] if args else None
+    if gpus.is_disguise(first):
+        return gpus.disguise(gpus.place_named(first) or 0)
+    if len(args) == 1 and isinstance(first, int):
+        return devices.Device("cuda", first)
+    return devices.Device(*args, **kwargs)
+
+
+def install() -> None:
+    _compat.device_constructors()  # caches the functions that it will be shown
+    for names, around in ((_FACTORIES, _create), (_IMITATORS, _imitate), (_CONVERTERS, _convert)):
+        for name in names:
+            wrap_builtin(torch, name, around)
+    for name in _METHODS:
+        wrap(Tensor, name, _imitate)
+    wrap(Tensor, "new_tensor", _new_tensor)
+    wrap(Tensor, "to", _to)
+    wrap(Tensor, "cuda", _cuda)
+    wrap(Tensor, "cpu", _cpu)
+    wrap(Tensor, "type_as", _type_as)
+    wrap(Tensor, "pin_memory", _pin_memory)
+    wrap(UntypedStorage, "cuda", _storage_to_cuda)
+    wrap(torch.nn.Module, "to", _move_module)
+    wrap(torch, "load", _load)
+    wrap(_compat.DeviceContext, "__init__", _default_device)
+    wrap(device_mesh.DeviceMesh, "__init__", _mesh)
+    wrap(DistributedDataParallel, "__init__", _without_device_ids)
+
+    generator = torch.Generator
+    replace_class(torch, "Generator", lambda device="cpu": generator())
+    replace_class(torch, "device", _make_device)
+    _compat.register_jit_builtin(torch.device, "aten::device")
+    copyreg.pickle(devices.Device, lambda each: (torch.device, (str(each),)))
+    replace(torch.cuda, "device_of", lambda tensor: torch.cuda.device(-1))

@@ -11,6 +11,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from .._comm.stacks import describe, dumped_frames
@@ -20,6 +21,22 @@ _DUMP_SIGNAL = signal.SIGVTALRM  # scripts often claim SIGUSR1 and SIGUSR2
 _DUMP_SECONDS = 5
 _SET_PARENT_DEATH_SIGNAL = 1  # of prctl
 _LONGEST_LINE = 1 << 16
+_PROMPT_SECONDS = 0.15
+_COMPILERS = frozenset(
+    "as cc1 cc1plus cicc clang clang++ collect2 ld ninja nvcc ptxas rustc".split()  # noqa: SIM905
+)
+
+
+def _is_compiling(process: int) -> bool:
+    """Whether it or any process below it is a compiler."""
+    with contextlib.suppress(OSError):  # it may have just ended
+        if Path(f"/proc/{process}/comm").read_text().strip() in _COMPILERS:
+            return True
+        lists = Path(f"/proc/{process}/task").glob("*/children")
+        return any(
+            _is_compiling(int(child)) for each in lists for child in each.read_text().split()
+        )
+    return False
 
 
 class Output:
@@ -31,6 +48,7 @@ class Output:
         self._prefix = f"[rank{rank}] ".encode()
         self._stream = stream
         self._rest = b""
+        self.last_written = time.monotonic()
 
     def copy(self) -> bool:
         """Returns whether the pipe is still open."""
@@ -38,6 +56,8 @@ class Output:
             block = os.read(self.source, _LONGEST_LINE)
         except BlockingIOError:
             return True
+        if block:
+            self.last_written = time.monotonic()
         *lines, self._rest = (self._rest + block).split(b"\n")
         self._write(lines)
         if not block or len(self._rest) >= _LONGEST_LINE:
@@ -126,6 +146,19 @@ class Children:
 
     def exits(self) -> list[Header]:
         return [report for child in self._all if (report := child.reap())]
+
+    def activity(self) -> Header:
+        latest = max(output.last_written for child in self._all for output in child.outputs)
+        return {
+            "quiet_seconds": time.monotonic() - latest,
+            "is_compiling": _is_compiling(os.getpid()),
+        }
+
+    def show_prompt(self) -> None:
+        """A line that rank 0 has left unfinished may be a question to someone at the terminal."""
+        for child in self._all[:1] if os.isatty(0) else ():
+            if time.monotonic() - child.outputs[0].last_written > _PROMPT_SECONDS:
+                child.outputs[0].flush()
 
     def stacks(self) -> list[Header]:
         running = [child for child in self._all if child.send(_DUMP_SIGNAL)]

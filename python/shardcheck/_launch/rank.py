@@ -10,26 +10,29 @@ import sys
 import traceback
 import types
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-
-import torch
 
 import shardcheck
 
 from .. import _adapters, _files
-from .._comm import races, stacks, threads, work
+from .._comm import stacks, threads, work
 from .._comm.distributed import Distributed
 from .._comm.group import BadRankError
 from .._comm.link import ComparisonOver, Link
 from .._comm.network import Network
 from .._comm.store import STORE_TIMED_OUT
-from .._cuda import api, placement
+from .._comm.unused import UnusedParameters
+from .._cuda import api, limits, operations
+from .._cuda.devices import gpus
 from .._oracle.judge import verdict
 from .._oracle.run import RANKS
 from .._oracle.watch.observer import Observer
 from .._oracle.watch.rerun import Rerun
 from .._oracle.widen import widen
+from . import environment
 from .settings import RerunRequest, Settings
+from .spawn import Launch, launcher
 from .steps import Steps
 
 
@@ -37,26 +40,37 @@ class Runtime:
     """What the fork server prepares for every rank."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
         self._distributed = Distributed()
         self._distributed.install()
         self._early_warnings: list[str] = []  # those from before the fork
         self._warn: Callable[[str], None] = self._early_warnings.append
-        placement.Placement(lambda text: self._warn(text)).install()
-        api.install(settings.world_size, lambda text: self._warn(text))
+        launcher.install()
+        api.install(settings.gpu_count, lambda text: self._warn(text))
         if settings.widened:
             widen(settings.widened)
         _adapters.install()
 
-    def run(self, link: Link, rank: int, rerun: RerunRequest | None) -> None:
-        settings = self._settings
-        script = settings.script_path
-        _set_environment(rank, 1 if rerun else settings.world_size)
-        _reseed()
+    def run(self, settings: Settings, link: Link, rank: int, rerun: RerunRequest | None) -> None:
+        launch = Launch.read(settings.spawned) if settings.spawned and not rerun else None
+        given = (
+            environment.torchrun_variables(settings, rank, bool(rerun))
+            if settings.as_torchrun
+            else {}
+        )
+        os.environ.update(launch.environment if launch else given)
+        gpus.count = 1 if rerun else launch.gpu_count if launch else settings.gpu_count
+        environment.take_standard_input(rank == 0 and not rerun)
+        environment.reseed()
+        environment.shift_addresses(rank)
         if settings.oracle_steps:
             _guard_files(settings, rerun)
-        observer = self._connect(link, rank, rerun)
-        error = _run_script(settings, script, rerun.arguments if rerun else settings.arguments)
+        observer = self._connect(settings, link, rank, rerun)
+        launcher.connect(link, settings, rank, bool(rerun), given)
+        launcher.await_turn()
+        arguments = rerun.arguments if rerun else settings.arguments
+        error = _outcome(
+            partial(launch.run, rank) if launch else partial(_run_script, settings, arguments)
+        )
         if error is None:
             threads.join_all()
         if observer is not None:
@@ -70,18 +84,29 @@ class Runtime:
         if observer is not None and rank == 0 and not rerun:
             verdict.serve(observer, link.release())
 
-    def _connect(self, link: Link, rank: int, rerun: RerunRequest | None) -> Observer | None:
-        settings = self._settings
+    def _connect(
+        self, settings: Settings, link: Link, rank: int, rerun: RerunRequest | None
+    ) -> Observer | None:
         is_first_launch = not rerun and not settings.widened
-        network = self._distributed.network = Network(link, keeps_inputs=is_first_launch)
+        watches_races = settings.watch_races and is_first_launch
+        network = Network(link, rank, is_first_launch, watches_races)
+        was_spawned = bool(settings.spawned) and not rerun
+        self._distributed.connect(network, 1 if rerun else settings.world_size, was_spawned)
         self._warn = link.note
         for text in self._early_warnings:
             link.note(text)
         work.drive_futures(network)
         Steps(link).install()
-        if settings.watch_races and is_first_launch:
-            races.watch(network)
-        if settings.oracle_steps:
+        if is_first_launch:
+            UnusedParameters(link).install()
+        if network.races:
+            network.races.install()
+        if watches_races or gpus.are_in_use:
+            operations.watch(network)
+        else:
+            gpus.on_first_use = partial(operations.watch, network)
+        is_only_a_launcher = not settings.as_torchrun and not settings.spawned
+        if settings.oracle_steps and not is_only_a_launcher:
             shardcheck._observer = (
                 Rerun(network, settings, rerun)
                 if rerun
@@ -102,37 +127,29 @@ def _guard_files(settings: Settings, rerun: RerunRequest | None) -> None:
     os.environ.update(WANDB_MODE="disabled", COMET_MODE="disabled")  # or they would log each launch
 
 
-def _set_environment(rank: int, world_size: int) -> None:
-    for name in ("RANK", "LOCAL_RANK", "ROLE_RANK"):
-        os.environ[name] = str(rank)
-    for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"):
-        os.environ[name] = str(world_size)
-
-
-def _reseed() -> None:
-    """Forked ranks share their random state, which would hide a missing broadcast."""
-    torch.default_generator.seed()
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
-
-
-def _run_script(settings: Settings, script: Path, arguments: list[str]) -> BaseException | None:
+def _run_script(settings: Settings, arguments: list[str]) -> None:
     sys.argv = [settings.script, *arguments]
-    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main = sys.modules["__main__"] = sys.modules["__mp_main__"] = types.ModuleType("__main__")
+    if settings.is_module:
+        runpy._run_module_as_main(settings.script)  # type: ignore[attr-defined]
+    else:
+        main.__file__ = str(settings.script_path)
+        source = Path(main.__file__).read_bytes()
+        exec(compile(source, main.__file__, "exec", dont_inherit=True), vars(main))
+
+
+def _outcome(run: Callable[[], None]) -> BaseException | None:
     try:
-        if settings.is_module:
-            runpy._run_module_as_main(settings.script)  # type: ignore[attr-defined]
-        else:
-            main.__file__ = str(script)
-            source = Path(main.__file__).read_bytes()
-            exec(compile(source, main.__file__, "exec", dont_inherit=True), vars(main))
+        run()
     except ComparisonOver as over:
         return over
     except SystemExit as leaving:
         return leaving if leaving.code else None
     except BaseException as error:
-        scripts_part = error.__traceback__ and error.__traceback__.tb_next
-        traceback.print_exception(type(error), error, scripts_part)
+        entry = error.__traceback__
+        while entry and stacks.owner(entry.tb_frame.f_code.co_filename) == "shardcheck":
+            entry = entry.tb_next
+        traceback.print_exception(type(error), error, entry)
         return error
     return None
 
@@ -153,9 +170,11 @@ def _report_end(link: Link, error: BaseException | None, is_over: bool) -> None:
     if isinstance(error, SyntaxError) and error.filename:
         frames += ((error.filename, error.lineno or 0, "<module>"),)
     if isinstance(error, BadRankError):
-        link.tell("reject", b"", frames, **error.call)
+        link.tell("reject", (), frames, **error.call)
     text = _describe(error)
     failure = f"{text} (from {_describe(error.__cause__)})" if error.__cause__ else text
+    if limit := limits.explain(failure, stacks.describe(frames).get("site", "an unknown line")):
+        link.tell("limit", frames=(), text=limit)
     link.tell("end", frames=frames, failure=failure, store_timed_out=STORE_TIMED_OUT in text)
 
 

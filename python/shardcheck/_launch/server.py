@@ -16,6 +16,7 @@ import signal
 import socket
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,16 +33,16 @@ if TYPE_CHECKING:
 OLDEST_TORCH, NEWEST_TORCH = (2, 8), (2, 16)
 TESTED_TORCH = "2.13"  # which tools/pytorch-env installs
 
+_PROMPT_SECONDS = 0.2
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",  # a pool of threads would not survive the fork
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "CUDA_VISIBLE_DEVICES": "",
     "TORCHDYNAMO_DISABLE": "1",  # it would trace into the simulated process group
+}
+_OF_TORCHRUN = {
     "MASTER_ADDR": "127.0.0.1",
-    "MASTER_PORT": "29500",
-    "GROUP_RANK": "0",
-    "GROUP_WORLD_SIZE": "1",
     "ROLE_NAME": "default",
     "TORCHELASTIC_RUN_ID": "none",
     "TORCHELASTIC_RESTART_COUNT": "0",
@@ -64,6 +65,10 @@ def version_notes(version: str) -> list[str]:
 
 def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
     os.environ.update(_ENVIRONMENT)
+    if settings.as_torchrun:
+        os.environ.update(_OF_TORCHRUN, MASTER_PORT=str(settings.master_port))
+    if settings.own_hash_seed:
+        del os.environ["PYTHONHASHSEED"]
     try:
         shlex.split(settings.reference_arguments)
     except ValueError as error:
@@ -115,7 +120,8 @@ class _Server:
         self._selector.register(self._control, selectors.EVENT_READ)
         try:
             while True:
-                for key, _ in self._selector.select():
+                self._children.show_prompt()
+                for key, _ in self._selector.select(_PROMPT_SECONDS if os.isatty(0) else None):
                     if key.data is None:
                         request = wire.receive(self._control)[0]
                         wire.send(self._control, self._answer(request))
@@ -130,17 +136,20 @@ class _Server:
         if request["kind"] == "stacks":
             return {"stacks": self._children.stacks()}
         if request["kind"] == "keep_judge":
-            return {"has_ended": not self._children.keep_only_judge()}
+            return {"alive": [0] * self._children.keep_only_judge()}
+        if request["kind"] == "activity":
+            return {"activity": [self._children.activity()]}
+        self._settings = dataclasses.replace(self._settings, scratch=request["scratch"])
         rerun = RerunRequest(**request["rerun"]) if request.get("rerun") else None
         is_quiet = bool(rerun or self._settings.widened) and not is_debugging()
         try:
-            for rank in range(1 if rerun else self._settings.world_size):
+            for rank in [0] if rerun else self._settings.ranks:
                 own = self._sockets.pop(0)
                 main = functools.partial(self._become_rank, rank, own, rerun)
                 self._children.add(Child(rank, is_quiet, main))
                 os.close(own)
         except OSError as error:
-            return {"error": f"cannot start the ranks: {error}; try a smaller --nproc"}
+            return {"errors": [f"cannot start the ranks: {error}; try a smaller --nproc"]}
         return {}
 
     def _become_rank(self, rank: int, own: int, rerun: RerunRequest | None) -> None:
@@ -149,12 +158,28 @@ class _Server:
             os.close(other)
         os.set_inheritable(own, False)
         preload.tell_rank(rank)
-        self._runtime.run(Link(socket.socket(fileno=own)), rank, rerun)
+        self._runtime.run(self._settings, Link(socket.socket(fileno=own)), rank, rerun)
+
+
+@contextlib.contextmanager
+def _silence() -> Iterator[None]:
+    kept = {stream: os.dup(stream) for stream in (1, 2)}
+    with Path(os.devnull).open("wb") as nowhere:
+        for stream in kept:
+            os.dup2(nowhere.fileno(), stream)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        for stream, copy in kept.items():
+            os.dup2(copy, stream)
+            os.close(copy)
 
 
 def _serve(control: socket.socket, clean_up: contextlib.ExitStack) -> None:
     settings = Settings(**wire.receive(control)[0])
-    if settings.oracle_steps and not settings.scratch:
+    is_first = 0 in settings.ranks
+    if settings.oracle_steps and not settings.scratch and is_first:
         # Here, since this process outlives a program that is interrupted.
         settings = dataclasses.replace(settings, scratch=tempfile.mkdtemp(prefix="shardcheck-"))
         clean_up.callback(shutil.rmtree, settings.scratch, ignore_errors=True)
@@ -166,7 +191,8 @@ def _serve(control: socket.socket, clean_up: contextlib.ExitStack) -> None:
         file.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     gc.disable()  # collecting during the imports only costs time
     try:
-        runtime, notes = _prepare(settings)
+        with contextlib.nullcontext() if is_first else _silence():  # the first shows the same
+            runtime, notes = _prepare(settings)
     except _SetUpError as error:
         wire.send(control, error.answer)
         return

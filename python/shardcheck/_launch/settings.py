@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+_ASSUMED_GPUS = 2  # for a script that starts a rank on each
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -13,6 +15,12 @@ class Settings:
     preload: list[str]
     watch_races: bool
     world_size: int
+    nodes: int
+    master_port: int
+    as_torchrun: bool  # or else as `python script`
+    spawned: str  # the file of a `spawn.Launch`, which the ranks run in place of the script
+    own_hash_seed: bool  # PYTHONHASHSEED is the program's, and not the user's
+    ranks: list[int]  # those that this server forks
     sockets: list[int]  # each rank's, then those of the oracle's reruns
     oracle_steps: int  # 0 without --oracle
     reference_arguments: str
@@ -23,6 +31,14 @@ class Settings:
     @property
     def script_path(self) -> Path:
         return Path(self.script).resolve()
+
+    @property
+    def gpu_count(self) -> int:
+        return (
+            self.world_size // self.nodes
+            if self.as_torchrun
+            else max(self.world_size, _ASSUMED_GPUS)
+        )
 
     @property
     def spool(self) -> Path:

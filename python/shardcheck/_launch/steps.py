@@ -1,4 +1,4 @@
-"""Follows the steps of torch.optim optimizers, to label calls."""
+"""Follows the steps of torch.optim optimizers, and the batches of loaders, to label calls."""
 
 import weakref
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from .. import _compat
 from .._comm.link import Link
 from .._patching import wrap
 
@@ -24,12 +25,19 @@ class Steps:
 
     def install(self) -> None:
         wrap(Optimizer, "__init__", self._create)
+        wrap(_compat.LoaderIterator, "__next__", self._load)
         register_optimizer_step_pre_hook(self._before)
         register_optimizer_step_post_hook(self._after)
 
     def _create(self, original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         self._link.step = max(self._link.step, 1)
         original(*args, **kwargs)
+
+    def _load(self, original: Callable[..., object], iterator: object) -> object:
+        self._link.batch = 0  # and stays so at the loader's end
+        batch = original(iterator)
+        self._link.batch = _compat.batches_given(iterator)
+        return batch
 
     def _before(self, optimizer: Optimizer, args: object, kwargs: object) -> None:
         self._depth += 1

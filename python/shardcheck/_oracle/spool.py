@@ -1,7 +1,6 @@
 """Tensors on disk, each under the digest of its bytes, so that equal ones are stored once."""
 
 import contextlib
-import ctypes
 import hashlib
 import importlib
 import io
@@ -17,6 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._comm.memory import raw_bytes
 from .tensors import is_sharded, local_part
 
 
@@ -25,13 +25,6 @@ class Blob:
     digest: str
     dtype: torch.dtype
     shape: tuple[int, ...]
-
-
-def raw_bytes(dense: Tensor) -> memoryview:
-    """Valid while `dense` lives."""
-    if not dense.numel():
-        return memoryview(b"")
-    return memoryview((ctypes.c_char * dense.nbytes).from_address(dense.data_ptr()))
 
 
 def _dense(tensor: Tensor) -> Tensor:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ..._comm import wire
+from ..._comm.memory import raw_bytes
 from ..._comm.wire import Header
 from ..run import Sharded
-from ..spool import raw_bytes
 
 
 @dataclass

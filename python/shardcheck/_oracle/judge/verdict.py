@@ -15,6 +15,7 @@ import torch.distributed as dist
 from ... import _compat
 from ..._comm import wire
 from ..._comm.wire import Header
+from ..._cuda.devices import gpus
 from ..._launch.settings import is_debugging
 from ..run import RANKS, Run
 from ..tensors import HALF_TYPES, multiple
@@ -83,6 +84,7 @@ def serve(observer: Observer, connection: socket.socket) -> None:
 class _Judge:
     def __init__(self, observer: Observer, program: Program, verdict: Verdict) -> None:
         _compat.drop_dispatch_modes()
+        gpus.hold_everything, gpus.on_first_use = gpus.are_in_use, lambda: None
         keep_fp32_epsilon()
         torch.set_grad_enabled(False)
         settings = self._settings = observer.settings

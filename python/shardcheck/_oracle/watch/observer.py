@@ -103,6 +103,7 @@ class Observer:
         """For our own work, which no mode sees, and whose failure is not the script's."""
         if not self._pauses:
             self.was_grad_enabled = torch.is_grad_enabled()
+            self.network.catch_up()  # nothing sees what is read here
         try:
             with (
                 self.paused(),

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ... import _compat
+from ..._cuda.generators import generator_of
 from ..._patching import wrap
 from ..spool import identify
 from . import sites
@@ -33,7 +34,7 @@ def is_draw(op: _compat.Operator) -> bool:
 
 def _identity(values: Tensor) -> object:
     """Of a draw that has just been made. Two small masks may well be equal."""
-    return identify(values), identify(torch.get_rng_state())
+    return identify(values), identify(generator_of(values).get_state())
 
 
 class Randomness:
@@ -84,20 +85,23 @@ class Randomness:
         given = call.arguments
         if not given["training"] or not given["p"] or not isinstance(given["input"], Tensor):
             return original(*args, **kwargs)
-        self._leave_out(given["p"])
+        self._leave_out(given["p"], given["input"])
         return given["input"] if given["inplace"] else given["input"].clone()
 
     def _attention(self, original: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        query = args[0] if args else kwargs["query"]
         if len(args) > _DROPOUT_POSITION:
-            self._leave_out(args[_DROPOUT_POSITION])
+            self._leave_out(args[_DROPOUT_POSITION], query)
             args = (*args[:_DROPOUT_POSITION], 0.0, *args[_DROPOUT_POSITION + 1 :])
-        self._leave_out(kwargs.pop("dropout_p", 0))
+        self._leave_out(kwargs.pop("dropout_p", 0), query)
         return original(*args, **kwargs)
 
-    def _leave_out(self, rate: float) -> None:
+    def _leave_out(self, rate: float, values: Tensor) -> None:
         """Still draws, to learn whether a recomputation would have had the same mask."""
         if rate > 0:
             self._observer.note("--oracle switched dropout off")
             if self._observer.is_watching() and not _compat.is_tracing():
                 with self._observer.aside():
-                    self._remember(torch.rand(2, dtype=torch.float64))
+                    self._remember(
+                        torch.rand(2, dtype=torch.float64, generator=generator_of(values))
+                    )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 from ..._comm import stacks
-from ..._launch.preload import FRAMEWORKS
+from ..._launch.spawn import run_as_rank
 
 _COLLECTIVE = re.compile(r"(all_)?reduce_?(scatter)?_?(tensor|fn)?|\w*wrapper|wrapped_fn")
 _MACHINERY = (
@@ -17,19 +17,17 @@ _MACHINERY = (
 
 
 @functools.cache
-def _is_own_file(file: str, module: str) -> bool:
-    """A framework may be run from its checkout, and is then no part of the script either."""
-    is_installed = "-packages" in file or module.partition(".")[0] in FRAMEWORKS
-    return stacks.owner(file) == "user" and not is_installed and not file.startswith("<")
+def _is_own_file(file: str) -> bool:
+    return stacks.owner(file) == "user" and not stacks.library_of(file) and not file.startswith("<")
 
 
 def _is_script(frame: FrameType) -> bool:
-    return _is_own_file(frame.f_code.co_filename, str(frame.f_globals.get("__name__")))
+    return _is_own_file(frame.f_code.co_filename)
 
 
 def _frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
+    while frame is not None and frame.f_code is not run_as_rank.__code__:
         yield frame
         frame = frame.f_back
 

@@ -1,0 +1,185 @@
+"""The rules of the backend that a group asks for: what it refuses, and what queues behind what."""
+
+import enum
+import sys
+
+import torch
+from torch import Tensor
+
+from .._cuda import devices
+from .._cuda.streams import streams
+from .memory import Buffer, is_dense
+from .network import Call, Communicator, Flight, Network
+
+_LAST_THREAD, _SPARE_THREADS = 255, 128  # of the numbers that the program gives a rank's threads
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_WITHOUT_NCCL_TYPE = {torch.int16: "Short"}
+_WRAPPERS = ("shardcheck.", "torch.distributed.", "typing_extensions")
+_ON_THE_HOST = "a CPU tensor is given to an NCCL group, at {}; that is an error on a GPU"
+
+
+class Need(enum.Enum):
+    """What ProcessGroupNCCL asks of a tensor's memory. Unless it makes a copy, it moves that raw."""
+
+    CONTIGUOUS = enum.auto()
+    DENSE = enum.auto()
+    UNCHECKED = enum.auto()
+    COPIED = enum.auto()
+
+
+class Backend:
+    """The simulator's own rules, for a job that asks only for Gloo and stands in for a GPU job."""
+
+    name = "NCCL"
+    is_nccl = holds_host = False
+
+    def __init__(self, network: Network, number: int, members: list[int], title: str) -> None:
+        self._network = network
+        self._title = title
+        self._twins: dict[str, Communicator] = {}
+        self.communicator = self._communicator(number, members, "")
+
+    def buffer(self, tensor: Tensor, need: Need) -> Buffer:
+        return Buffer(tensor)
+
+    def start(
+        self, calls: list[Call], *, batched: bool, blocks: bool = False, tag: int = 0
+    ) -> Flight:
+        return self._post(self.communicator, calls, batched=batched, blocks=blocks)
+
+    def _post(
+        self, communicator: Communicator, calls: list[Call], *, batched: bool, blocks: bool
+    ) -> Flight:
+        # Beside NCCL it shares no GPU, and so no order of launching, with any other group.
+        own_order = {"thread": _LAST_THREAD - communicator.number % _SPARE_THREADS}
+        fields = own_order if self._network.has_nccl else {}
+        return self._network.start(communicator, calls, blocks, blocks, batched=batched, **fields)
+
+    def _communicator(self, number: int, members: list[int], use: str) -> Communicator:
+        queue = streams.new_queue(f"the stream of {self._title}{use}")
+        return Communicator(number, members, queue, self.is_nccl, self.holds_host)
+
+    def _twin(self, purpose: str, use: str = "") -> Communicator:
+        if purpose not in self._twins:
+            first = self.communicator
+            number = self._network.declare_group(twin_of=first.number, purpose=purpose)
+            self._twins[purpose] = self._communicator(number, first.members, use)
+        return self._twins[purpose]
+
+
+class Gloo(Backend):
+    """Beside NCCL. Transfers match by tag, and neither direction waits for the other."""
+
+    name = "Gloo"
+    holds_host = True
+
+    def buffer(self, tensor: Tensor, need: Need) -> Buffer:
+        if need is Need.DENSE and not tensor.is_contiguous():
+            raise RuntimeError("ProcessGroupGloo::send and recv take a contiguous tensor")
+        return Buffer(tensor)
+
+    def start(
+        self, calls: list[Call], *, batched: bool, blocks: bool = False, tag: int = 0
+    ) -> Flight:
+        communicator, call = self.communicator, calls[0]
+        if call.op in ("send", "recv") and not batched:
+            goes_up = (call.op == "send") == (self._network.rank < call.peer)
+            communicator = self._twin(f"tag {tag} {'up' if goes_up else 'down'}")
+        return self._post(communicator, calls, batched=batched, blocks=blocks)
+
+
+class Nccl(Backend):
+    """`meets_as` is the name of its communicator, or None if that was made with the group."""
+
+    is_nccl = True
+
+    def __init__(
+        self, network: Network, number: int, members: list[int], title: str, meets_as: str | None
+    ) -> None:
+        super().__init__(network, number, members, title)
+        self._meets_as = meets_as
+        self._connected: set[str] = set()
+
+    def buffer(self, tensor: Tensor, need: Need) -> Buffer:
+        if tensor.is_sparse:
+            raise ValueError("Tensors must be CUDA and dense")
+        if name := _WITHOUT_NCCL_TYPE.get(tensor.dtype):
+            raise TypeError(
+                f"Input tensor data type is not supported for NCCL process group: {name}"
+            )
+        if need is not Need.COPIED and not tensor.is_contiguous():
+            self._check_layout(tensor, need)
+        buffer = Buffer(tensor, is_raw=need is not Need.COPIED)
+        storage = buffer.tensor.untyped_storage()
+        if (place := devices.place_in(storage)) is None:
+            if devices.gpus.are_in_use:
+                devices.label(storage, devices.gpus.current, is_new=False)
+        elif place < 0 and not self._network.has_host_tensors:
+            self._network.has_host_tensors = True
+            self._network.link.note(_ON_THE_HOST.format(self._network.link.site()))
+        return buffer
+
+    def start(
+        self, calls: list[Call], *, batched: bool, blocks: bool = False, tag: int = 0
+    ) -> Flight:
+        call, name, network = calls[0], self._meets_as, self._network
+        is_lone = call.op in ("send", "recv") and not batched
+        communicator, members = self.communicator, self.communicator.members
+        if is_lone and name is not None:
+            members = sorted({network.rank, call.peer})
+            pair = ":".join(str(self.communicator.members.index(rank)) for rank in members)
+            communicator = self._pair(call.peer)
+            name = f"{name}/{pair}"
+        is_first = name is not None and name not in self._connected
+        # A batch of one queues behind everything else on its group.
+        fields = {"batched": batched or (is_lone and name is None), "is_lone": is_lone}
+        flight = network.start(communicator, calls, blocks, blocks and not is_first, **fields)
+        if name is not None and is_first:
+            self._connected.add(name)
+            rule = "first_transfer" if is_lone else "first_use"
+            network.connect(
+                name,
+                members,
+                group=communicator.number,
+                works=[flight.number],
+                op=call.op,
+                rule=rule if not blocks and _is_meant_to_return() else "",
+            )
+            if blocks:
+                network.wait(flight)
+        return flight
+
+    def _pair(self, peer: int) -> Communicator:
+        """The program keeps a lane for each peer, so one group of its serves for all pairs."""
+        key, shared = f"pair {peer}", self._twin("pairs")
+        if key not in self._twins:
+            self._twins[key] = self._communicator(
+                shared.number, shared.members, f" for rank {peer}"
+            )
+        return self._twins[key]
+
+    def _check_layout(self, tensor: Tensor, need: Need) -> None:
+        layout = _CHANNELS_LAST.get(tensor.dim())
+        if layout is not None and tensor.is_contiguous(memory_format=layout):
+            return
+        if need is Need.CONTIGUOUS:
+            raise ValueError("Tensors must be contiguous")
+        if need is Need.DENSE and not is_dense(tensor):
+            raise ValueError("Tensors for P2P must be non-overlapping and dense")
+        if need is Need.UNCHECKED:
+            link = self._network.link
+            link.note(
+                f"the tensor at {link.site()} is not contiguous, and NCCL moves its raw memory"
+            )
+
+
+def _is_meant_to_return() -> bool:
+    """Whether the script made this call as one that does not block: by isend, and not by send."""
+    frame, names = sys._getframe(1), []
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_WRAPPERS):
+        if frame.f_globals["__name__"].endswith("distributed_c10d"):
+            names.append(frame.f_code.co_name)
+        if frame.f_code.co_name.endswith("batch_isend_irecv"):
+            return True
+        frame = frame.f_back
+    return bool(names) and not {"send", "recv", "barrier"} & {*names}

@@ -1,0 +1,127 @@
+"""Where each tensor would be in the GPU job. All are on the CPU, with a label on their storage.
+
+The script is told that place. PyTorch's own code is told the CPU, but by objects whose identity
+stands for the place, so that what it makes "on the same device" gets the same label.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, UntypedStorage
+
+from .. import _compat
+
+Place = int | None  # a GPU's index, or one of these two. None is unknown, and counts as the host.
+HOST, PINNED = -1, -2
+
+Device = torch.device  # the class itself, which `placement` replaces
+CPU = Device("cpu")
+UNKNOWN = Device("cpu")
+
+_PLAIN = (Tensor, torch.nn.Parameter)
+
+
+class _DisguisedType(str):
+    """The device type "cuda", as PyTorch is told it."""
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, ("cpu",)
+
+    def __deepcopy__(self, memo: object) -> str:
+        return self
+
+
+CUDA_TYPE = _DisguisedType("cpu")
+
+
+class Gpus:
+    """Those of this process."""
+
+    def __init__(self) -> None:
+        self.count = 1
+        self.current = 0
+        self.was_chosen = False
+        self.are_in_use = False  # until then, no label is passed on
+        self.hold_everything = False  # for the oracle's replay, which follows no labels
+        self.on_first_use: Callable[[], None] = lambda: None
+        self.on_allocation: Callable[[UntypedStorage], None] = lambda storage: None
+        self._disguises: dict[int, torch.device] = {}
+        self._disguised: dict[int, int] = {}  # by id
+
+    def use(self) -> None:
+        if not self.are_in_use:
+            self.are_in_use = True
+            self.on_first_use()
+
+    def choose(self, device: object) -> None:
+        index = device if isinstance(device, int) else self.place_named(device)
+        if is_gpu(index):
+            assert index is not None
+            self.current, self.was_chosen = index, True
+            self.use()
+
+    def disguise(self, index: int) -> torch.device:
+        if index not in self._disguises:
+            self._disguises[index] = Device("cpu")
+            self._disguised[id(self._disguises[index])] = index
+        return self._disguises[index]
+
+    def is_disguise(self, device: object) -> bool:
+        return device is CUDA_TYPE or id(device) in self._disguised
+
+    def place_named(self, device: Any) -> Place:
+        """None for a device that is neither CUDA nor the CPU."""
+        if device is None or device is UNKNOWN:
+            return None
+        if self.is_disguise(device):
+            return self._disguised.get(id(device), self.current)
+        named = Device("cuda", device) if type(device) is int else Device(device)
+        if named.type != "cuda":
+            return HOST if named.type == "cpu" else None
+        self.use()
+        index: int | None = named.index
+        return self.current if index is None else index
+
+
+gpus = Gpus()
+
+
+def is_gpu(place: Place) -> bool:
+    return place is not None and place >= 0
+
+
+def storage_of(tensor: Tensor) -> UntypedStorage | None:
+    try:
+        if type(tensor) in _PLAIN:
+            return tensor.untyped_storage()
+        if hasattr(tensor, "__tensor_flatten__"):  # such as DTensor
+            return storage_of(getattr(tensor, tensor.__tensor_flatten__()[0][0]))
+        with _compat.without_subclass_functions():
+            return tensor.untyped_storage()
+    except (RuntimeError, ValueError):  # a sparse tensor has none
+        return None
+
+
+def place_in(storage: UntypedStorage | None) -> Place:
+    return getattr(storage, "shardcheck_place", None)
+
+
+def place_of(tensor: Tensor) -> Place:
+    if gpus.hold_everything:
+        return gpus.current
+    return place_in(storage_of(tensor))
+
+
+def label(storage: UntypedStorage | None, place: int, *, is_new: bool) -> None:
+    if storage is not None:
+        vars(storage)["shardcheck_place"] = place
+        if is_new and place >= 0:
+            gpus.on_allocation(storage)
+
+
+def is_asked_by_pytorch() -> bool:
+    """Whether the caller's caller is a part of PyTorch, or of this package."""
+    package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
+    return package in ("torch", "shardcheck")
