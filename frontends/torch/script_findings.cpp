@@ -16,6 +16,10 @@ bool is_hang(const Finding& finding) {
   return finding.kind == FindingKind::kDeadlock || finding.kind == FindingKind::kMismatch;
 }
 
+bool is_connecting(const Whereabouts& place) {
+  return std::ranges::any_of(place.waits, [](const auto& wait) { return wait.connecting.has_value(); });
+}
+
 // The call checker sees no store, so it cannot say who is to blame once a rank waits on one.
 void add_store_waits(const std::vector<Whereabouts>& places, std::vector<Finding>& findings) {
   std::map<std::pair<std::string, std::string>, Ranks> by_site_and_key;
@@ -133,6 +137,9 @@ std::vector<Finding> explain_script(const Router& router, const Incidents& incid
     if (!is_hang(finding)) continue;
     finding.circumstances = incidents.circumstances();
     finding.circumstances.rules = rules_behind(finding, router, places);
+    auto* hang = std::get_if<calls::Hang>(&finding.evidence);
+    // A send that has no connection yet has no buffer either.
+    if (hang != nullptr && std::ranges::any_of(places, is_connecting)) hang->at_small_send = false;
   }
   // A run goes on after these, so they may have caused the rest, unless that came in an earlier
   // step.

@@ -96,12 +96,13 @@ DeviceContext = _device.DeviceContext
 device_constructors = _device._device_constructors
 find_jit_builtin: Callable[[object], str | None] = _builtins._find_builtin
 register_jit_builtin = _builtins._register_builtin
-_require(_device, "CURRENT_DEVICE")
+_require(torch._C, "_len_torch_function_stack _get_function_stack_at")
 CUDA_LAZY_INIT, CUDA_LAZY_CALL = "_lazy_init", "_lazy_call"
 DDP_BATCH_NORM_CHECK = "_passing_sync_batchnorm_handle"
 FSDP_FLAT = "torch.distributed.fsdp._flat_param"
 FSDP_SET_UP = "torch.distributed.fsdp._init_utils"
 FSDP_DEVICE_CHECK = "_check_module_states_for_sync_module_states"
+FSDP_COMPUTE_DEVICE = "_get_compute_device"
 FSDP_RECORD_STREAM = "_no_dispatch_record_stream"
 FSDP2 = "torch.distributed.fsdp._fully_shard._fully_shard"
 FSDP2_SET_UP = "torch.distributed.fsdp._fully_shard._fsdp_init"
@@ -109,7 +110,9 @@ FSDP2_DEVICE, FSDP2_MOVER = "_get_device_from_mesh", "_move_states_to_device"
 
 
 def default_device() -> torch.device | None:
-    return _device.CURRENT_DEVICE
+    modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
+    contexts = [mode for mode in modes if isinstance(mode, DeviceContext)]
+    return contexts[-1].device if contexts else None
 
 
 # Autograd and futures
@@ -209,6 +212,15 @@ check_p2p_ops = c10d._check_p2p_op_list
 _require(c10d, f"{GROUP_MAKER} {GROUP_RANK_FINDER} _register_process_group")
 _require(c10d._world, "pg_map pg_names pg_backend_config pg_to_tag tags_to_pg")
 _require(dist.ProcessGroup, "_start_coalescing _end_coalescing _device_types _get_backend")
+
+
+JOIN_WORK_SETTER = "_set_forward_pass_work_handle"  # of DDP's reducer; patched
+work_from_future = torch._C._distributed_c10d._create_work_from_future
+
+
+def supply_tensor_hash(function: Callable[[list[Tensor]], int]) -> None:
+    """Only a build with NCCL has one, for its debug log."""
+    vars(torch._C._distributed_c10d)["_hash_tensors"] = function
 
 
 def with_private_methods(group: type) -> type:

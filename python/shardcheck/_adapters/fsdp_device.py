@@ -42,9 +42,14 @@ def _with_the_cpu(original: Original, *args: Any, **kwargs: Any) -> None:
     original(*call.args, **call.kwargs)
 
 
+def _compute_device(original: Original, module: object, ignored: object, given: Any, *a: Any, **k: Any) -> Any:
+    return given if gpus.is_disguise(given) else original(module, ignored, given, *a, **k)
+
+
 def _fsdp1(package: ModuleType) -> None:
     wrap(package.FullyShardedDataParallel, "__init__", _with_the_cpu)
     replace(sys.modules[_compat.FSDP_SET_UP], _compat.FSDP_DEVICE_CHECK, lambda states: None)
+    wrap(sys.modules[_compat.FSDP_SET_UP], _compat.FSDP_COMPUTE_DEVICE, _compute_device)
     # It would free the gathered weights, having made no copy of them.
     replace(sys.modules[_compat.FSDP_FLAT].FlatParamHandle, "to_cpu", lambda _: nullcontext())
     for name, module in list(sys.modules.items()):

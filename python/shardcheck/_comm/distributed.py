@@ -3,9 +3,11 @@
 import inspect
 import os
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, cast
 
 import torch
@@ -19,7 +21,9 @@ from .backends import Gloo
 from .creation import GroupMaker
 from .group import BadRankError, Group
 from .network import Network
+from .memory import Buffer
 from .store import Store
+from .work import give_join_count
 
 _NCCL_TIMEOUT = timedelta(minutes=10)  # which a build without NCCL lacks
 # The call that each function of PyTorch makes with its root or peer.
@@ -30,6 +34,19 @@ _OP_OF_FUNCTION = (
     ("scatter", "recv"),
     ("reduce", "reduce"),
 )
+
+
+class ProcessGroupNCCL:
+    """For a build without it. Its options tune NCCL, and change no rule."""
+
+    NCCLConfig = SimpleNamespace
+
+    class Options:
+        def __init__(self, is_high_priority_stream: bool = False) -> None:
+            self.is_high_priority_stream, self.config = is_high_priority_stream, SimpleNamespace()
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise NotImplementedError("'ProcessGroupNCCL' cannot be made directly")
 
 
 class Distributed:
@@ -51,6 +68,9 @@ class Distributed:
         replace(dist, "rendezvous", self._rendezvous)
         c10d.is_nccl_available = dist.is_nccl_available = lambda: True
         c10d.default_pg_nccl_timeout = c10d.default_pg_nccl_timeout or _NCCL_TIMEOUT
+        vars(dist).setdefault("ProcessGroupNCCL", ProcessGroupNCCL)
+        wrap(dist.Reducer, _compat.JOIN_WORK_SETTER, give_join_count)
+        _compat.supply_tensor_hash(lambda tensors: zlib.crc32(Buffer(tensors[0]).read()))
         replace(dist, "TCPStore", self._tcp_store_class())
         for name, around in {
             "init_process_group": self._without_device,

@@ -144,9 +144,8 @@ class Network:
             if self.is_ahead:
                 fields["after"] = [flight.number for flight in self._awaited_by(stream)]
             work = next(self._numbers)
-            communicator.queue.wait(stream.record())
-            self._note_accesses(work, communicator, calls, places, blocks)
-            flight = Flight(work, communicator, communicator.queue.record(), places)
+            flight = Flight(work, communicator, {}, places)
+            self._enqueue(flight, calls, blocks)
             sources = [place for place in places if not place.is_target]
             inputs = [place.buffer.read() for place in sources]
             for place, sent in zip(sources, inputs, strict=True):
@@ -220,25 +219,23 @@ class Network:
                 target.write(bytearray(source.read()))
         return Flight(next(self._numbers), communicator, {}, [])
 
-    def _note_accesses(
-        self,
-        work: int,
-        communicator: Communicator,
-        calls: Sequence[Call],
-        places: list[_Place],
-        blocks: bool,
-    ) -> None:
-        if self.races and streams.are_several:
-            for place in places:
-                tensor, op = place.buffer.tensor, calls[place.call].op
-                # PyTorch holds on to the tensors of all but a collective that blocks.
-                is_kept = (
-                    not (blocks and communicator.is_nccl) or streams.current().is_for_callbacks
-                )
-                if is_gpu(place_of(tensor)):
-                    self.races.access(
-                        tensor, communicator.queue, place.is_target, op, work, is_kept
-                    )
+    def _enqueue(self, flight: Flight, calls: Sequence[Call], blocks: bool) -> None:
+        """A communicator's work runs in order, on whichever stream."""
+        communicator, stream = flight.communicator, streams.current()
+        runs_here = blocks and communicator.is_nccl
+        queue, other = stream.queue, communicator.queue
+        if not runs_here:
+            queue, other = other, queue
+        queue.wait(other.record())
+        # PyTorch holds on to the tensors of work that runs on a stream of its own.
+        is_kept = not runs_here or stream.is_for_callbacks
+        for place in flight.places if self.races and streams.are_several else ():
+            tensor, op = place.buffer.tensor, calls[place.call].op
+            if self.races and is_gpu(place_of(tensor)):
+                self.races.access(tensor, queue, place.is_target, op, flight.number, is_kept)
+        if runs_here:
+            other.wait(queue.record())
+        flight.done = communicator.queue.record()
 
     def _wait_for(self, flight: Flight, holds_host: bool = False) -> Header:
         if holds_host or not flight.communicator.is_nccl:

@@ -82,6 +82,10 @@ class Races:
             return
         self._reported.add(frames)
         freed_at = conflict.freed_at and stacks.traced_frames(conflict.freed_at)
+        # A script cannot name a communicator's stream, but it can the one that waited for the call.
+        first = (
+            streams.following(earlier.queue, earlier.time) if earlier.site.work else earlier.queue
+        )
         self._link.tell(
             "stream_race",
             number=next(self._numbers),
@@ -89,7 +93,7 @@ class Races:
             freed_at=freed_at and self._link.number_stack(freed_at),
             on_host=queue is streams.order.host,
             uses=[
-                {"stream": earlier.queue.name, "op": earlier.site.op, "writes": earlier.writes},
+                {"stream": first.name, "op": earlier.site.op, "writes": earlier.writes},
                 {"stream": queue.name, "op": op, "writes": writes},
             ],
         )

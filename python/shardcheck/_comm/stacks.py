@@ -133,6 +133,11 @@ def short_name(file: str) -> str:
 
 
 @functools.cache
+def is_users(file: str) -> bool:
+    return owner(file) == "user" and not library_of(file) and not file.startswith("<")
+
+
+@functools.cache
 def library_of(file: str) -> str:
     """The installed package that it is a part of, or the framework, which may be a checkout."""
     package = Path(short_name(file)).parts[0]

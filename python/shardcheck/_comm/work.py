@@ -117,6 +117,18 @@ def _wait_in_time(wait: Callable[[], object], is_unseen: bool) -> None:
         wait()
 
 
+def give_join_count(
+    original: Callable[..., None], reducer: object, work: Work, is_unread: bool
+) -> None:
+    """DDP reads how many ranks are left in C++, which cannot ask a Work of Python for its result."""
+    if not is_unread:
+        work.wait()
+        future: Future[list[Tensor]] = Future()
+        future.set_result(work.result())
+        work = _compat.work_from_future(future)
+    original(reducer, work, is_unread)
+
+
 def drive_futures(network: Network) -> None:
     """No thread completes calls in the background, so whoever needs a future has to."""
     is_done = _compat.Future.done

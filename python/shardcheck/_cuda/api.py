@@ -1,8 +1,9 @@
 """The functions of torch.cuda, as a script sees them. PyTorch itself still sees no GPU."""
 
 import contextlib
+import sys
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,8 +12,9 @@ from torch.amp import GradScaler
 from torch.nn.attention import SDPBackend
 
 from .. import _compat
+from .._comm import stacks
 from .._patching import called_by_torch, wrap, wrap_builtin
-from . import attributes, batch_norm, generators, placement, streams
+from . import attributes, batch_norm, flash_attention, generators, placement, streams
 from .devices import gpus
 
 _MEMORY = "torch.cuda reports no memory in use"
@@ -20,7 +22,15 @@ _AUTOCAST = 'autocast("cuda") runs as autocast("cpu"), which casts a different s
 _COMPILE = "torch.compile is switched off: the script runs eagerly"
 
 _NAME, _CAPABILITY, _TOTAL_MEMORY, _PROCESSORS = "simulated GPU", (8, 0), 80 << 30, 108
-_NCCL_VERSION = (2, 27, 3)
+_NCCL_VERSION, _CUDA_VERSION = (2, 27, 3), "12.8"
+
+
+class _Version(ModuleType):
+    @property
+    def cuda(self) -> str | None:
+        """A library that is told of one looks for its compiled kernels."""
+        is_for_script = stacks.is_users(sys._getframe(1).f_code.co_filename)
+        return vars(self)["cuda"] or (_CUDA_VERSION if is_for_script else None)
 
 
 class _Api:
@@ -67,7 +77,7 @@ class _Api:
 
 def install(device_count: int, warn: Callable[[str], None]) -> None:
     gpus.count = device_count
-    for part in (placement, attributes, streams, batch_norm):
+    for part in (placement, attributes, streams, batch_norm, flash_attention):
         part.install()
     generators.install(device_count)
     api, cuda = _Api(warn), torch.cuda
@@ -102,6 +112,7 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
     api.constant(cuda, "mem_get_info", (_TOTAL_MEMORY, _TOTAL_MEMORY), _MEMORY)
     api.constant(cuda, "memory_stats", {}, _MEMORY)
     api.constant(cuda, "is_current_stream_capturing", False)
+    torch.version.__class__ = _Version
     cuda.nccl.version = lambda: _NCCL_VERSION  # PyTorch logs it whenever the backend is nccl
     api.constant(cuda.nvtx, "range_push range_pop mark", 0)
     api.constant(cuda.nvtx, "range", contextlib.nullcontext())

@@ -10,6 +10,7 @@ _KERNEL_PACKAGES = """amp_C apex causal_conv1d cuda cupy deep_ep deep_gemm flash
 _PLAIN_PYTORCH = "switch on the script's plain PyTorch path for it"
 # What the error says, what the script needs, and the way round.
 _LIMITS = (
+    (r"stand-in for flash_attn|from 'flash_attn", "a part of flash_attn", _PLAIN_PYTORCH),
     (
         rf"No module named '({'|'.join(_KERNEL_PACKAGES)})['.]",
         "a package of GPU kernels",

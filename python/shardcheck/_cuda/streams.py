@@ -131,7 +131,8 @@ class Streams:
         self.after_host_wait: Callable[[], None] = lambda: None
         self.before_device_wait: Callable[[], None] = lambda: None
         self.calls_are_over: Callable[[Clock], bool] = lambda clock: True
-        self._used = {self.default.queue}
+        self._streams = {self.default.queue: None}  # that have been current, in order
+        self._communicators: list[Queue] = []
         self._thread = _ThreadState(self.default)
         self._pool = itertools.cycle(
             [Stream(name="a callback's stream") for _ in range(_POOL_SIZE)]
@@ -150,7 +151,7 @@ class Streams:
         self.current()
         thread = self._thread
         thread.stream = stream
-        self._used.add(stream.queue)
+        self._streams[stream.queue] = None
         first = _compat.next_sequence_number()
         if thread.first_nodes[-1] == first:
             thread.node_streams[-1] = stream
@@ -160,8 +161,14 @@ class Streams:
 
     def new_queue(self, name: str) -> Queue:
         queue = Queue(name)
-        self._used.add(queue)
+        self._communicators.append(queue)
         return queue
+
+    def following(self, queue: Queue, time: int) -> Queue:
+        """The stream that has waited for that work of a communicator, or else its own."""
+        if queue in self._streams:
+            return queue
+        return next((s for s in self._streams if s.clock.get(queue, 0) >= time), queue)
 
     def for_callback(self) -> Stream:
         self.are_several = True
@@ -180,7 +187,7 @@ class Streams:
 
     def synchronize(self, device: object = None) -> None:
         self.before_device_wait()
-        for queue in list(self._used):
+        for queue in (*self._streams, *self._communicators):
             self.order.host.wait(queue.record())
 
     def _follow_backward(self, node: int | None) -> None:

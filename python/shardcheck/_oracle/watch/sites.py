@@ -1,6 +1,5 @@
 """Lines of the user's script, and of the frameworks beneath it."""
 
-import functools
 import re
 import sys
 from collections.abc import Iterator
@@ -16,13 +15,8 @@ _MACHINERY = (
 )
 
 
-@functools.cache
-def _is_own_file(file: str) -> bool:
-    return stacks.owner(file) == "user" and not stacks.library_of(file) and not file.startswith("<")
-
-
 def _is_script(frame: FrameType) -> bool:
-    return _is_own_file(frame.f_code.co_filename)
+    return stacks.is_users(frame.f_code.co_filename)
 
 
 def _frames() -> Iterator[FrameType]:
