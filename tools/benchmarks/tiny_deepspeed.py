@@ -6,6 +6,7 @@ import deepspeed
 import torch
 from torch import nn
 
+deepspeed.comm.torch.build_shm_op = lambda: None  # or torchrun would time a compiler
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, 4))
 deepspeed.init_distributed("gloo")

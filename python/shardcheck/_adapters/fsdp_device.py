@@ -42,7 +42,9 @@ def _with_the_cpu(original: Original, *args: Any, **kwargs: Any) -> None:
     original(*call.args, **call.kwargs)
 
 
-def _compute_device(original: Original, module: object, ignored: object, given: Any, *a: Any, **k: Any) -> Any:
+def _compute_device(
+    original: Original, module: object, ignored: object, given: Any, *a: Any, **k: Any
+) -> Any:
     return given if gpus.is_disguise(given) else original(module, ignored, given, *a, **k)
 
 

@@ -17,6 +17,7 @@ from .work import Work, every_wait_blocks
 
 Tensors = list[Tensor]
 
+_OP_NAMES = {int(op): name for name, op in dist.ReduceOp.RedOpType.__members__.items()}
 _REDUCE_OPS = {"SUM": "sum", "AVG": "avg", "MAX": "max", "MIN": "min", "PRODUCT": "prod"}
 
 
@@ -298,7 +299,7 @@ class Group(dist.ProcessGroup):
         options: object,
     ) -> Call:
         given: Any = getattr(options, "reduceOp", options)
-        name = "SUM" if given is None else getattr(given, "op", given).name
+        name = "SUM" if given is None else _OP_NAMES[getattr(given, "op", given).__index__()]
         if name == "PREMUL_SUM":
             name, sources = "SUM", [each.scaled(given.__getstate__()[1]) for each in sources]
         if name not in _REDUCE_OPS:
@@ -307,7 +308,7 @@ class Group(dist.ProcessGroup):
             raise ValueError(f"NCCL cannot reduce with ReduceOp.{name}")
         if name == "SUM" and sources[0].tensor.dtype == torch.bool:
             name = "MAX"
-        for buffer in sources + targets:
+        for buffer in {*sources, *targets}:
             buffer.prepare_to_reduce()
         return Call(op, sources, targets, _REDUCE_OPS[name])
 

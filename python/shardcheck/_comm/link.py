@@ -7,12 +7,13 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn
 
 from . import stacks, threads, wire
 from .wire import Header
 
-Answer = tuple[Header, bytearray]
+Answer = tuple[Header, memoryview]
 
 IN_A_CHILD = "a child process cannot use its rank's process groups or store"
 
@@ -31,6 +32,7 @@ def _never() -> bool:
 class Link:
     def __init__(self, connection: socket.socket) -> None:
         self.step = self.batch = 0  # label every message
+        self.outermost: FrameType | None = None  # the frames beneath it are always the same
         # Sees each answer before its thread does, in the order of arrival, and may take its payload.
         self.on_answer: Callable[[Header, wire.Reader], None] = lambda header, payload: None
         self._connection = connection
@@ -67,7 +69,9 @@ class Link:
             number = min(len(self._thread_numbers), _LAST_THREAD_NUMBER)
             thread = self._thread_numbers.setdefault(threading.current_thread(), number)
             origin = {"stack": stack, "step": self.step, "batch": self.batch, "thread": thread}
-            self._send({"kind": kind, **origin, **fields}, payload)
+            # The program reads a field that is absent as zero or empty.
+            given = {name: value for name, value in (origin | fields).items() if value}
+            self._send({"kind": kind, **given}, payload)
 
     def is_owner(self) -> bool:
         """A DataLoader's worker is not."""
@@ -135,11 +139,16 @@ class Link:
         return answer
 
     def _number_own_stack(self) -> int:
-        trace = stacks.trace(sys._getframe(3))
-        key = tuple([id(code) + (instruction << 48) for code, instruction in trace])
-        if key not in self._traces:
-            self._traces[key] = self.number_stack(stacks.traced_frames(trace)), trace
-        return self._traces[key][0]
+        innermost = sys._getframe(3)
+        frame: FrameType | None = innermost
+        places = []
+        while frame is not None and frame is not self.outermost:
+            places += (id(frame.f_code), frame.f_lasti)
+            frame = frame.f_back
+        if (known := self._traces.get(key := tuple(places))) is None:
+            trace = stacks.trace(innermost)
+            known = self._traces[key] = self.number_stack(stacks.traced_frames(trace)), trace
+        return known[0]
 
     def _await(self, ticket: int) -> Answer:
         """One waiting thread at a time reads for all."""

@@ -110,14 +110,16 @@ class Buffer:
                 alias = alias.view(torch.uint8)
         if alias.dtype not in _WIRE_TYPES:
             raise TypeError(f"NCCL does not support {alias.dtype}")
-        self.tensor, self.storage, self.extent = alias, storage_id(alias), Extent.of(alias)
+        self.tensor, self.count, self.extent = alias, alias.numel(), Extent.of(alias)
+        self._memory = alias.untyped_storage()
+        self.storage = storage_id(alias)
         if self.is_freed():
             raise RuntimeError("the tensor given to this call has had its storage freed")
         self._travel_as(*_WIRE_TYPES[alias.dtype])
 
     def scaled(self, factor: Tensor | float) -> "Buffer":
         twin = copy.copy(self)
-        twin.factor = factor
+        twin.factor, twin._is_as_on_wire = factor, False
         return twin
 
     def prepare_to_reduce(self) -> None:
@@ -130,7 +132,7 @@ class Buffer:
         return self.storage == other.storage and self.extent.overlaps(other.extent)
 
     def is_freed(self) -> bool:
-        return self.extent.end > max(self.extent.begin, int(self.tensor.untyped_storage().nbytes()))
+        return self.extent.end > max(self.extent.begin, self._memory.nbytes())
 
     def is_abandoned(self) -> bool:
         """Whether the script has pointed the tensor elsewhere, and only this keeps its memory."""
@@ -138,7 +140,7 @@ class Buffer:
 
     def read(self) -> bytes | memoryview:
         """May be the tensor's own memory."""
-        if self._is_as_on_wire():
+        if self._is_as_on_wire:
             return raw_bytes(self.tensor)
         with unobserved():
             values = self.tensor if self.factor is None else self.tensor * self.factor
@@ -154,17 +156,17 @@ class Buffer:
     def receive(self, reader: Reader) -> None:
         if self.is_freed():
             reader.read(self.wire_size)
-        elif self._is_as_on_wire() and self.wire_size:
+        elif self._is_as_on_wire and self.wire_size:
             reader.read_into(raw_bytes(self.tensor))
         else:
-            self.write(reader.read(self.wire_size))
+            self.write(bytearray(reader.read(self.wire_size)))
 
     def shared_range(self, other: "Buffer") -> tuple[int, int, int] | None:
         """Of overlapping buffers: the offset in each, and the size, if one range says it all."""
         mine, theirs = self.tensor, other.tensor
         if other.factor is None and mine.dtype == theirs.dtype and mine.is_set_to(theirs):
             return 0, 0, self.wire_size
-        if self._is_as_on_wire() and other._is_as_on_wire():
+        if self._is_as_on_wire and other._is_as_on_wire:
             one, two = self.extent, other.extent
             begin = max(one.begin, two.begin)
             return begin - one.begin, begin - two.begin, min(one.end, two.end) - begin
@@ -172,8 +174,6 @@ class Buffer:
 
     def _travel_as(self, name: str, wire_type: torch.dtype) -> None:
         self.wire_name, self._wire_type = name, wire_type
-        self.wire_size = self.tensor.numel() * wire_type.itemsize
-
-    def _is_as_on_wire(self) -> bool:
-        is_wide_enough = self.tensor.element_size() == self._wire_type.itemsize
-        return is_wide_enough and self.factor is None and self.tensor.is_contiguous()
+        self.wire_size = self.count * wire_type.itemsize
+        is_wide_enough = self.wire_size == self.extent.end - self.extent.begin
+        self._is_as_on_wire = is_wide_enough and self.factor is None and self.tensor.is_contiguous()

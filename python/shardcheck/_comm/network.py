@@ -13,6 +13,7 @@ from .._compat import storage_id, unobserved
 from .._cuda.devices import is_gpu, place_of
 from .._cuda.order import Clock, Queue
 from .._cuda.streams import streams
+from . import threads
 from .link import Link
 from .memory import Buffer, Extent
 from .races import Races
@@ -38,8 +39,8 @@ class Call:
         return {
             "op": self.op,
             "dtype": next(iter(types.values()), "fp32"),
-            "input": sum([buffer.tensor.numel() for buffer in self.sources]),
-            "output": sum([buffer.tensor.numel() for buffer in self.targets]),
+            "input": sum([buffer.count for buffer in self.sources]),
+            "output": sum([buffer.count for buffer in self.targets]),
             "reduce_op": self.reduce_op,
             "peer": self.peer,
             **self.counts,
@@ -146,17 +147,23 @@ class Network:
             work = next(self._numbers)
             flight = Flight(work, communicator, {}, places)
             self._enqueue(flight, calls, blocks)
-            sources = [place for place in places if not place.is_target]
-            inputs = [place.buffer.read() for place in sources]
-            for place, sent in zip(sources, inputs, strict=True):
-                place.checksum = zlib.crc32(sent) if self._keeps_inputs and not waits else None
-            fields |= {"work": work, "overlaps": self._claim(flight)}
-            is_one_message = waits and threading.active_count() == 1
+            inputs = [place.buffer.read() for place in places if not place.is_target]
+            if self._keeps_inputs and not waits:
+                sources = (place for place in places if not place.is_target)
+                for place, sent in zip(sources, inputs, strict=True):
+                    place.checksum = zlib.crc32(sent)
+            is_one_message = waits and threads.is_alone()
+            # Nothing can touch the buffers of a lone call before it has landed.
+            is_lone = is_one_message and not self.in_flight and len(calls) == 1
+            self.in_flight[work] = flight
+            fields |= {"work": work, "overlaps": None if is_lone else self._claim(flight)}
             if is_one_message:
                 self.link.ask("post", inputs, **fields, **self._wait_for(flight))
             else:
                 self.link.tell("post", inputs, **fields)
         if is_one_message:
+            if is_lone and work in self.in_flight:  # the host was let past it after all
+                self._claim(flight)
             self._follow(flight)
         elif waits:
             self.wait(flight)
@@ -298,7 +305,6 @@ class Network:
         """Returns the overlaps with other calls. The program knows which of them are races."""
         overlaps = []
         with self._claiming:
-            self.in_flight[flight.number] = flight
             for place in flight.places:
                 buffer = place.buffer
                 for other, held in self._conflicts(buffer.storage, buffer.extent, place.is_target):
@@ -318,7 +324,7 @@ class Network:
                 for place in places:
                     if place.is_target:
                         place.buffer.receive(results)
-                for storage in {place.buffer.storage for place in places}:
+                for storage in {place.buffer.storage for place in places} if self._claims else ():
                     del self._claims[storage][work]
                     if not self._claims[storage]:
                         del self._claims[storage]

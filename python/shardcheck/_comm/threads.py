@@ -12,7 +12,7 @@ Position = tuple[int, int, int]  # thread, frame, instruction
 
 
 def is_alone() -> bool:
-    return threading.active_count() == 1 and _thread._count() == 0
+    return _thread._count() == 0 and threading.active_count() == 1
 
 
 def parked_positions(

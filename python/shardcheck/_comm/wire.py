@@ -14,6 +14,8 @@ _PREFIX = struct.Struct("<BQQ")
 _SCRIPT_TOPIC = 128
 _SIZE_BYTES = 8
 _WORTH_COPYING = 1 << 16  # bytes, to save calls
+_SMALL_MESSAGE = 400  # bytes: Python allocates less than 512 much faster
+_decode = json.JSONDecoder().raw_decode
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
@@ -21,8 +23,9 @@ def send(connection: socket.socket, header: Header, *payload: bytes | memoryview
     text = _encode(header).encode(errors="replace")
     size = sum(map(len, payload))
     prefix = _PREFIX.pack(_SCRIPT_TOPIC, _SIZE_BYTES + len(text) + size, len(text))
-    parts = (prefix, text, *payload)
-    for part in parts if size > _WORTH_COPYING else [b"".join(parts)]:
+    if size <= _WORTH_COPYING:
+        return connection.sendall(b"".join((prefix, text, *payload)))
+    for part in (prefix + text, *payload):
         connection.sendall(part)
 
 
@@ -43,22 +46,26 @@ class Reader:
 
     def header(self) -> Header:
         if not self.buffered:
-            self.buffered = memoryview(self._connection.recv(_WORTH_COPYING))
+            self.buffered = memoryview(self._connection.recv(_SMALL_MESSAGE))
         _, body_size, header_size = _PREFIX.unpack(self.read(_PREFIX.size))
-        header: Header = json.loads(self.read(header_size).decode())
+        header: Header = _decode(str(self.read(header_size), "utf-8"))[0]
         self.payload_left = body_size - _SIZE_BYTES - header_size
         return header
 
-    def read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        self.read_into(memoryview(data))
+    def read(self, size: int) -> memoryview:
+        if size <= len(self.buffered):
+            data, self.buffered = self.buffered[:size], self.buffered[size:]
+            self.payload_left -= size
+        else:
+            self.read_into(data := memoryview(bytearray(size)))
         return data
 
     def read_into(self, target: memoryview) -> None:
         count = min(len(target), len(self.buffered))
         target[:count], self.buffered = self.buffered[:count], self.buffered[count:]
         self.payload_left -= len(target)
-        _fill(self._connection, target[count:])
+        if count < len(target):
+            _fill(self._connection, target[count:])
 
 
 def _read(connection: socket.socket, size: int) -> bytearray:

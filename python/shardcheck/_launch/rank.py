@@ -69,7 +69,7 @@ class Runtime:
         launcher.await_turn()
         arguments = rerun.arguments if rerun else settings.arguments
         error = _outcome(
-            partial(launch.run, rank) if launch else partial(_run_script, settings, arguments)
+            link, partial(launch.run, rank) if launch else partial(_run_script, settings, arguments)
         )
         if error is None:
             threads.join_all()
@@ -138,7 +138,8 @@ def _run_script(settings: Settings, arguments: list[str]) -> None:
         exec(compile(source, main.__file__, "exec", dont_inherit=True), vars(main))
 
 
-def _outcome(run: Callable[[], None]) -> BaseException | None:
+def _outcome(link: Link, run: Callable[[], None]) -> BaseException | None:
+    link.outermost = sys._getframe()
     try:
         run()
     except ComparisonOver as over:
