@@ -3,6 +3,7 @@
 
 #include "check/calls/diagnosis.h"
 #include "check/calls/minority.h"
+#include "check/calls/new_lines.h"
 #include "check/calls/step_patterns.h"
 #include "check/calls/stray_calls.h"
 #include "check/calls/wait_graph.h"
@@ -19,9 +20,9 @@ class Judge {
   // Empty if the members that are absent may merely be late.
   std::optional<Diagnosis> judge(const Match& match) {
     const bool differ = match.arguments_differ || (run_.is_declared() && match.labels_differ);
-    std::optional<Blame> blame = differ ? by_guard({match}) : std::nullopt;
+    std::optional<Blame> blame = differ ? blame_for_guard(run_, {match}) : std::nullopt;
     if (!blame) blame = by_labels(match);
-    if (blame && !differ) blame = by_guard({match}).value_or(*blame);
+    if (blame && !differ) blame = blame_for_guard(run_, {match}).value_or(*blame);
     if (!blame && !differ) return std::nullopt;
     if (!blame) blame = by_conduct({match}, contenders(match), match);
     return Diagnosis{differ ? FindingKind::kMismatch : FindingKind::kDeadlock, *blame, {match}};
@@ -29,32 +30,12 @@ class Judge {
 
   Diagnosis judge(const Cycle& cycle) {
     const Ranks involved = united(ranks_of(calls_in(cycle.matches)), cycle.awaited);
-    std::optional<Blame> blame = by_guard(cycle.matches);
+    std::optional<Blame> blame = blame_for_guard(run_, cycle.matches);
     if (!blame) blame = by_conduct(cycle.matches, involved, cycle);
     return {FindingKind::kDeadlock, *blame, cycle.matches};
   }
 
  private:
-  // A collective of the whole job, from a line that only some ranks reach and that is new to it.
-  std::optional<Blame> by_guard(const std::vector<Match>& matches) const {
-    const auto is_guarded = [&](CallRef call) { return run_.event(call).guarded; };
-    Calls guarded = filtered(calls_in(matches), is_guarded);
-    std::ranges::sort(guarded);
-    if (guarded.empty()) return std::nullopt;
-    const CallRef first = guarded.front();
-    const auto is_like_first = [&](CallRef call) { return run_.key(call) == run_.key(first); };
-    const auto ran_before = [&](CallRef call) {
-      return is_guarded(call) && run_.key(call).site == run_.key(first).site &&
-             !run_.is_pending(call) && !contains(guarded, call);
-    };
-    const bool is_stray =
-        !run_.stream(first).transfers && run_.stream(first).members.size() == run_.ranks().size() &&
-        2 * guarded.size() <= run_.ranks().size() && std::ranges::all_of(guarded, is_like_first) &&
-        run_.find_calls(run_.ranks(), ran_before).empty();
-    if (!is_stray) return std::nullopt;
-    return Blame{Reason::kExtraCall, first, ranks_of(guarded)};
-  }
-
   std::optional<Blame> by_labels(const Match& match) {
     const auto sides = classes_by(match.present, [&](CallRef call) { return run_.key(call); });
     if (run_.is_declared()) {
@@ -100,6 +81,8 @@ class Judge {
     std::erase_if(calls, [&](CallRef call) { return step_of(call) != step; });
     Ranks breakers = patterns_.breakers(involved, step);
     if (!run_.is_declared() && accuses_a_bystander(breakers, matches)) breakers.clear();
+    const std::optional<Blame> stray = blame_for_new_line(run_, calls_in(matches));
+    if (stray && (breakers.empty() || breakers == stray->culprits)) return *stray;
     return blame_for_conduct(
         run_, calls, breakers, [&] { return outnumbered_in(run_, trouble); }, involved);
   }
@@ -152,8 +135,7 @@ Diagnosis fold_first(const RunRecord& run, const Fallout& fallout,
                       run.site_of(run.key(blame.call))};
   };
   const auto gist = [&](const Blame& blame) {
-    const bool by_conduct =
-        blame.reason == Reason::kBrokePattern || blame.reason == Reason::kMinority;
+    const bool by_conduct = blame.reason >= Reason::kNewLine && blame.reason <= Reason::kMinority;
     return std::tuple{run.step(blame.call), run.key(blame.call).site, blame.culprits.empty(),
                       by_conduct ? Reason::kMinority : blame.reason};
   };

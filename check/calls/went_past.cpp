@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "check/calls/minority.h"
+#include "check/calls/new_lines.h"
 
 namespace shardcheck::calls {
 namespace {
@@ -99,6 +100,9 @@ Blame weigh_undeclared(const RunRecord& run, StepPatterns& patterns, const Blame
     return {Reason::kExtraCall, charge.call, holders};
   }
   if (all_have(holders, Pattern::kKept) && !charged_kept) return charge;
+  if (holders.size() <= charge.culprits.size() && is_from_a_new_line(run, charge.call)) {
+    return {Reason::kExtraCall, charge.call, holders};
+  }
 
   const auto has_label = [&](CallRef call) { return run.key(call) == run.key(charge.call); };
   const auto votes = 2 * std::ranges::count_if(match.present, has_label);

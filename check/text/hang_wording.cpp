@@ -111,6 +111,8 @@ std::string deed(const Finding& finding, const Hang& hang) {
       return fmt::format("ran {} twice", call);
     case Reason::kExtraCall:
       return "made an extra call" + at_site(" ", {.site = finding.site});
+    case Reason::kNewLine:
+      return fmt::format("made an extra call at {}, or came there too early", call);
     case Reason::kWentPast:
       return "left out " + call;
     case Reason::kBrokePattern:

@@ -52,6 +52,7 @@ enum class Reason : std::uint8_t {
   kRepeated,
   kExtraCall,
   kWentPast,
+  kNewLine,       // called from a line that is new to the job, while the others did not
   kBrokePattern,  // departed from its own earlier steps
   kMinority,
   // Only in partial histories:

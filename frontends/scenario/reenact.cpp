@@ -125,7 +125,7 @@ class Rehearsal final : MatchListener {
 // The program's groups. They need distinct names, which those of a run do not.
 struct GroupTable {
   int index_of(const Group& group) {
-    if (group.name() == "world" && group.size() == program.world_size) return -1;
+    if (group == world) return -1;
     const auto [entry, added] = indices.try_emplace(group.id(), program.groups.size());
     if (!added) return entry->second;
     std::string name = group.name();
@@ -137,6 +137,7 @@ struct GroupTable {
   }
 
   Program& program;
+  Group world = Group::world(program.world_size);
   std::map<std::uint64_t, int> indices;
   std::set<std::string> names{"", "world"};
 };

@@ -1,13 +1,10 @@
-"""Stands in for ColossalAI's compiled optimizers, and for its second random generator."""
+"""Stands in for ColossalAI's compiled optimizers."""
 
-from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from torch import Tensor
-
 from .._cuda import kernels
-from .._patching import replace, wrap
+from .._patching import replace
 
 
 class _CpuAdam:
@@ -31,38 +28,4 @@ def _without_compiling(module: ModuleType) -> None:
     replace(module.FusedOptimizerLoader, "load", lambda *_, **__: fused)
 
 
-def _as_on_a_gpu(module: ModuleType) -> None:
-    """For bf16 gradients HybridAdam's CPU branch drops `div_scale`, which holds the clipping."""
-
-    def step(
-        original: Callable[..., Any], optimizer: Any, closure: Any = None, div_scale: float = -1
-    ) -> Any:
-        optimizer.shardcheck_divisor = div_scale
-        return original(optimizer, closure, div_scale)
-
-    def update(optimizer: Any, weight: Tensor, grad: Tensor, *arguments: Any) -> None:
-        mean, square, lr, beta1, beta2, eps, decay, *_, decoupled = arguments
-        group, param = next(
-            (group, param)
-            for group in optimizer.param_groups
-            for param in group["params"]
-            if optimizer.state.get(param, {}).get("exp_avg") is mean
-        )
-        count, corrects = optimizer.state[param]["step"], group["bias_correction"]
-        settings = (lr, beta1, beta2, eps, count, decoupled, corrects, decay)
-        kernels.adam((grad, weight, mean, square), *settings, optimizer.shardcheck_divisor)
-
-    wrap(module.HybridAdam, "step", step)
-    replace(module.HybridAdam, "torch_adam_update", update)
-
-
-def _with_one_generator(module: ModuleType) -> None:
-    """Forking it twice, as the device's and as the CPU's, would restore the wrong state."""
-    wrap(module.Randomizer, "fork_rng", lambda original, randomizer, *_, **__: original(randomizer))
-
-
-AFTER_IMPORT = {
-    "colossalai.shardformer.layer.utils": _with_one_generator,
-    "colossalai.kernel.kernel_loader": _without_compiling,
-    "colossalai.nn.optimizer.hybrid_adam": _as_on_a_gpu,
-}
+AFTER_IMPORT = {"colossalai.kernel.kernel_loader": _without_compiling}

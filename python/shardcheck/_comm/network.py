@@ -140,13 +140,14 @@ class Network:
         self.on_start(communicator.members, calls)
         if self._claims:
             self._await_tangled(places)
-        stream = streams.current().queue
+        is_on_gpu = not communicator.holds_host or _uses_gpu(places)
+        stream = streams.current().queue if is_on_gpu else streams.order.host
         with self._starting:
             if self.is_ahead:
                 fields["after"] = [flight.number for flight in self._awaited_by(stream)]
             work = next(self._numbers)
             flight = Flight(work, communicator, {}, places)
-            self._enqueue(flight, calls, blocks)
+            self._enqueue(flight, calls, stream, blocks)
             inputs = [place.buffer.read() for place in places if not place.is_target]
             if self._keeps_inputs and not waits:
                 sources = (place for place in places if not place.is_target)
@@ -226,16 +227,16 @@ class Network:
                 target.write(bytearray(source.read()))
         return Flight(next(self._numbers), communicator, {}, [])
 
-    def _enqueue(self, flight: Flight, calls: Sequence[Call], blocks: bool) -> None:
+    def _enqueue(self, flight: Flight, calls: Sequence[Call], stream: Queue, blocks: bool) -> None:
         """A communicator's work runs in order, on whichever stream."""
-        communicator, stream = flight.communicator, streams.current()
+        communicator = flight.communicator
         runs_here = blocks and communicator.is_nccl
-        queue, other = stream.queue, communicator.queue
+        queue, other = stream, communicator.queue
         if not runs_here:
             queue, other = other, queue
         queue.wait(other.record())
         # PyTorch holds on to the tensors of work that runs on a stream of its own.
-        is_kept = not runs_here or stream.is_for_callbacks
+        is_kept = not runs_here or streams.current().is_for_callbacks
         for place in flight.places if self.races and streams.are_several else ():
             tensor, op = place.buffer.tensor, calls[place.call].op
             if self.races and is_gpu(place_of(tensor)):
@@ -274,8 +275,7 @@ class Network:
     def _complete_all_on_gpu(self) -> None:
         for flight in list(self.in_flight.values()):
             communicator = flight.communicator
-            uses_gpu = any(is_gpu(place_of(place.buffer.tensor)) for place in flight.places)
-            if communicator.is_nccl or (uses_gpu and not communicator.holds_host):
+            if communicator.is_nccl or (_uses_gpu(flight.places) and not communicator.holds_host):
                 self.wait(flight, holds_host=True)
 
     def _are_over(self, clock: Clock) -> bool:
@@ -335,6 +335,10 @@ class Network:
         for work in list(self._callbacks):
             if work not in self.in_flight and (callback := self._callbacks.pop(work, None)):
                 callback()
+
+
+def _uses_gpu(places: list[_Place]) -> bool:
+    return any(is_gpu(place_of(place.buffer.tensor)) for place in places)
 
 
 def _is_awaited(flight: Flight, by: Queue) -> bool:

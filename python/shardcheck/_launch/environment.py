@@ -13,6 +13,7 @@ from .._cuda.generators import cuda_generator
 from .settings import Settings
 
 _LARGEST_SMALL_OBJECT = 512  # bytes, in Python's allocator
+_MOST_KEPT = 64  # blocks of each size
 _clutter: list[object] = []
 
 
@@ -43,9 +44,9 @@ def shift_addresses(rank: int) -> None:
     """A set of objects is in the order of their addresses, which forks would share."""
     choices = random.Random(rank)
     for size in range(0, _LARGEST_SMALL_OBJECT, 16):
-        blocks = [bytes(size + 2) for _ in range(64)]
+        blocks = [bytes(size + 2) for _ in range(2 * _MOST_KEPT)]
         choices.shuffle(blocks)
-        _clutter.append(blocks[: choices.randrange(32)])
+        _clutter.append(blocks[: 7 * rank % _MOST_KEPT])
         while blocks:  # the allocator hands them out again in this order, reversed
             blocks.pop()
 

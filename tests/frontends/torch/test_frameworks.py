@@ -138,8 +138,8 @@ def test_colossalai_hangs_with_a_frozen_stage(framework):
     finding = frozen_stage(framework).finding
     assert (finding["kind"], finding["op"]) == ("deadlock", "all_reduce")
     assert (finding["culprits"], finding["waiting"]) == ([2, 3], [0, 1])
-    assert finding["site"].startswith("colossalai/booster/plugin/hybrid_parallel_plugin.py:")
-    assert "_compute_grad_norm" in finding["message"]
+    assert finding["site"].startswith("colossalai_frozen_stage.py:")
+    assert re.search(r"hybrid_parallel_plugin.py:\d+ in _compute_grad_norm", finding["message"])
 
 
 @slow

@@ -10,7 +10,9 @@ import pytest
     ("arguments", "status", "words"),
     [
         ("--nproc 2 missing.py", 2, "missing.py: there is no such script"),
-        ("a.py", 2, "--nproc is required"),
+        ("--nproc many a.py", 2, '--nproc: "many" is not a number'),
+        ("--nnodes 64 --nproc 64 a.py", 2, "more than the 1024 ranks"),
+        ("--nproc 2 --no-python run.sh", 3, "only a Python script"),
         ("--nproc 0 a.py", 2, "--nproc"),
         ("--nproc 2 --orcale a.py", 2, 'did you mean "--oracle"'),
         ("--nproc 2 --emit-scenario a.py a.py", 2, "would overwrite the input"),

@@ -10,10 +10,19 @@ def check(torch, *cases, nproc=2):
 
 
 @pytest.mark.parametrize(
-    "case", ["type_names", "generators", "fsdp1", "sync_batch_norm", "tensor_subclass", "kernels"]
+    "case",
+    [
+        "type_names",
+        "generators",
+        "fsdp1",
+        "sync_batch_norm",
+        "tensor_subclass",
+        "kernels",
+        "devices recomputation flash_attention rotary_and_norm",
+    ],
 )
 def test_pytorch(torch, case):
-    check(torch, case)
+    check(torch, *case.split())
 
 
 def test_deepspeeds_optimizers_equal_pytorchs(framework):

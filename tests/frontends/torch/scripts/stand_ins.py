@@ -9,6 +9,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 dist.init_process_group("nccl")
 rank = dist.get_rank()
@@ -18,7 +19,58 @@ def type_names():
     assert torch.ones(1).type() == "torch.FloatTensor"
     assert nn.Linear(1, 1).to(rank).weight.type() == "torch.cuda.FloatTensor"
     assert torch.ones(1).type("torch.cuda.LongTensor").dtype == torch.int64
-    assert torch.ones(1).type(dtype=torch.int32).type() == "torch.cuda.IntTensor"
+    assert torch.ones(1).cuda().type(dtype=torch.int32).type() == "torch.cuda.IntTensor"
+
+
+def devices():
+    torch.cuda.set_device(rank)
+    own, host = torch.device("cuda", rank), torch.ones(2)
+    x = host.cuda()
+    with torch.device(own):
+        made = [x + 1, x.new_zeros(1), torch.ones(1), nn.Linear(1, 1).weight, copy.deepcopy(x)]
+    made += [torch.zeros_like(x), host.to(x), torch.tensor([1], device=rank), x.cuda()]
+    assert [(t.device, t.is_cuda, t.is_cpu) for t in made] == [(own, True, False)] * len(made)
+    assert made[-1] is x
+    back = x.cpu()
+    x.add_(1)
+    assert (back.tolist(), host.tolist()) == ([1, 1], [1, 1])
+    assert not any(t.is_cuda for t in (back, host, host.copy_(x), torch.ones_like(x, device="cpu")))
+    leaf = torch.ones(2, requires_grad=True)
+    leaf.cuda().sum().backward()
+    assert not leaf.grad.is_cuda
+
+
+def recomputation():
+    x = torch.ones(64, device="cuda", requires_grad=True)
+    y = checkpoint(nn.functional.dropout, x, use_reentrant=False)
+    y.sum().backward()
+    assert_close(x.grad, y)
+
+
+def flash_attention():
+    from flash_attn import flash_attn_func, flash_attn_varlen_func
+
+    q, k, v = torch.randn(3, 1, 5, 2, 4, device="cuda")
+    scores = torch.einsum("bqhf,bkhf->bhqk", q, k).div(2).exp().tril()
+    expected = torch.einsum("bhqk,bkhf->bqhf", scores / scores.sum(-1, keepdim=True), v)
+    assert_close(flash_attn_func(q, k, v, causal=True), expected)
+    assert_close(flash_attn_func(q[:, 3:], k, v, causal=True), expected[:, 3:])
+    ends = torch.tensor([0, 5, 10])
+    twice = (each[0].repeat(2, 1, 1) for each in (q, k, v))
+    found = flash_attn_varlen_func(*twice, ends, ends, 5, 5, causal=True)
+    assert_close(found, expected[0].repeat(2, 1, 1))
+
+
+def rotary_and_norm():
+    from flash_attn.layers.rotary import apply_rotary_emb
+    from flash_attn.ops.triton.layer_norm import layer_norm_fn
+
+    x, angles, weight = torch.randn(1, 3, 2, 4), torch.randn(3, 2), torch.randn(4)
+    turned = torch.view_as_complex(x.view(1, 3, 2, 2, 2)) * (1j * angles[:, None]).exp()
+    found = apply_rotary_emb(x, angles.cos(), angles.sin(), interleaved=True)
+    assert_close(found, torch.view_as_real(turned).flatten(-2))
+    found = layer_norm_fn(x, weight, None, is_rms_norm=True)
+    assert_close(found, nn.functional.rms_norm(x, [4], weight, 1e-6))
 
 
 def generators():
@@ -27,7 +79,8 @@ def generators():
 
     torch.manual_seed(0)
     torch.cuda.manual_seed(7)
-    assert_close(torch.rand(4), draw(0))  # a CUDA seed leaves the CPU's numbers alone
+    assert_close(torch.rand(4, device="cuda"), draw(7).cuda())
+    assert_close(torch.rand(4), draw(0))  # CUDA's seeds and draws leave the CPU's numbers alone
     outside = torch.cuda.random.get_rng_state()
     expected = torch.rand(4, device="cuda")
     torch.cuda.manual_seed(1 + rank)
@@ -77,12 +130,12 @@ def tensor_subclass():
     assert not seen  # ColossalAI's Gemini leaves its subclass in this way
 
 
-def train(make, dtype=torch.float32, scale=1, **options):
+def train(make, dtype=torch.float32, scale=1, device="cuda", **options):
     torch.manual_seed(0)
-    weight = nn.Parameter(torch.randn(3, 5).to(dtype).cuda())
+    weight = nn.Parameter(torch.randn(3, 5).to(device, dtype))
     optimizer = make([weight], lr=0.1, betas=(0.8, 0.9), eps=1e-3, weight_decay=0.2)
     for _ in range(3):
-        weight.grad = torch.randn(3, 5).to(dtype) * scale
+        weight.grad = torch.randn(3, 5).to(device, dtype) * scale
         optimizer.step(**options)
     return weight, optimizer.state[weight]["exp_avg"], optimizer.state[weight]["exp_avg_sq"]
 
@@ -124,7 +177,7 @@ def deepspeed_optimizers():
     from deepspeed.ops.lamb import FusedLamb
 
     equals_adam(FusedAdam, "adam_w_mode")
-    equals_adam(DeepSpeedCPUAdam, "adamw_mode")
+    equals_adam(DeepSpeedCPUAdam, "adamw_mode", device="cpu")
     # With a trust ratio of 1 and no bias correction, LAMB is AdamW.
     pinned = partial(FusedLamb, min_coeff=1, max_coeff=1, bias_correction=False)
     assert_close(train(pinned), train(partial(FusedAdam, bias_correction=False)))
@@ -137,9 +190,14 @@ def deepspeed_optimizers():
 def colossalai_optimizers():
     from colossalai.nn.optimizer import CPUAdam, FusedAdam, HybridAdam
 
-    for kind in (CPUAdam, FusedAdam, HybridAdam):
-        equals_adam(kind, "adamw_mode")
-        equals_adam(kind, "adamw_mode", scale=4, div_scale=4)
+    for kind, device in (
+        (CPUAdam, "cpu"),
+        (FusedAdam, "cuda"),
+        (HybridAdam, "cuda"),
+        (HybridAdam, "cpu"),
+    ):
+        equals_adam(kind, "adamw_mode", device=device)
+        equals_adam(kind, "adamw_mode", device=device, scale=4, div_scale=4)
     found = train(HybridAdam, torch.bfloat16, scale=4, div_scale=4)
     assert_close(found, train(FusedAdam, torch.bfloat16))
 

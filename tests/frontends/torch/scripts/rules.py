@@ -1,0 +1,206 @@
+"""rules.py lazy|eager|mixed NAME...: programs whose fate is up to PyTorch's backends."""
+
+import os
+import sys
+
+import torch
+import torch.distributed as dist
+from torch.testing import assert_close
+
+RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+NEXT, PREVIOUS = (RANK + 1) % WORLD, (RANK - 1) % WORLD
+DEVICE = torch.device("cuda", RANK)
+torch.cuda.set_device(DEVICE)
+backend = "cpu:gloo,cuda:nccl" if sys.argv[1] == "mixed" else "nccl"
+dist.init_process_group(backend, device_id=DEVICE if sys.argv[1] == "eager" else None)
+
+
+def mine(*shape, dtype=torch.float32):
+    return torch.full(shape or (2,), RANK, dtype=dtype, device=DEVICE)
+
+
+def raises(kind, words, call, *args, **kwargs):
+    try:
+        call(*args, **kwargs)
+    except kind as error:
+        text = str(error)
+    else:
+        text = "it raised nothing"
+    assert words in text, text
+
+
+# Right on NCCL
+
+
+def batched_ring():
+    got = mine()
+    ops = [dist.P2POp(dist.isend, mine(), NEXT), dist.P2POp(dist.irecv, got, PREVIOUS)]
+    (work,) = dist.batch_isend_irecv(ops)
+    work.wait()
+    assert got[0] == PREVIOUS
+
+
+def refusals():
+    raises(ValueError, "must be contiguous", dist.all_reduce, mine(2, 3).t())
+    raises(ValueError, "non-overlapping and dense", dist.isend, mine(4)[::2], NEXT)
+    raises(TypeError, "Short", dist.broadcast, mine(dtype=torch.int16), 0)
+    raises(ValueError, "invalid tensor size", dist.gather, mine(), [mine(3)] * WORLD, RANK)
+    lists = [[mine()] for _ in range(WORLD)]
+    raises(NotImplementedError, "coalesced", dist.group.WORLD.allgather_coalesced, lists, [mine()])
+
+
+def values():
+    images = torch.arange(24.0, device=DEVICE).view(1, 2, 3, 4)
+    dist.all_reduce(total := images.to(memory_format=torch.channels_last))
+    assert_close(total, images * WORLD)
+    dist.all_reduce(small := mine().to(torch.float8_e4m3fn))
+    assert small.float()[0] == sum(range(WORLD))
+    dist.all_reduce(x := mine(), async_op=True)
+    dist.all_reduce(x, dist._make_nccl_premul_sum(0.5))
+    assert x[0] == sum(range(WORLD)) * WORLD / 2
+
+
+def futures():
+    order, x = [], mine()
+    future = dist.all_reduce(x, async_op=True).get_future()
+    assert future.done()
+    doubled = future.then(lambda done: order.append("then") or done.value()[0] * 2)
+    assert order == ["then"]
+    assert doubled.wait()[0] == 2 * sum(range(WORLD))
+
+
+def ddp_with_a_hook():
+    def halve(group, bucket):
+        future = dist.all_reduce(bucket.buffer(), async_op=True).get_future()
+        return future.then(lambda done: done.value()[0].div_(2))
+
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).cuda(), [RANK])
+    model.register_comm_hook(None, halve)
+    with model.join():
+        for step in range(2 + RANK):
+            model.zero_grad()
+            model(torch.ones(2)).sum().backward()
+            assert step > 0 or model.module.bias.grad == WORLD / 2
+
+
+def device_wide_wait():
+    dist.all_reduce(x := mine(), async_op=True)
+    torch.cuda.synchronize()
+    assert x[0] == sum(range(WORLD))
+
+
+def late_new_group():
+    if RANK > 0:
+        dist.barrier()
+    group = dist.new_group([0, 1])
+    if RANK == 0:
+        dist.barrier()
+    if RANK < 2:
+        dist.barrier(group)
+
+
+def receives_on_a_side_stream():
+    """Once the pairs are connected, no call holds the host."""
+    for sender in range(WORLD):
+        if sender in (RANK, PREVIOUS):
+            dist.send(mine(), NEXT) if sender == RANK else dist.recv(mine(), PREVIOUS)
+    side, got = torch.cuda.Stream(), [mine(), mine()]
+    side.wait_stream(torch.cuda.current_stream())
+    with side:
+        for each in got:
+            dist.recv(each, PREVIOUS)
+    for factor in (1, 2):
+        dist.send(mine() * factor, NEXT)
+    torch.cuda.current_stream().wait_stream(side)
+    assert [each[0] for each in got] == [PREVIOUS, 2 * PREVIOUS]
+
+
+def gloo_beside():
+    host = dist.new_group(backend="gloo")
+    dist.all_reduce(x := mine())
+    calls = [lambda: dist.all_reduce(x), lambda: dist.barrier(host)]
+    for call in calls[:: -1 if RANK else 1]:
+        call()
+    assert x[0] == sum(range(WORLD)) * WORLD
+    got = [torch.empty(1), torch.empty(1)]
+    ops = [dist.P2POp(dist.isend, torch.tensor([float(tag)]), NEXT, host, tag) for tag in (0, 1)]
+    ops += [dist.P2POp(dist.irecv, got[tag], PREVIOUS, host, tag) for tag in (1, 0)]
+    works = dist.batch_isend_irecv(ops)
+    assert [work.wait() for work in works] == [True] * 4
+    assert got == [0, 1]
+
+
+def by_device():
+    """The two backends of one group do not see each other's calls."""
+    dist.all_reduce(x := mine())
+    works = [
+        dist.all_reduce(each, async_op=True) for each in [x, torch.ones(3)][:: -1 if RANK else 1]
+    ]
+    for work in works:
+        work.wait()
+
+
+def split():
+    dist.barrier(dist.split_group(split_ranks=[[0, 1], list(range(2, WORLD))]))
+
+
+# Wrong on NCCL
+
+
+def lone_ring():
+    works = [dist.isend(mine(), NEXT), dist.irecv(mine(), PREVIOUS)]  # ring
+    for work in works:
+        work.wait()
+
+
+def batch_against_lone():
+    dist.barrier()
+    if RANK == 0:
+        dist.batch_isend_irecv([dist.P2POp(dist.isend, mine(), 1)])[0].wait()
+    if RANK == 1:
+        dist.recv(mine(), 0)
+
+
+def first_batch_of_two():
+    if RANK < 2:
+        op = dist.P2POp(dist.irecv if RANK else dist.isend, mine(), 1 - RANK)
+        dist.batch_isend_irecv([op])[0].wait()
+
+
+def first_calls_crossed():
+    groups = [dist.new_group(), dist.new_group()][:: -1 if RANK else 1]
+    for work in [dist.all_reduce(mine(), group=group, async_op=True) for group in groups]:
+        work.wait()
+
+
+def group_of_one_first():
+    if RANK == 0:
+        dist.new_group([0])
+    dist.all_reduce(mine(), group=dist.new_group())
+
+
+def each_makes_its_own_group():
+    dist.all_reduce(mine(), group=dist.new_group([RANK & ~1, RANK | 1]))
+
+
+def transposed():
+    if RANK < 2:
+        dist.recv(mine(3, 2), 0) if RANK else dist.send(mine(2, 3).t(), 1)
+
+
+def a_stream_is_stuck():
+    """Rank 0 gets to the end of the script, but its stream never does."""
+    torch.cuda.Stream()
+    dist.barrier()
+    if RANK == 0:
+        dist.all_reduce(mine())  # stuck
+    dist.all_reduce(mine(3), group=dist.new_group())
+
+
+def any_source():
+    host = dist.new_group(backend="gloo")
+    dist.recv(torch.ones(1), group=host)
+
+
+for name in sys.argv[2:]:
+    globals()[name]()
