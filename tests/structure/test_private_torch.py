@@ -21,7 +21,7 @@ OF_PYTHON_AND_TQDM = {
 }
 OF_FRAMEWORKS = {  # which adapters name
     *("_clip_grad_norm", "_take_model_step", "_layer_specs", "_strategy", "_sanitize_gpu_ids"),
-    *("_SubprocessScriptLauncher", "_MultiProcessingLauncher"),
+    *("_SubprocessScriptLauncher", "_MultiProcessingLauncher", "_setup_model"),
 }
 
 

@@ -6,10 +6,9 @@ import traceback
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 
-import torch.distributed as dist
-
 from . import stacks
 
+_CLASSES = ("ProcessGroup", "Store", "Work", "DistributedDataParallel")
 _CALLS = frozenset(
     """all_gather all_gather_into_tensor all_gather_object all_reduce all_to_all all_to_all_single
     allreduce backward barrier batch_isend_irecv broadcast broadcast_object_list irecv isend
@@ -43,7 +42,7 @@ def _communicates(value: object) -> bool:
         return _is_distributed(value.__module__ or "")
     if isinstance(value, CodeType):
         return not _CALLS.isdisjoint(value.co_names) or "distributed" in value.co_names
-    return isinstance(value, dist.ProcessGroup | dist.Store | dist.Work)
+    return any(kind.__name__ in _CLASSES for kind in type(value).__mro__)
 
 
 def _leads_to(value: object) -> Iterator[object]:

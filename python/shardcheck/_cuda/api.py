@@ -76,7 +76,7 @@ class _Api:
 
 
 def install(device_count: int, warn: Callable[[str], None]) -> None:
-    gpus.count = device_count
+    gpus.count, gpus.note = device_count, warn
     for part in (placement, attributes, streams, batch_norm, flash_attention):
         part.install()
     generators.install(device_count)

@@ -45,6 +45,7 @@ class Gpus:
         self.was_chosen = False
         self.are_in_use = False  # until then, no label is passed on
         self.hold_everything = False  # for the oracle's replay, which follows no labels
+        self.note: Callable[[str], None] = lambda text: None  # adds it to the result
         self.on_first_use: Callable[[], None] = lambda: None
         self.on_allocation: Callable[[UntypedStorage], None] = lambda storage: None
         self._disguises: dict[int, torch.device] = {}

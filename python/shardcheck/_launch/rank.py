@@ -51,6 +51,7 @@ class Runtime:
         _adapters.install()
 
     def run(self, settings: Settings, link: Link, rank: int, rerun: RerunRequest | None) -> None:
+        script = settings.script_path  # before an extra launch has its own view of the files
         launch = Launch.read(settings.spawned) if settings.spawned and not rerun else None
         given = (
             environment.torchrun_variables(settings, rank, bool(rerun))
@@ -69,7 +70,7 @@ class Runtime:
         launcher.await_turn()
         arguments = rerun.arguments if rerun else settings.arguments
         error = _outcome(
-            link, partial(launch.run, rank) if launch else partial(_run_script, settings, arguments)
+            link, partial(launch.run, rank) if launch else partial(_run_script, settings, script, arguments)
         )
         if error is None:
             threads.join_all()
@@ -127,13 +128,13 @@ def _guard_files(settings: Settings, rerun: RerunRequest | None) -> None:
     os.environ.update(WANDB_MODE="disabled", COMET_MODE="disabled")  # or they would log each launch
 
 
-def _run_script(settings: Settings, arguments: list[str]) -> None:
+def _run_script(settings: Settings, script: Path, arguments: list[str]) -> None:
     sys.argv = [settings.script, *arguments]
     main = sys.modules["__main__"] = sys.modules["__mp_main__"] = types.ModuleType("__main__")
     if settings.is_module:
         runpy._run_module_as_main(settings.script)  # type: ignore[attr-defined]
     else:
-        main.__file__ = str(settings.script_path)
+        main.__file__ = str(script)
         source = Path(main.__file__).read_bytes()
         exec(compile(source, main.__file__, "exec", dont_inherit=True), vars(main))
 

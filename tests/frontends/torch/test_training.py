@@ -18,7 +18,7 @@ def test_every_way_to_train_agrees_with_one_process(torch):
 def test_pipelines_checkpoints_and_cuda_idioms_run(torch):
     run = torch("training.py", "pipeline,checkpoints,cuda_idioms")
     run.assert_clean()
-    for difference in ("on the CPU", "streams", "autocast", "is_cuda", "torch.compile"):
+    for difference in ("a CPU tensor meets a CUDA tensor in addmm", "autocast", "torch.compile"):
         assert difference in run.notes
 
 

@@ -219,9 +219,10 @@ def differs_only_inside(fork):
 def colossalai_randomizer():
     from colossalai.shardformer.layer.utils import Randomizer
 
+    randomizer = Randomizer(1 + rank)  # which leaves its seed in CUDA's generator
     torch.manual_seed(0)
-    differs_only_inside(Randomizer(1 + rank).fork_rng)
-    differs_only_inside(partial(Randomizer(1 + rank).fork_rng, enable_cpu=True))
+    differs_only_inside(randomizer.fork_rng)
+    differs_only_inside(partial(randomizer.fork_rng, enable_cpu=True))
 
 
 def megatron_tracker():
