@@ -215,7 +215,7 @@ _require(dist.ProcessGroup, "_start_coalescing _end_coalescing _device_types _ge
 
 
 JOIN_WORK_SETTER = "_set_forward_pass_work_handle"  # of DDP's reducer; patched
-work_from_future = torch._C._distributed_c10d._create_work_from_future
+work_from_future = torch._C._distributed_c10d._create_work_from_future  # type: ignore[attr-defined]
 
 
 def supply_tensor_hash(function: Callable[[list[Tensor]], int]) -> None:

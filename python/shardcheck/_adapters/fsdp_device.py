@@ -83,11 +83,9 @@ def _default_mesh(original: Original, device_type: str, *args: Any, **kwargs: An
 def _fsdp2(package: ModuleType) -> None:
     set_up = sys.modules[_compat.FSDP2_SET_UP]
     wrap(set_up, "init_device_mesh", _default_mesh)
-    for name, around in {
-        _compat.FSDP2_DEVICE: _device_of_mesh,
-        _compat.FSDP2_MOVER: _move_states,
-    }.items():
-        setattr(sys.modules[_compat.FSDP2], name, wrap(set_up, name, around))
+    users = sys.modules[_compat.FSDP2]
+    replace(users, _compat.FSDP2_DEVICE, wrap(set_up, _compat.FSDP2_DEVICE, _device_of_mesh))
+    replace(users, _compat.FSDP2_MOVER, wrap(set_up, _compat.FSDP2_MOVER, _move_states))
 
 
 def _both(package: ModuleType) -> None:

@@ -1,4 +1,4 @@
-"""Lightning starts its own ranks unless torchrun has. Here they are simulated ranks in both cases."""
+"""Lightning starts its own ranks unless torchrun has. Here they are simulated either way."""
 
 from collections.abc import Callable
 from types import ModuleType

@@ -19,7 +19,7 @@ _ON_THE_HOST = "a CPU tensor is given to an NCCL group, at {}; that is an error 
 
 
 class Need(enum.Enum):
-    """What ProcessGroupNCCL asks of a tensor's memory. Unless it makes a copy, it moves that raw."""
+    """What ProcessGroupNCCL asks of a tensor's memory. It moves that raw, or else a copy."""
 
     CONTIGUOUS = enum.auto()
     DENSE = enum.auto()

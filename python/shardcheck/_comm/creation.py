@@ -35,7 +35,7 @@ class GroupMaker:
         is_world: bool,
         has_device: bool,
     ) -> list[Backend]:
-        """The group's backend for the CPU and that for CUDA, or one for both; none for an outsider."""
+        """Its backends: for the CPU and for CUDA, or one for both; none for an outsider."""
         network = self._network
         is_open = asked == "undefined"  # so the device of each tensor decides
         has_nccl = "nccl" in asked or (is_open and gpus.are_in_use)

@@ -20,8 +20,8 @@ from .._patching import replace, wrap
 from .backends import Gloo
 from .creation import GroupMaker
 from .group import BadRankError, Group
-from .network import Network
 from .memory import Buffer
+from .network import Network
 from .store import Store
 from .work import give_join_count
 

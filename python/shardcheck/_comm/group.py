@@ -17,7 +17,7 @@ from .work import Work, every_wait_blocks
 
 Tensors = list[Tensor]
 
-_OP_NAMES = {int(op): name for name, op in dist.ReduceOp.RedOpType.__members__.items()}
+_OP_NAMES = {op.value: name for name, op in dist.ReduceOp.RedOpType.__members__.items()}
 _REDUCE_OPS = {"SUM": "sum", "AVG": "avg", "MAX": "max", "MIN": "min", "PRODUCT": "prod"}
 
 
@@ -58,9 +58,9 @@ class Group(dist.ProcessGroup):
 
     # Collectives
 
-    def allreduce(
+    def allreduce(  # type: ignore[override]
         self, tensors: Tensors | Tensor, opts: object = None, need: Need = Need.CONTIGUOUS
-    ) -> Work:  # type: ignore[override]
+    ) -> Work:
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
         backend = self.backend_for(tensors)
         buffers = _buffers(backend, tensors, need)
@@ -299,7 +299,7 @@ class Group(dist.ProcessGroup):
         options: object,
     ) -> Call:
         given: Any = getattr(options, "reduceOp", options)
-        name = "SUM" if given is None else _OP_NAMES[getattr(given, "op", given).__index__()]
+        name = "SUM" if given is None else _OP_NAMES[getattr(given, "op", given).value]
         if name == "PREMUL_SUM":
             name, sources = "SUM", [each.scaled(given.__getstate__()[1]) for each in sources]
         if name not in _REDUCE_OPS:

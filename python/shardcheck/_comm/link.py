@@ -33,7 +33,7 @@ class Link:
     def __init__(self, connection: socket.socket) -> None:
         self.step = self.batch = 0  # label every message
         self.outermost: FrameType | None = None  # the frames beneath it are always the same
-        # Sees each answer before its thread does, in the order of arrival, and may take its payload.
+        # Sees each answer before its thread does, in order, and may take its payload.
         self.on_answer: Callable[[Header, wire.Reader], None] = lambda header, payload: None
         self._connection = connection
         self._reader = wire.Reader(connection)
@@ -141,7 +141,7 @@ class Link:
     def _number_own_stack(self) -> int:
         innermost = sys._getframe(3)
         frame: FrameType | None = innermost
-        places = []
+        places: list[int] = []
         while frame is not None and frame is not self.outermost:
             places += (id(frame.f_code), frame.f_lasti)
             frame = frame.f_back

@@ -79,7 +79,7 @@ class Extent(NamedTuple):
 
 
 class Buffer:
-    """A tensor that a call reads or writes. If `is_raw`, the call sees its memory and no strides."""
+    """A tensor that a call reads or writes. If `is_raw`, the call sees no strides."""
 
     def __init__(self, tensor: Tensor, is_raw: bool = False) -> None:
         if type(tensor) is not Tensor:

@@ -19,6 +19,8 @@ from .memory import Buffer, Extent
 from .races import Races
 from .wire import Header, Reader
 
+_IN_PLACE = ("all_reduce", "broadcast", "reduce")
+
 
 @dataclass
 class Call:
@@ -211,7 +213,7 @@ class Network:
                 return
 
     def touch(self, tensor: torch.Tensor, writes: bool) -> None:
-        """Reports a race if a call that nothing has waited for has a claim on the tensor's memory."""
+        """Reports a race if a call that nothing has waited for has a claim on its memory."""
         if tensor.layout == torch.strided and (storage := storage_id(tensor)) in self._claims:
             for flight, _ in self._conflicts(storage, Extent.of(tensor), writes):
                 if self.is_ahead and _is_awaited(flight, streams.current().queue):
@@ -237,7 +239,8 @@ class Network:
         queue.wait(other.record())
         # PyTorch holds on to the tensors of work that runs on a stream of its own.
         is_kept = not runs_here or streams.current().is_for_callbacks
-        for place in flight.places if self.races and streams.are_several else ():
+        is_idle = len(communicator.members) == 1 and calls[0].op in _IN_PLACE
+        for place in flight.places if streams.are_several and not is_idle else ():
             tensor, op = place.buffer.tensor, calls[place.call].op
             if self.races and is_gpu(place_of(tensor)):
                 self.races.access(tensor, queue, place.is_target, op, flight.number, is_kept)

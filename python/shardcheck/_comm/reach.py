@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 
+from .._launch.preload import FRAMEWORKS
 from . import stacks
 
 _CLASSES = ("ProcessGroup", "Store", "Work", "DistributedDataParallel")
@@ -77,7 +78,7 @@ def _methods_named(code: CodeType, owner: object) -> list[object]:
 def _is_users(code: CodeType) -> bool:
     """A framework's counts too, since it is written for distributed training."""
     file = code.co_filename
-    return stacks.owner(file) == "user" and stacks.library_of(file) in ("", *stacks.FRAMEWORKS)
+    return stacks.owner(file) == "user" and stacks.library_of(file) in ("", *FRAMEWORKS)
 
 
 def _is_distributed(module: str) -> bool:

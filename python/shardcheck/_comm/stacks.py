@@ -1,4 +1,4 @@
-"""Python stacks as a finding shows them: the user's frames in full, and those of libraries folded."""
+"""Python stacks as a finding shows them: the user's frames in full, and libraries' folded."""
 
 import functools
 import itertools
@@ -140,6 +140,6 @@ def is_users(file: str) -> bool:
 @functools.cache
 def library_of(file: str) -> str:
     """The installed package that it is a part of, or the framework, which may be a checkout."""
-    package = Path(short_name(file)).parts[0]
+    package = Path(short_name(file)).parts[0].removesuffix(".py")
     is_library = "-packages" + os.sep in file or package in FRAMEWORKS
-    return package.removesuffix(".py") if is_library and owner(file) == "user" else ""
+    return package if is_library and owner(file) == "user" else ""

@@ -13,7 +13,8 @@ from .. import _compat
 from .._patching import wrap
 from .link import Link
 
-_register_hook = Tensor.register_post_accumulate_grad_hook  # before the oracle wraps it
+# Taken before the oracle wraps it.
+_register_hook: Callable[..., object] = Tensor.register_post_accumulate_grad_hook
 
 
 class UnusedParameters:

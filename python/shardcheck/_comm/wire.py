@@ -23,9 +23,8 @@ def send(connection: socket.socket, header: Header, *payload: bytes | memoryview
     text = _encode(header).encode(errors="replace")
     size = sum(map(len, payload))
     prefix = _PREFIX.pack(_SCRIPT_TOPIC, _SIZE_BYTES + len(text) + size, len(text))
-    if size <= _WORTH_COPYING:
-        return connection.sendall(b"".join((prefix, text, *payload)))
-    for part in (prefix + text, *payload):
+    parts = (prefix + text, *payload)
+    for part in parts if size > _WORTH_COPYING else [b"".join(parts)]:
         connection.sendall(part)
 
 

@@ -100,7 +100,7 @@ class _NcclFuture(Future[Any]):
             with stream:
                 future.set_result(callback(self))
         except Exception as error:
-            future.set_exception(error)  # type: ignore[arg-type]
+            future.set_exception(error)
         future._done = stream.queue.record()
         _wait_in_time(future.wait, called_by_torch())
         return future
@@ -109,7 +109,7 @@ class _NcclFuture(Future[Any]):
         self.then(callback)
 
 
-def _wait_in_time(wait: Callable[[], object], is_unseen: bool) -> None:
+def _wait_in_time(wait: Callable[[], Any], is_unseen: bool) -> None:
     """DDP waits for its futures in C++, unseen, in the last callback of the backward pass."""
     if _compat.current_autograd_node() is not None:
         _compat.queue_autograd_callback(wait)
@@ -120,7 +120,7 @@ def _wait_in_time(wait: Callable[[], object], is_unseen: bool) -> None:
 def give_join_count(
     original: Callable[..., None], reducer: object, work: Work, is_unread: bool
 ) -> None:
-    """DDP reads how many ranks are left in C++, which cannot ask a Work of Python for its result."""
+    """DDP reads how many ranks are left in C++, which cannot ask our Work for its result."""
     if not is_unread:
         work.wait()
         future: Future[list[Tensor]] = Future()

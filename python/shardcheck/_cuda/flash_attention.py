@@ -35,19 +35,21 @@ def flash_attn_func(
     ahead = torch.arange(k.size(1), device=q.device) - queries[:, None]
     left, right = window_size[0], 0 if causal else window_size[1]
     seen = ((ahead >= -left) | (left < 0)) & ((ahead <= right) | (right < 0))
-    by_head = (each.transpose(1, 2) for each in (q, k, v))
+    q, k, v = (each.transpose(1, 2) for each in (q, k, v))
     mixed = functional.scaled_dot_product_attention(
-        *by_head, attn_mask=seen, dropout_p=dropout_p, scale=softmax_scale, enable_gqa=True
+        q, k, v, attn_mask=seen, dropout_p=dropout_p, scale=softmax_scale, enable_gqa=True
     )
     return mixed.transpose(1, 2).contiguous()
 
 
 def flash_attn_qkvpacked_func(qkv: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    return flash_attn_func(*qkv.unbind(2), *args, **kwargs)
+    q, k, v = qkv.unbind(2)
+    return flash_attn_func(q, k, v, *args, **kwargs)
 
 
 def flash_attn_kvpacked_func(q: Tensor, kv: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    return flash_attn_func(q, *kv.unbind(2), *args, **kwargs)
+    k, v = kv.unbind(2)
+    return flash_attn_func(q, k, v, *args, **kwargs)
 
 
 def flash_attn_varlen_func(

@@ -51,5 +51,6 @@ _LIMITS = (
 def explain(failure: str, site: str) -> str | None:
     for pattern, need, way_round in _LIMITS:
         if re.search(pattern, failure):
-            return f"the script needs {need} at {site}, which is not simulated ({failure}); {way_round}"
+            what = f"the script needs {need} at {site}, which is not simulated"
+            return f"{what} ({failure}); {way_round}"
     return None

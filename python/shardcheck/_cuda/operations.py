@@ -1,4 +1,4 @@
-"""Sees every tensor operation: passes labels on, draws from the right generator, watches for races."""
+"""Sees every tensor operation: passes labels on, picks the generator, and watches for races."""
 
 import functools
 import threading

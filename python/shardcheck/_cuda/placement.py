@@ -155,7 +155,7 @@ def _to(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor
 
 
 def _cuda(_: Original, tensor: Tensor, device: Any = None, *args: Any, **kwargs: Any) -> Tensor:
-    return tensor.to("cuda" if device is None else device, None, *args, **kwargs)  # type: ignore[call-overload,no-any-return]
+    return tensor.to("cuda" if device is None else device, None, *args, **kwargs)
 
 
 def _cpu(original: Original, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -206,7 +206,7 @@ def _load(original: Original, f: object, map_location: Any = None, *a: Any, **k:
 def _storage_to_cuda(
     _: Original, storage: UntypedStorage, device: Any = None, *a: Any, **k: Any
 ) -> UntypedStorage:
-    copy: UntypedStorage = storage.clone()  # type: ignore[no-untyped-call]
+    copy: UntypedStorage = storage.clone()
     devices.label(copy, gpus.place_named("cuda" if device is None else device) or 0, is_new=True)
     return copy
 

@@ -191,7 +191,7 @@ class Streams:
             self.order.host.wait(queue.record())
 
     def _follow_backward(self, node: int | None) -> None:
-        """A node runs on the stream of its forward operation, after those that gave it gradients."""
+        """A node runs on its forward operation's stream, after those that gave it gradients."""
         thread = self._thread
         if thread.node is None:
             thread.caller_of_backward = thread.stream

@@ -70,7 +70,10 @@ class Runtime:
         launcher.await_turn()
         arguments = rerun.arguments if rerun else settings.arguments
         error = _outcome(
-            link, partial(launch.run, rank) if launch else partial(_run_script, settings, script, arguments)
+            link,
+            partial(launch.run, rank)
+            if launch
+            else partial(_run_script, settings, script, arguments),
         )
         if error is None:
             threads.join_all()

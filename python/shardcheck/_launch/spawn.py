@@ -74,7 +74,7 @@ class _Start:
 
 def _pickled(value: object) -> bytes:
     file = io.BytesIO()
-    multiprocessing.context.set_spawning_popen(_Start())
+    multiprocessing.context.set_spawning_popen(_Start())  # type: ignore[arg-type]
     try:
         ForkingPickler(file).dump(value)
     finally:
@@ -100,7 +100,7 @@ class Launcher:
         self.is_alone = settings.world_size == 1 and not settings.spawned and not is_rerun
 
     def await_turn(self) -> None:
-        """What comes before a spawn must run only once, so rank 0 goes first if there may be one."""
+        """What comes before a spawn must run once, so rank 0 goes first if there may be one."""
         settings = self._settings
         is_first_launch = not (settings.spawned or settings.widened or settings.is_module)
         if self._rank > 0 and is_first_launch and _SPAWNS.search(settings.script_path.read_bytes()):
@@ -137,7 +137,7 @@ class Launcher:
             os._exit(0)
         else:
             self._simulate(fn, args, nprocs)
-        return None if join else torch.multiprocessing.ProcessContext([], [])  # type: ignore[no-untyped-call]
+        return None if join else torch.multiprocessing.ProcessContext([], [])
 
     def _simulate(
         self, function: Callable[..., object], args: Sequence[object], count: int

@@ -10,6 +10,16 @@ from built import PROGRAM, ROOT
 from random_jobs import interpreter
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "framework: needs more than PyTorch")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "framework" in item.fixturenames or item.path.name == "test_frameworks.py":
+            item.add_marker("framework")
+
+
 @pytest.fixture(autouse=True)
 def cache_bytecode(monkeypatch):
     """PyTorch is installed without any, and compiling it anew would triple the time of each run."""

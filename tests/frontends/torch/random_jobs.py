@@ -240,6 +240,9 @@ def colossalai_left_out(job: Job) -> dict[str, object]:
         and job.lr_schedule,
         "experts need ZeRO": job.ep and not job.stage,
         "FusedAdam has no CPU kernel": job.offload and job.optimizer == "fused-adam",
+        "defect: a pipeline's step does not wait for ZeRO's stream": (
+            pp and job.overlap and job.nproc > job.tp * job.pp
+        ),
         "defect: the ring mode keeps the wrong input for the gradient": job.sp_mode == "ring",
         "defect: sequence parallelism does not reduce the biases of row-parallel layers": (
             job.model == "gpt2" and job.sp_mode

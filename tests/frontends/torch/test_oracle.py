@@ -54,7 +54,6 @@ def test_a_framework_in_its_checkout_is_not_excused_as_the_script(torch):
     )
     (script := torch.folder / "train.py").write_text(
         "import megatron, shardcheck, torch\n"
-        "torch.distributed.init_process_group('gloo')\n"
         "shardcheck._observer.hand_over(model := torch.nn.Linear(4, 4))\n"
         "optimizer = torch.optim.SGD(model.parameters())\n"
         "model(torch.ones(4)).sum().backward()\n"

@@ -56,12 +56,12 @@ def pieces():
 
 def groups():
     twins = [dist.new_group([0, 2], group_desc="twin") for _ in range(2)]
-    local = dist.new_group([1, 3], use_local_synchronization=True) if RANK % 2 else None
+    local = dist.new_group([RANK % 2, RANK % 2 + 2], use_local_synchronization=True)
     for group in [local] if RANK % 2 else twins:
         dist.broadcast(x := mine(), src=2 + RANK % 2, group=group)
         assert x[0] == 2 + RANK % 2
     try:
-        dist.broadcast(mine(), src=1 - RANK % 2, group=local or twins[0])
+        dist.broadcast(mine(), src=1 - RANK % 2, group=local if RANK % 2 else twins[0])
     except ValueError:
         return
     raise AssertionError("a root outside the group was accepted")
