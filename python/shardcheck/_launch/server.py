@@ -30,7 +30,7 @@ from .settings import RerunRequest, Settings, is_debugging
 if TYPE_CHECKING:
     from .rank import Runtime
 
-OLDEST_TORCH, NEWEST_TORCH = (2, 8), (2, 16)
+OLDEST_TORCH, NEWEST_TORCH = (2, 8), (2, 16)  # which tools/pytorch-versions tests
 TESTED_TORCH = "2.13"  # which tools/pytorch-env installs
 
 _PROMPT_SECONDS = 0.2

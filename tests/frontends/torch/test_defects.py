@@ -34,3 +34,11 @@ def test_a_defect_is_as_the_page_has_it(
     values = re.search(r"is (\S+) where the oracle has (\S+)", run.text).groups()
     # Another processor may round the last digit otherwise.
     assert [*map(float, values)] == pytest.approx([float(found), float(expected)], rel=1e-3)
+
+
+@slow
+def test_colossalais_pipeline_does_not_wait_for_its_reduction(framework):
+    script = ROOT / "examples/pytorch/colossalai_hybrid.py"
+    finding = framework("colossalai")(script, "--pp", 2, "--zero", 1).finding
+    assert finding["kind"] == "race"
+    assert re.findall(r"low_level_optim.py:(\d+)", finding["message"]) == ["362", "566"]

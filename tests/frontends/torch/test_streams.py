@@ -6,10 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-
-slow = pytest.mark.skipif(
-    not os.getenv("SHARDCHECK_TEST_FRAMEWORKS"), reason="run by tools/test --frameworks"
-)
+from test_frameworks import slow
 
 
 def test_ordered_streams_are_clean(torch):
