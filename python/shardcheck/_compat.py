@@ -104,8 +104,6 @@ FSDP_SET_UP = "torch.distributed.fsdp._init_utils"
 FSDP_DEVICE_CHECK = "_check_module_states_for_sync_module_states"
 FSDP_COMPUTE_DEVICE = "_get_compute_device"
 FSDP_RECORD_STREAM = "_no_dispatch_record_stream"
-FSDP2 = "torch.distributed.fsdp._fully_shard._fully_shard"
-FSDP2_SET_UP = "torch.distributed.fsdp._fully_shard._fsdp_init"
 FSDP2_DEVICE, FSDP2_MOVER = "_get_device_from_mesh", "_move_states_to_device"
 
 

@@ -20,6 +20,13 @@ Original = Callable[..., Any]
 _PACKAGE = "torch.distributed.fsdp"
 
 
+def _wrap_everywhere(name: str, around: Callable[..., Any]) -> None:
+    """Which of FSDP's modules import a function differs between releases."""
+    for path, module in list(sys.modules.items()):
+        if path.startswith(_PACKAGE) and name in vars(module):
+            wrap(module, name, around)
+
+
 def _move_in_place(tensors: Iterable[Tensor], device: torch.device) -> None:
     """FSDP would move them, if it did not take them to be there."""
     if gpus.is_disguise(device):
@@ -54,13 +61,9 @@ def _fsdp1(package: ModuleType) -> None:
     wrap(sys.modules[_compat.FSDP_SET_UP], _compat.FSDP_COMPUTE_DEVICE, _compute_device)
     # It would free the gathered weights, having made no copy of them.
     replace(sys.modules[_compat.FSDP_FLAT].FlatParamHandle, "to_cpu", lambda _: nullcontext())
-    for name, module in list(sys.modules.items()):
-        if name.startswith(_PACKAGE) and hasattr(module, _compat.FSDP_RECORD_STREAM):
-            replace(
-                module,
-                _compat.FSDP_RECORD_STREAM,
-                lambda tensor, stream: tensor.record_stream(stream),
-            )
+    _wrap_everywhere(
+        _compat.FSDP_RECORD_STREAM, lambda _, tensor, stream: tensor.record_stream(stream)
+    )
 
 
 def _device_of_mesh(original: Original, mesh: Any) -> Any:
@@ -81,11 +84,9 @@ def _default_mesh(original: Original, device_type: str, *args: Any, **kwargs: An
 
 
 def _fsdp2(package: ModuleType) -> None:
-    set_up = sys.modules[_compat.FSDP2_SET_UP]
-    wrap(set_up, "init_device_mesh", _default_mesh)
-    users = sys.modules[_compat.FSDP2]
-    replace(users, _compat.FSDP2_DEVICE, wrap(set_up, _compat.FSDP2_DEVICE, _device_of_mesh))
-    replace(users, _compat.FSDP2_MOVER, wrap(set_up, _compat.FSDP2_MOVER, _move_states))
+    _wrap_everywhere("init_device_mesh", _default_mesh)
+    _wrap_everywhere(_compat.FSDP2_DEVICE, _device_of_mesh)
+    _wrap_everywhere(_compat.FSDP2_MOVER, _move_states)
 
 
 def _both(package: ModuleType) -> None:

@@ -238,7 +238,7 @@ class Network:
             queue, other = other, queue
         queue.wait(other.record())
         # PyTorch holds on to the tensors of work that runs on a stream of its own.
-        is_kept = not runs_here or streams.current().is_for_callbacks
+        is_kept = not runs_here or streams.is_pytorchs_choice()
         is_idle = len(communicator.members) == 1 and calls[0].op in _IN_PLACE
         for place in flight.places if streams.are_several and not is_idle else ():
             tensor, op = place.buffer.tensor, calls[place.call].op

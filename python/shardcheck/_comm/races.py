@@ -101,8 +101,8 @@ class Races:
     def _allocate(self, storage: UntypedStorage) -> None:
         if not streams.are_several:
             vars(storage)["shardcheck_is_early"] = True
-        elif not (stream := streams.current()).is_for_callbacks:
-            streams.order.allocate(_allocation(storage), stream.queue)
+        elif not streams.is_pytorchs_choice():
+            streams.order.allocate(_allocation(storage), streams.current().queue)
 
     def _record_stream(self, _: Callable[..., None], tensor: Tensor, stream: Stream) -> None:
         if (storage := storage_of(tensor)) is not None:

@@ -179,9 +179,8 @@ def _note_access(
     network: Network, tensor: Tensor, place: Place, writes: bool, op: str, is_on_gpu: bool
 ) -> None:
     if network.races and (place == PINNED or (streams.are_several and is_gpu(place))):
-        stream = streams.current()
-        queue = stream.queue if is_on_gpu else streams.order.host
-        network.races.access(tensor, queue, writes, op, keeps_memory=stream.is_for_callbacks)
+        queue = streams.current().queue if is_on_gpu else streams.order.host
+        network.races.access(tensor, queue, writes, op, keeps_memory=streams.is_pytorchs_choice())
 
 
 def _label(facts: _Facts, uses: list[_Use], result: object, place: Place) -> list[_Use]:

@@ -216,11 +216,11 @@ def _default_device(original: Original, context: object, device: Any) -> None:
     original(context, gpus.disguise(place or 0) if is_gpu(place) else device)
 
 
-def _mesh(original: Original, mesh: object, device_type: str, *args: Any, **kwargs: Any) -> None:
+def _mesh(original: Original, own: object, /, device_type: str, *args: Any, **kwargs: Any) -> None:
     if device_type == "cuda":
         device_type = devices.CUDA_TYPE
         gpus.choose(gpus.current if gpus.was_chosen else int(os.getenv("LOCAL_RANK", "0")))
-    original(mesh, device_type, *args, **kwargs)
+    original(own, device_type, *args, **kwargs)
 
 
 def _without_device_ids(

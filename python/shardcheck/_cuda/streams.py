@@ -55,7 +55,6 @@ class Stream:
             streams.are_several = True
         self.queue = Queue(name)
         self.priority = priority
-        self.is_for_callbacks = False  # of futures, which see to it that their tensors live on
         self.cuda_stream = self.stream_id = next(_numbers)
         self._contexts: list[StreamContext] = []
 
@@ -115,6 +114,7 @@ class StreamContext:
 class _ThreadState(threading.local):
     def __init__(self, default: Stream) -> None:
         self.stream = self.caller_of_backward = default
+        self.borrowed: Stream | None = None  # by the running node, from its forward operation
         self.node: int | None = None  # the sequence number of the autograd node that is running
         # Nodes from each sequence number on were made on that stream.
         self.first_nodes, self.node_streams = [0], [default]
@@ -134,9 +134,8 @@ class Streams:
         self._streams = {self.default.queue: None}  # that have been current, in order
         self._communicators: list[Queue] = []
         self._thread = _ThreadState(self.default)
-        self._pool = itertools.cycle(
-            [Stream(name="a callback's stream") for _ in range(_POOL_SIZE)]
-        )
+        self._pool = dict.fromkeys(Stream(name="a callback's stream") for _ in range(_POOL_SIZE))
+        self._turns = itertools.cycle(self._pool)
 
     def current(self) -> Stream:
         thread = self._thread
@@ -172,9 +171,12 @@ class Streams:
 
     def for_callback(self) -> Stream:
         self.are_several = True
-        stream = next(self._pool)
-        stream.is_for_callbacks = True
-        return stream
+        return next(self._turns)
+
+    def is_pytorchs_choice(self) -> bool:
+        """Whether a future or autograd chose the current stream. Both call record_stream."""
+        stream, thread = self.current(), self._thread
+        return stream in self._pool or stream is thread.borrowed
 
     def hold_host(self, clock: Clock) -> None:
         self.order.host.wait(clock)
@@ -201,6 +203,7 @@ class Streams:
         if stream is not thread.stream:
             stream.wait_stream(thread.stream)
         thread.stream, thread.node = stream, node
+        thread.borrowed = None if stream is thread.caller_of_backward else stream
 
 
 _numbers = itertools.count()

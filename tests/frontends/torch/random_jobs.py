@@ -132,6 +132,9 @@ def pytorch_left_out(job: Job) -> dict[str, object]:
         "FSDP1 needs use_orig_params to tell weights apart": (
             flat and not job.orig_params and (job.freeze or job.groups)
         ),
+        "defect: FSDP1 zeroes a frozen weight's gradient on a stream that nothing waits for": (
+            flat and job.freeze and job.keep_grads
+        ),
         "FSDP1 supports only elementwise optimizers": flat and job.optimizer == "adafactor",
     }
 

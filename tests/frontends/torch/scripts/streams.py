@@ -77,7 +77,10 @@ def no_race():
     side.wait_stream(main)
     with side:
         loss = weight.exp().sum()
-    loss.backward()  # runs on the forward pass's stream, and is waited for
+    for _ in range(2):
+        loss.backward(retain_graph=True)  # runs on the forward pass's stream, and is waited for
+        with side:
+            torch.ones(4, device="cuda")  # not in the memory of a gradient that is being added
     weight.grad.sum()
 
 
