@@ -17,7 +17,8 @@ bool is_hang(const Finding& finding) {
 }
 
 bool is_connecting(const Whereabouts& place) {
-  return std::ranges::any_of(place.waits, [](const auto& wait) { return wait.connecting.has_value(); });
+  return std::ranges::any_of(place.waits,
+                             [](const auto& wait) { return wait.connecting.has_value(); });
 }
 
 // The call checker sees no store, so it cannot say who is to blame once a rank waits on one.

@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/lists.h"
 #include "frontends/torch/interrupt.h"
+#include "frontends/torch/patience.h"
 #include "frontends/torch/script_findings.h"
 #include "frontends/torch/store.h"
 
@@ -16,10 +17,6 @@ using real::Clock;
 using real::Seconds;
 
 constexpr Seconds kTick{0.1};
-// After a failure the verdict is known, and the others need only time to show where they stop.
-constexpr Seconds kAfterFailure{5};
-// Output extends the timeout to at most this many times its length: a polling loop may print too.
-constexpr int kPatienceWithOutput = 10;
 // Waits that a host may leave behind, as a GPU's queue of launches is finite too.
 constexpr int kMostRoundsAhead = 64;
 
@@ -28,7 +25,7 @@ class Session {
   Session(ForkServer& server, const Json& rerun, int timeout_seconds, const Spawner& spawn)
       : server_(server),
         spawn_(spawn),
-        timeout_(timeout_seconds),
+        patience_(timeout_seconds),
         channels_(server.launch(rerun)),
         ranks_(channels_.size()),
         router_(static_cast<int>(channels_.size()), incidents_) {}
@@ -49,16 +46,10 @@ class Session {
       if (is_stuck() && !let_hosts_run_ahead() && !expire_a_store_wait(true)) {
         if (!is_over_) outcome_.findings = stays_stuck() ? first_stuck_->findings : explain();
         decided_ = true;
-      } else if (InterruptWatch::has_arrived() || is_out_of_time()) {
-        // Running ranks may yet make the awaited calls, so a deadlock is not proven. All else is.
-        outcome_.findings = filtered(
-            explain(), [](const Finding& each) { return each.kind != FindingKind::kDeadlock; });
+      } else if (InterruptWatch::has_arrived() || patience_.is_over(server_)) {
+        outcome_.findings = proven_so_far();
         outcome_.timed_out = decided_ = true;
       }
-    }
-    if (!outcome_.limit.empty()) {  // the others wait for a rank that would have gone on
-      std::erase_if(outcome_.findings,
-                    [](const Finding& each) { return each.kind != FindingKind::kRace; });
     }
     outcome_.histories = stays_stuck() ? first_stuck_->histories : router_.histories();
     outcome_.calls = router_.calls_matched();
@@ -123,7 +114,7 @@ class Session {
       return;
     }
     handle_call(origin, kind, message);
-    last_progress_ = Clock::now();
+    patience_.note_progress();
     const bool also_waits = kind == "post" && fields.integer("ticket") > 0;
     if (also_waits && state.ended_at == nullptr) begin_wait(origin, std::move(message));
   }
@@ -160,8 +151,7 @@ class Session {
     } else if (kind == "spawn") {
       run_spawned_ranks(origin, fields);
     } else if (kind == "limit") {
-      outcome_.limit = fields.text("text");
-      decided_ = true;
+      give_up(fields.text("text"));
     } else if (kind == "reject") {
       router_.reject(origin, fields);
     } else if (kind == "end") {
@@ -176,13 +166,15 @@ class Session {
     }
   }
 
+  void give_up(std::string limit) {
+    if (std::exchange(decided_, true)) return;
+    outcome_.limit = std::move(limit);
+    outcome_.findings = proven_so_far();
+  }
+
   // The script starts its own ranks, so the other processes of this launch have no part.
   void run_spawned_ranks(const Origin& origin, const Fields& request) {
-    if (!spawn_) {
-      outcome_.limit = "it starts ranks of its own";
-      decided_ = true;
-      return;
-    }
+    if (!spawn_) return give_up("it starts ranks of its own");
     for (GlobalRank other; other.value < std::ssize(ranks_); ++other.value) {
       if (other != origin.rank) end_rank({.rank = other, .stack = &no_stack_}, "");
     }
@@ -238,7 +230,7 @@ class Session {
     for (const GlobalRank rank : std::exchange(unblocked_, {})) woken.insert(rank);
     if (store_.take_changed()) {
       for (int rank = 0; rank < std::ssize(ranks_); ++rank) woken.insert({rank});
-      last_progress_ = Clock::now();
+      patience_.note_progress();
     }
     for (const GlobalRank rank : woken) {
       ranks_[rank.value].waits.remove_if([this](const Wait& wait) { return try_to_answer(wait); });
@@ -250,9 +242,8 @@ class Session {
     let_all_start(origin.rank);
     ranks_[origin.rank.value].ended_at = origin.stack;
     ranks_[origin.rank.value].waits.clear();
-    has_failure_ |= !failure.empty();
-    if (has_failure_) timeout_ = std::min(timeout_, kAfterFailure);
-    last_progress_ = Clock::now();
+    if (!failure.empty()) patience_.note_failure();
+    patience_.note_progress();
   }
 
   // For a process that crashed or called os._exit. Its socket may live on in a child.
@@ -317,21 +308,6 @@ class Session {
            });
   }
 
-  bool is_out_of_time() {
-    const Clock::time_point now = Clock::now();
-    if (now - std::max(last_progress_, last_output_) <= timeout_) return false;
-    if (has_failure_) return true;
-    Seconds quiet = now - last_progress_;
-    const Message report = server_.ask("activity");
-    for (const Fields& process : report.fields().objects("activity")) {
-      if (process.flag("is_compiling")) last_progress_ = now;
-      quiet = std::min(quiet, Seconds(process.real("quiet_seconds")));
-    }
-    last_output_ = now - std::chrono::duration_cast<Clock::duration>(quiet);
-    const Seconds idle = now - last_progress_;
-    return idle > kPatienceWithOutput * timeout_ || std::min(idle, quiet) > timeout_;
-  }
-
   bool is_stuck() const {
     return std::ranges::all_of(
         ranks_, [](const RankState& rank) { return rank.idle || rank.ended_at != nullptr; });
@@ -344,7 +320,8 @@ class Session {
     for (const RankState& rank : ranks_) {
       for (const Wait& wait : rank.waits) {
         const Seconds allowed(wait.request.fields().real("timeout"));  // zero unless on the store
-        const bool overdue = Clock::now() - std::max(wait.since, last_progress_) > allowed;
+        const bool overdue =
+            Clock::now() - std::max(wait.since, patience_.last_progress()) > allowed;
         if (allowed <= Seconds(0) || !(stuck || overdue)) continue;
         if (first == nullptr || wait.deadline < first->deadline) first = &wait;
       }
@@ -356,6 +333,12 @@ class Session {
     answer(first->origin, first->request.fields(), {Json{{"expired", true}}});
     state.waits.remove_if([first](const Wait& wait) { return &wait == first; });
     return true;
+  }
+
+  // Running ranks may yet make the awaited calls, so a deadlock is not proven. All else is.
+  std::vector<Finding> proven_so_far() const {
+    return filtered(explain(),
+                    [](const Finding& each) { return each.kind != FindingKind::kDeadlock; });
   }
 
   std::vector<Finding> explain() const {
@@ -378,7 +361,7 @@ class Session {
 
   ForkServer& server_;
   const Spawner& spawn_;
-  Seconds timeout_;
+  Patience patience_;
   std::vector<Channel*> channels_;
   std::vector<RankState> ranks_;
   Incidents incidents_;
@@ -389,11 +372,8 @@ class Session {
   std::set<Stack> stacks_;
   const Stack no_stack_;
   double simulated_seconds_ = 0;
-  Clock::time_point last_progress_ = Clock::now();
-  Clock::time_point last_output_ = Clock::now();
   std::optional<Standstill> first_stuck_;
   bool all_may_start_ = false;
-  bool has_failure_ = false;
   bool decided_ = false;
   bool is_over_ = false;  // an extra launch has taken the steps that are compared
   SessionOutcome outcome_;

@@ -122,7 +122,7 @@ def _rebuilt(model: Any) -> Module:
     state.destroy_model_parallel()
     dist.destroy_process_group()
     os.environ["WORLD_SIZE"] = "1"
-    dist.init_process_group("nccl")
+    dist.init_process_group("nccl", rank=0, world_size=1)
     state.initialize_model_parallel(1, 1)
     sys.modules["megatron.core.tensor_parallel.random"].model_parallel_cuda_manual_seed(0)
     args, kwargs = vars(model)[_ARGUMENTS]()

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from .._cuda import devices
 from .._cuda.streams import streams
+from .calls import Call, Communicator, Flight
 from .memory import Buffer, is_dense
-from .network import Call, Communicator, Flight, Network
+from .network import Network
 
 _LAST_THREAD, _SPARE_THREADS = 255, 128  # of the numbers that the program gives a rank's threads
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}

@@ -144,7 +144,7 @@ class Distributed:
         return group, own_store
 
     def _check_launch(self, rank: int, size: int) -> None:
-        if (rank, size) == (self.network.rank, self._world_size):
+        if (rank, size) == (self.network.rank, self._world_size) or self.network.is_offline:
             return
         text = (
             f"init_process_group was given rank {rank} of {size}, but this process was launched "

@@ -11,8 +11,9 @@ from torch import Tensor
 from .._compat import unobserved, with_private_methods
 from .._cuda.devices import CPU, is_gpu, place_of
 from .backends import Backend, Gloo, Need
+from .calls import Call
 from .memory import Buffer
-from .network import Call, Network
+from .network import Network
 from .work import Work, every_wait_blocks
 
 Tensors = list[Tensor]
@@ -52,6 +53,7 @@ class Group(dist.ProcessGroup):
         self._asked = asked
         self._name = self._description = ""
         self._waits_block = every_wait_blocks()
+        self._awaited = Work(network, [])  # for a call that blocks, of which NCCL returns none
         # The simulator sorts a group's members, whereas a script may number them in any order.
         self._sorted_places = sorted(range(len(members)), key=members.__getitem__)
         self._batch: tuple[dict[Backend, list[Call]], Work] | None = None
@@ -178,7 +180,8 @@ class Group(dist.ProcessGroup):
     ) -> Work:
         _buffers(self.backend_for([whole, output]), [whole, output], Need.CONTIGUOUS)
         work = self.alltoall(self._rows(output, out_rows), self._rows(whole, in_rows), opts)
-        work.result()[:] = [output]
+        if work is not self._awaited:
+            work.result()[:] = [output]
         return work
 
     def barrier(self, opts: object = None) -> Work:
@@ -264,9 +267,12 @@ class Group(dist.ProcessGroup):
         return self.backends[is_for_cuda]
 
     def _start(self, backend: Backend, calls: list[Call], outputs: Tensors, opts: object) -> Work:
-        work = self._batch[1] if self._batch else Work(self._network, outputs, self._waits_block)
         blocks = self._batch is None and not getattr(opts, "asyncOp", True)
-        work.flights += [backend.start([call], batched=False, blocks=blocks) for call in calls]
+        flights = [backend.start([call], batched=False, blocks=blocks) for call in calls]
+        if blocks and not self._waits_block:
+            return self._awaited
+        work = self._batch[1] if self._batch else Work(self._network, outputs, self._waits_block)
+        work.flights += flights
         return work
 
     def _start_transfer(self, op: str, tensors: Tensors, peer: int, tag: int) -> Work:

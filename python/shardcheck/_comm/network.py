@@ -3,8 +3,7 @@
 import itertools
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,82 +13,14 @@ from .._cuda.devices import is_gpu, place_of
 from .._cuda.order import Clock, Queue
 from .._cuda.streams import streams
 from . import threads
+from .calls import Call, Communicator, Flight, Place, places_of
+from .claims import Claims, was_disturbed
 from .link import Link
-from .memory import Buffer, Extent
+from .memory import Extent
 from .races import Races
 from .wire import Header, Reader
 
 _IN_PLACE = ("all_reduce", "broadcast", "reduce")
-
-
-@dataclass
-class Call:
-    """Its input is `sources` end to end, and its result is spread over `targets`."""
-
-    op: str
-    sources: list[Buffer] = field(default_factory=list)
-    targets: list[Buffer] = field(default_factory=list)
-    reduce_op: str = "sum"
-    peer: int = 0  # or the root; a global rank
-    counts: Header = field(default_factory=dict)  # of an uneven all_to_all
-
-    def header(self) -> Header:
-        buffers = self.sources + self.targets
-        types = {buffer.tensor.dtype: buffer.wire_name for buffer in buffers}
-        if len(types) > 1:
-            raise TypeError(f"the tensors of one {self.op} differ in type: {list(types)}")
-        return {
-            "op": self.op,
-            "dtype": next(iter(types.values()), "fp32"),
-            "input": sum([buffer.count for buffer in self.sources]),
-            "output": sum([buffer.count for buffer in self.targets]),
-            "reduce_op": self.reduce_op,
-            "peer": self.peer,
-            **self.counts,
-            **(buffers[0].layout if len({*buffers}) == 1 else {}),
-        }
-
-
-@dataclass
-class Communicator:
-    """One of the program's groups, as this rank uses it."""
-
-    number: int
-    members: list[int]
-    queue: Queue
-    is_nccl: bool = False  # so a wait holds the current stream, and not the host
-    holds_host: bool = False  # and every stream with it
-
-
-@dataclass
-class _Place:
-    """A buffer within its work."""
-
-    buffer: Buffer
-    call: int
-    offset: int
-    is_target: bool
-    checksum: int | None = None  # of a source that must not change
-
-
-@dataclass
-class Flight:
-    """One collective, or one batch of sends and receives."""
-
-    number: int
-    communicator: Communicator
-    done: Clock
-    places: list[_Place]  # until it lands
-    has_future: bool = False
-
-
-def _places(calls: Sequence[Call]) -> Iterator[_Place]:
-    for index, call in enumerate(calls):
-        for buffers, is_target in ((call.sources, False), (call.targets, True)):
-            offset = 0
-            for buffer in buffers:
-                yield _Place(buffer, index, offset, is_target)
-                offset += buffer.wire_size
 
 
 class Network:
@@ -101,10 +32,10 @@ class Network:
         self.on_start: Callable[[Sequence[int], Sequence[Call]], None] = lambda members, calls: None
         self.has_nccl = self.has_gloo = self.has_host_tensors = False
         self.is_ahead = False  # some stream has waited for work that is still in flight
-        self._is_offline = False
+        self.is_offline = False
         self._numbers = itertools.count()
         self._starting = threading.RLock()  # work must be sent in the order of its numbers
-        self._claims: dict[int, dict[int, list[_Place]]] = {}  # by storage, then by work
+        self._claims = Claims()
         self._callbacks: dict[int, Callable[[], None]] = {}
         self._claiming = threading.RLock()
         link.on_answer = self._land
@@ -117,13 +48,13 @@ class Network:
         with self._starting:
             number = next(self._numbers)
             self.link.tell("group", group=number, work=number, by_everyone=by_everyone, **fields)
-        if by_everyone and not self._is_offline:
+        if by_everyone and not self.is_offline:
             self.link.ask("wait", works=[number])
         return number
 
     def connect(self, name: str, members: list[int], **fields: Any) -> None:
         """Holds the host until all of `members` have come to the communicator of that name."""
-        if len(members) > 1 and not self._is_offline:
+        if len(members) > 1 and not self.is_offline:
             self.link.ask("connect", name=name, members=sorted(members), **fields)
 
     def start(
@@ -136,11 +67,11 @@ class Network:
     ) -> Flight:
         """A call that `blocks` runs on the current stream. If it `waits`, that is done here."""
         fields |= {"group": communicator.number, "calls": [call.header() for call in calls]}
-        places = list(_places(calls))
-        if self._is_offline:
+        places = list(places_of(calls))
+        if self.is_offline:
             return self._start_alone(communicator, calls)
         self.on_start(communicator.members, calls)
-        if self._claims:
+        if self._claims.by_storage:
             self._await_tangled(places)
         is_on_gpu = not communicator.holds_host or _uses_gpu(places)
         stream = streams.current().queue if is_on_gpu else streams.order.host
@@ -149,14 +80,15 @@ class Network:
                 fields["after"] = [flight.number for flight in self._awaited_by(stream)]
             work = next(self._numbers)
             flight = Flight(work, communicator, {}, places)
-            self._enqueue(flight, calls, stream, blocks)
+            if communicator.is_nccl or streams.are_several or not waits:
+                self._enqueue(flight, calls, stream, blocks)
             inputs = [place.buffer.read() for place in places if not place.is_target]
             if self._keeps_inputs and not waits:
                 sources = (place for place in places if not place.is_target)
                 for place, sent in zip(sources, inputs, strict=True):
                     place.checksum = zlib.crc32(sent)
             is_one_message = waits and threads.is_alone()
-            # Nothing can touch the buffers of a lone call before it has landed.
+            # Nothing can touch its buffers before it has landed.
             is_lone = is_one_message and not self.in_flight and len(calls) == 1
             self.in_flight[work] = flight
             fields |= {"work": work, "overlaps": None if is_lone else self._claim(flight)}
@@ -174,13 +106,13 @@ class Network:
 
     def go_offline(self) -> None:
         """The other ranks have ended, so only groups of one go on working."""
-        self._is_offline = True
+        self.is_offline = True
         self.in_flight.clear()
 
     def wait(self, flight: Flight, holds_host: bool = False) -> None:
         if flight.number in self.in_flight:
             with self._claiming:
-                disturbed = any(_was_disturbed(place, flight) for place in flight.places)
+                disturbed = any(was_disturbed(place, flight) for place in flight.places)
             if disturbed:
                 self.link.tell("race", work=flight.number, writes=True)
             self.link.ask("wait", **self._wait_for(flight, holds_host))
@@ -214,8 +146,11 @@ class Network:
 
     def touch(self, tensor: torch.Tensor, writes: bool) -> None:
         """Reports a race if a call that nothing has waited for has a claim on its memory."""
-        if tensor.layout == torch.strided and (storage := storage_id(tensor)) in self._claims:
-            for flight, _ in self._conflicts(storage, Extent.of(tensor), writes):
+        if (
+            tensor.layout == torch.strided
+            and (storage := storage_id(tensor)) in self._claims.by_storage
+        ):
+            for flight, _ in self._claims.conflicts(storage, Extent.of(tensor), writes):
                 if self.is_ahead and _is_awaited(flight, streams.current().queue):
                     self._await_data(flight)
                 else:
@@ -286,51 +221,30 @@ class Network:
         probe.wait(clock)
         return not self.is_ahead or all(map(self.poll, self._awaited_by(probe)))
 
-    def _conflicts(
-        self, storage: int, extent: Extent, writes: bool
-    ) -> Iterator[tuple[Flight, _Place]]:
-        for work, places in list(self._claims.get(storage, {}).items()):
-            for place in places:
-                flight = self.in_flight.get(work)
-                if flight and (writes or place.is_target) and place.buffer.extent.overlaps(extent):
-                    yield flight, place
-
-    def _await_tangled(self, places: list[_Place]) -> None:
+    def _await_tangled(self, places: list[Place]) -> None:
         """The program can pass a result on to a later call only as ranges of bytes."""
         for source in (place.buffer for place in places if not place.is_target):
-            for flight, held in self._conflicts(source.storage, source.extent, writes=False):
+            for flight, held in self._claims.conflicts(source.storage, source.extent, writes=False):
                 with unobserved():
                     tangled = held.buffer.shared_range(source) is None
                 if tangled:
                     self._await_data(flight)
 
     def _claim(self, flight: Flight) -> list[Header]:
-        """Returns the overlaps with other calls. The program knows which of them are races."""
-        overlaps = []
         with self._claiming:
-            for place in flight.places:
-                buffer = place.buffer
-                for other, held in self._conflicts(buffer.storage, buffer.extent, place.is_target):
-                    if other is not flight or held.call != place.call:
-                        overlaps.append({"work": other.number, **_overlap(held, place)})
-                        held.checksum = place.checksum = None  # a result may rightly land there
-                claims = self._claims.setdefault(buffer.storage, {})
-                claims.setdefault(flight.number, []).append(place)
-        return overlaps
+            return self._claims.add(flight)
 
     def _land(self, answer: Header, results: Reader) -> None:
         with self._claiming:
             for work in answer.get("landed", ()):
                 if (flight := self.in_flight.get(work)) is None:  # a group's creation
                     continue
-                places, flight.places = flight.places, []
-                for place in places:
+                for place in flight.places:
                     if place.is_target:
                         place.buffer.receive(results)
-                for storage in {place.buffer.storage for place in places} if self._claims else ():
-                    del self._claims[storage][work]
-                    if not self._claims[storage]:
-                        del self._claims[storage]
+                if self._claims.by_storage:
+                    self._claims.remove(flight)
+                flight.places = []
                 del self.in_flight[work]
             self.is_ahead &= bool(self.in_flight)
 
@@ -340,33 +254,10 @@ class Network:
                 callback()
 
 
-def _uses_gpu(places: list[_Place]) -> bool:
+def _uses_gpu(places: list[Place]) -> bool:
     return any(is_gpu(place_of(place.buffer.tensor)) for place in places)
 
 
 def _is_awaited(flight: Flight, by: Queue) -> bool:
     queue = flight.communicator.queue
     return flight.communicator.is_nccl and streams.order.is_over(queue, flight.done[queue], by)
-
-
-def _overlap(held: _Place, place: _Place) -> Header:
-    reads_result = held.is_target and not place.is_target
-    with unobserved():
-        shared = held.buffer.shared_range(place.buffer) if reads_result else None
-    if shared is None:
-        return {"writes": place.is_target}
-    return {
-        "from_call": held.call,
-        "to_call": place.call,
-        "from": held.offset + shared[0],
-        "to": place.offset + shared[1],
-        "size": shared[2],
-    }
-
-
-def _was_disturbed(place: _Place, flight: Flight) -> bool:
-    """Finds the writes that no tensor operation made, such as those through NumPy."""
-    buffer = place.buffer
-    if buffer.is_freed() or (not flight.communicator.is_nccl and buffer.is_abandoned()):
-        return True
-    return place.checksum is not None and place.checksum != zlib.crc32(buffer.read())

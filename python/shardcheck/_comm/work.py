@@ -14,7 +14,8 @@ from .. import _compat
 from .._cuda.order import Clock
 from .._cuda.streams import streams
 from .._patching import called_by_torch, wrap
-from .network import Flight, Network
+from .calls import Flight
+from .network import Network
 
 _BLOCKING_VARIABLES = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
 

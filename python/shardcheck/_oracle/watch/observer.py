@@ -15,8 +15,9 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from ... import _compat
+from ..._comm.calls import Call
 from ..._comm.link import ComparisonOver
-from ..._comm.network import Call, Network
+from ..._comm.network import Network
 from ..._launch.settings import Settings, is_debugging
 from ..._patching import wrap
 from .. import plain

@@ -16,7 +16,7 @@ from torch.optim.optimizer import (
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import _compat
-from ..._comm.network import Call
+from ..._comm.calls import Call
 from ..._patching import wrap
 from ..journal import Key, Recipe, Shards, States, Update
 from ..tensors import is_dtensor, local_part
