@@ -124,8 +124,8 @@ std::vector<Finding> Incidents::findings() const {
   all.resize(std::min(all.size(), kMostFindings));
   return transformed(all, [](const Incident* incident) {
     Finding finding = incident->finding;
-    finding.stacks = shared_stacks(incident->later, {});
-    append(finding.stacks, shared_stacks(incident->earlier, {}));
+    finding.stacks = shared_stacks(incident->earlier, {});
+    append(finding.stacks, shared_stacks(incident->later, {}));
     return finding;
   });
 }

@@ -97,6 +97,7 @@ device_constructors = _device._device_constructors
 find_jit_builtin: Callable[[object], str | None] = _builtins._find_builtin
 register_jit_builtin = _builtins._register_builtin
 _require(torch._C, "_len_torch_function_stack _get_function_stack_at")
+CUDA_MEMORY_HISTORY = "_record_memory_history _dump_snapshot"
 CUDA_LAZY_INIT, CUDA_LAZY_CALL = "_lazy_init", "_lazy_call"
 DDP_BATCH_NORM_CHECK = "_passing_sync_batchnorm_handle"
 FSDP_FLAT = "torch.distributed.fsdp._flat_param"
@@ -137,6 +138,9 @@ CONTEXT_PARALLEL = "torch.distributed.tensor.experimental._attention"
 
 def microbatches(schedule: Any) -> int:
     return int(schedule._n_microbatches)
+
+
+pin_batch: Callable[[object], object] = dataloader._utils.pin_memory.pin_memory  # type: ignore[attr-defined]
 
 
 def batches_given(iterator: Any) -> int:

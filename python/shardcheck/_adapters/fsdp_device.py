@@ -43,6 +43,8 @@ def _with_the_cpu(original: Original, *args: Any, **kwargs: Any) -> None:
     place = gpus.place_named("cuda" if given is None else given)
     device = gpus.disguise(place or 0) if devices.is_gpu(place) else devices.CPU
     call.arguments["device_id"] = device
+    if getattr(call.arguments.get("cpu_offload"), "offload_params", False):
+        gpus.allow_mixing()  # it takes the offloaded shards to be on the device already
     if given is not None:
         own = (*module.parameters(), *module.buffers())
         _move_in_place((t for t in own if type(t) in (Tensor, torch.nn.Parameter)), device)

@@ -16,7 +16,6 @@ _LAST_THREAD, _SPARE_THREADS = 255, 128  # of the numbers that the program gives
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _WITHOUT_NCCL_TYPE = {torch.int16: "Short"}
 _WRAPPERS = ("shardcheck.", "torch.distributed.", "typing_extensions")
-_ON_THE_HOST = "a CPU tensor is given to an NCCL group, at {}; that is an error on a GPU"
 
 
 class Need(enum.Enum):
@@ -115,9 +114,8 @@ class Nccl(Backend):
         if (place := devices.place_in(storage)) is None:
             if devices.gpus.are_in_use:
                 devices.label(storage, devices.gpus.current, is_new=False)
-        elif place < 0 and not self._network.has_host_tensors:
-            self._network.has_host_tensors = True
-            self._network.link.note(_ON_THE_HOST.format(self._network.link.site()))
+        elif place < 0:
+            devices.gpus.note_mixing("a CPU tensor is given to an NCCL group")
         return buffer
 
     def start(

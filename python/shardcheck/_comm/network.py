@@ -30,7 +30,7 @@ class Network:
         self.in_flight: dict[int, Flight] = {}
         self.races = Races(link, self.in_flight) if watches_streams else None
         self.on_start: Callable[[Sequence[int], Sequence[Call]], None] = lambda members, calls: None
-        self.has_nccl = self.has_gloo = self.has_host_tensors = False
+        self.has_nccl = self.has_gloo = False
         self.is_ahead = False  # some stream has waited for work that is still in flight
         self.is_offline = False
         self._numbers = itertools.count()

@@ -1,5 +1,6 @@
 """The functions of torch.cuda, as a script sees them. PyTorch itself still sees no GPU."""
 
+import collections
 import contextlib
 import sys
 from collections.abc import Callable
@@ -23,13 +24,16 @@ _COMPILE = "torch.compile is switched off: the script runs eagerly"
 
 _NAME, _CAPABILITY, _TOTAL_MEMORY, _PROCESSORS = "simulated GPU", (8, 0), 80 << 30, 108
 _NCCL_VERSION, _CUDA_VERSION = (2, 27, 3), "12.8"
+_VERSION_CHECKERS = ("torch.nn.parallel.", "transformers.")
 
 
 class _Version(ModuleType):
     @property
     def cuda(self) -> str | None:
         """A library that is told of one looks for its compiled kernels."""
-        is_for_script = stacks.is_users(sys._getframe(1).f_code.co_filename)
+        frame = sys._getframe(1)
+        only_checks = frame.f_globals.get("__name__", "").startswith(_VERSION_CHECKERS)
+        is_for_script = only_checks or stacks.is_users(frame.f_code.co_filename)
         return vars(self)["cuda"] or (_CUDA_VERSION if is_for_script else None)
 
 
@@ -105,22 +109,31 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
 
     major, minor = _CAPABILITY
     properties = SimpleNamespace(name=_NAME, major=major, minor=minor, total_memory=_TOTAL_MEMORY)
-    properties.multi_processor_count = _PROCESSORS
+    properties.multi_processor_count, properties.uuid = _PROCESSORS, _NAME
     api.constant(cuda, "get_device_properties", properties)
     api.constant(cuda, "get_device_name", _NAME)
     api.constant(cuda, "get_device_capability", _CAPABILITY)
     api.constant(cuda, "mem_get_info", (_TOTAL_MEMORY, _TOTAL_MEMORY), _MEMORY)
-    api.constant(cuda, "memory_stats", {}, _MEMORY)
+    api.answer(cuda, "memory_stats", lambda device=None: collections.defaultdict(int), _MEMORY)
+    api.constant(cuda.memory, _compat.CUDA_MEMORY_HISTORY, None, _MEMORY)
+    api.constant(cuda, "can_device_access_peer", True)
     api.constant(cuda, "is_current_stream_capturing", False)
     torch.version.__class__ = _Version
     cuda.nccl.version = lambda: _NCCL_VERSION  # PyTorch logs it whenever the backend is nccl
     api.constant(cuda.nvtx, "range_push range_pop mark", 0)
     api.constant(cuda.nvtx, "range", contextlib.nullcontext())
+    api.constant(torch.autograd.profiler, "emit_nvtx", contextlib.nullcontext())
+    api.constant(cuda.profiler, "start stop", None)
+    api.constant(cuda.profiler, "profile", contextlib.nullcontext())
+    api.constant(cuda, "cudart", SimpleNamespace(cudaProfilerStart=int, cudaProfilerStop=int))
+    wrap(torch.futures.Future, "__init__", lambda original, future, devices=None: original(future))
 
     wrap(torch.autocast, "__init__", api.autocast)
     for name in ("is_autocast_enabled", "get_autocast_dtype"):
         wrap_builtin(torch, name, _for_cuda_autocast)
     wrap(torch.nn.attention, "sdpa_kernel", _with_plain_attention)
+    for name in ("custom_fwd", "custom_bwd"):
+        wrap(torch.amp, name, _for_cpu_autocast)
     wrap(GradScaler, "__init__", _scale_on_the_cpu)
     wrap(torch, "compile", api.compile)
 
@@ -133,6 +146,10 @@ def _scale_on_the_cpu(
 
 def _for_cuda_autocast(original: Callable[..., Any], device_type: str = "cuda") -> Any:
     return original("cpu" if device_type == "cuda" else device_type)
+
+
+def _for_cpu_autocast(original: Callable[..., Any], *args: Any, device_type: str, **k: Any) -> Any:
+    return original(*args, device_type="cpu" if device_type == "cuda" else device_type, **k)
 
 
 def _with_plain_attention(original: Callable[..., Any], backends: Any, *a: Any, **k: Any) -> Any:

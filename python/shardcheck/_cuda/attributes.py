@@ -83,6 +83,12 @@ def _typed_tensor(name: str) -> type:
     return Kind(name, (), {"__module__": "torch.cuda", "dtype": on_cpu.dtype, "is_cuda": True})
 
 
+def _set_default_type(original: Original, kind: Any) -> None:
+    name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+    original(name.replace(".cuda", ""))
+    torch.set_default_device("cuda" if ".cuda" in name else None)
+
+
 def _show_mesh_type() -> None:
     real: Any = vars(DeviceMesh).get("device_type")
 
@@ -103,4 +109,5 @@ def install() -> None:
     wrap(Tensor, "type", _type)
     for name in _TYPE_NAMES:
         replace(torch.cuda, f"{name}Tensor", _typed_tensor(f"{name}Tensor"))
+    wrap(torch, "set_default_tensor_type", _set_default_type)
     _show_mesh_type()

@@ -4,14 +4,16 @@ The script is told that place. PyTorch's own code is told the CPU, but by object
 stands for the place, so that what it makes "on the same device" gets the same label.
 """
 
+import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
 
 from .. import _compat
+from .._comm import stacks
 
 Place = int | None  # a GPU's index, or one of these two. None is unknown, and counts as the host.
 HOST, PINNED = -1, -2
@@ -20,6 +22,7 @@ Device = torch.device  # the class itself, which `placement` replaces
 CPU = Device("cpu")
 UNKNOWN = Device("cpu")
 
+_MOST_MIXINGS = 20  # that are looked into
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -46,6 +49,7 @@ class Gpus:
         self.are_in_use = False  # until then, no label is passed on
         self.hold_everything = False  # for the oracle's replay, which follows no labels
         self.note: Callable[[str], None] = lambda text: None  # adds it to the result
+        self._mixings_left = _MOST_MIXINGS
         self.on_first_use: Callable[[], None] = lambda: None
         self.on_allocation: Callable[[UntypedStorage], None] = lambda storage: None
         self._disguises: dict[int, torch.device] = {}
@@ -55,6 +59,24 @@ class Gpus:
         if not self.are_in_use:
             self.are_in_use = True
             self.on_first_use()
+
+    def note_mixing(self, what: str) -> None:
+        """Of the CPU and a GPU, which is legal here."""
+        if self._mixings_left > 0:
+            self._mixings_left -= 1
+            site = stacks.describe(stacks.live_frames(sys._getframe(1))).get("site")
+            self.note(f"{what}, at {site}; that is an error on a GPU")
+
+    @contextlib.contextmanager
+    def holding_nothing(self) -> Iterator[None]:
+        held, self.hold_everything = self.hold_everything, False
+        try:
+            yield
+        finally:
+            self.hold_everything = held
+
+    def allow_mixing(self) -> None:
+        self._mixings_left = 0
 
     def choose(self, device: object) -> None:
         index = device if isinstance(device, int) else self.place_named(device)
@@ -120,6 +142,10 @@ def label(storage: UntypedStorage | None, place: int, *, is_new: bool) -> None:
         vars(storage)["shardcheck_place"] = place
         if is_new and place >= 0:
             gpus.on_allocation(storage)
+
+
+def forget(storage: UntypedStorage) -> None:
+    vars(storage).pop("shardcheck_place", None)
 
 
 def is_asked_by_pytorch() -> bool:

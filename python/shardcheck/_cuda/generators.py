@@ -9,12 +9,25 @@ import torch
 from torch import Tensor
 
 from .. import _compat
-from .._patching import called_by_torch, replace, wrap
-from .devices import gpus, is_gpu, place_of
+from .._patching import called_by_torch, replace, replace_class, wrap
+from .devices import CPU, Device, gpus, is_asked_by_pytorch, is_gpu, place_of
 
 _MOST_GPUS = 16  # that a script may name on its own
 
-cuda_generator = torch.Generator()
+_CpuGenerator = torch.Generator
+
+
+class _CudaGenerator(torch.Generator):
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return CPU if is_asked_by_pytorch() else Device("cuda", gpus.current)
+
+
+def _new_generator(device: object = "cpu") -> torch.Generator:
+    return _CudaGenerator() if is_gpu(gpus.place_named(device)) else _CpuGenerator()
+
+
+cuda_generator = _CudaGenerator()
 _swapping = threading.RLock()
 
 
@@ -92,4 +105,5 @@ def install(device_count: int) -> None:
     replace(torch.cuda, _compat.CUDA_LAZY_CALL, lambda function, **_: function())
     torch.get_rng_state = wrap(torch.random, "get_rng_state", _get_both)
     torch.set_rng_state = wrap(torch.random, "set_rng_state", _set_both)
+    replace_class(torch, "Generator", _new_generator)
     wrap(torch.random, "fork_rng", _fork_rng)

@@ -40,7 +40,8 @@ _LIMITS = (
     (
         r"not compiled with CUDA|not linked with support for cuda|no NVIDIA driver|No CUDA GPUs|"
         r"dummy base class|attribute '\w*cuda_\w+'|from the '(CUDA|CPU)' backend|ATen_cuda|"
-        r"not implemented for '(Half|BFloat16|Float8\w+)'|Cannot access accelerator",
+        r"could not create a primitive|not implemented for '(Half|BFloat16|Float8\w+)'|"
+        r"Cannot access accelerator",
         "an operation that PyTorch has only for GPUs",
         _PLAIN_PYTORCH,
     ),

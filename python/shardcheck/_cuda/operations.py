@@ -1,6 +1,7 @@
 """Sees every tensor operation: passes labels on, picks the generator, and watches for races."""
 
 import functools
+import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ _IDLE_OPS = frozenset(
 # Collectives reach the process group, which does its own checking.
 _CALLS = ("c10d", _compat.FUNCTIONAL_COLLECTIVES)
 _COPIES = ("copy_", _compat.COPY_EACH)
-_MIXING = "a CPU tensor meets a CUDA tensor in {}, at {}; that is an error on a GPU"
+_TAKES_HOST_TENSORS = re.compile("copy_$|index|padded|ctc|split")
 
 
 class _Argument(NamedTuple):
@@ -76,7 +77,7 @@ def _facts(op: _compat.Operator) -> _Facts | None:
         makes_tensors=not written or _compat.returns_new_tensors(op),
         draws=torch.Tag.nondeterministic_seeded in op.tags,
         holds_host=bool(needs_values),
-        may_mix=name in _COPIES or "index" in name or op.namespace != "aten",
+        may_mix=bool(_TAKES_HOST_TENSORS.search(name)) or op.namespace != "aten",
     )
 
 
@@ -117,7 +118,6 @@ class _Operations(_compat.DispatchMode):
     def __init__(self, network: Network) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._network = network
-        self._has_mixed = False
 
     def _dispatch(
         self,
@@ -164,15 +164,18 @@ class _Operations(_compat.DispatchMode):
             return None if uses or _compat.current_autograd_node() is None else gpus.current
         if (place := max(places)) < 0:
             return HOST
-        if min(places) < 0 and not (facts.may_mix or self._has_mixed):
-            self._has_mixed = any(use.place in (HOST, PINNED) and use.tensor.dim() for use in uses)
-            if self._has_mixed:
-                self._network.link.note(_MIXING.format(facts.name, self._network.link.site()))
+        if (
+            min(places) < 0
+            and not facts.may_mix
+            and any(use.place in (HOST, PINNED) and use.tensor.dim() for use in uses)
+        ):
+            gpus.note_mixing(f"a CPU tensor meets a CUDA tensor in {facts.name}")
         return place
 
     def _keep_order(self, facts: _Facts, uses: list[_Use], is_on_gpu: bool) -> None:
+        name = "a copy" if facts.name in _compat.COPIES else facts.name
         for tensor, is_written, _, place in uses:
-            _note_access(self._network, tensor, place, is_written, facts.name, is_on_gpu)
+            _note_access(self._network, tensor, place, is_written, name, is_on_gpu)
 
 
 def _note_access(
@@ -222,6 +225,8 @@ def watch(network: Network) -> None:
             place = place_in(storage_of(tensor)) if gpus.are_in_use else None
             _note_access(network, tensor, place, False, method.__name__.strip("_"), is_gpu(place))
             if is_gpu(place):
+                if method.__name__ == "numpy" and not kwargs.get("force"):
+                    gpus.note_mixing("numpy() is called on a CUDA tensor")
                 streams.current().synchronize()
         return method(tensor, *args, **kwargs)
 

@@ -27,7 +27,7 @@ _FACTORIES = """arange bartlett_window blackman_window empty empty_permuted empt
 _IMITATORS = """empty_like full_like normal ones_like rand_like randint_like randn_like zeros_like
     sparse_coo_tensor sparse_csr_tensor""".split()  # noqa: SIM905
 _CONVERTERS = ("as_tensor", "asarray", "tensor")
-_METHODS = ("new", "new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros")
+_METHODS = ("new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros")
 
 
 class Request(threading.local):
@@ -190,17 +190,42 @@ def _move_module(original: Original, module: torch.nn.Module, *args: Any, **kwar
 
 
 def _load(original: Original, f: object, map_location: Any = None, *a: Any, **k: Any) -> Any:
-    """Every tensor was saved from the CPU, so a map from one GPU to another names its target."""
-    if isinstance(map_location, dict):
-        map_location = next(iter(map_location.values()), None)
-    if callable(map_location) or not is_gpu(place := gpus.place_named(map_location)):
-        return original(f, "cpu" if map_location is None else map_location, *a, **k)
+    """Every tensor was saved as the CPU's, so only a device that is named says where it goes."""
+    is_named = map_location is not None and not isinstance(map_location, dict)
+    if callable(map_location) or (is_named and not is_gpu(gpus.place_named(map_location))):
+        return original(f, map_location, *a, **k)
 
     def restore(storage: UntypedStorage, location: str) -> UntypedStorage:
-        devices.label(storage, place or 0, is_new=True)
+        devices.forget(storage)
+        if is_named:
+            devices.label(storage, gpus.place_named(map_location) or 0, is_new=True)
         return storage
 
     return original(f, restore, *a, **k)
+
+
+def _without_pinning(
+    original: Original, iterator: object, loader: Any, /, *a: Any, **k: Any
+) -> None:
+    """PyTorch would warn that it has no GPU to pin for."""
+    pins = vars(iterator)["shardcheck_pins"] = loader.pin_memory
+    vars(loader)["pin_memory"] = False
+    try:
+        original(iterator, loader, *a, **k)
+    finally:
+        vars(loader)["pin_memory"] = pins
+
+
+def _pinned_batch(original: Original, iterator: object) -> object:
+    batch = original(iterator)
+    return _compat.pin_batch(batch) if vars(iterator).get("shardcheck_pins") else batch
+
+
+def _shown_default_device(original: Original) -> Any:
+    device = _compat.default_device()
+    if gpus.is_disguise(device) and not called_by_torch():
+        return devices.Device("cuda", gpus.place_named(device) or 0)
+    return original()
 
 
 def _storage_to_cuda(
@@ -258,6 +283,7 @@ def install() -> None:
             wrap_builtin(torch, name, around)
     for name in _METHODS:
         wrap(Tensor, name, _imitate)
+    wrap(Tensor, "new", _new_tensor)
     wrap(Tensor, "new_tensor", _new_tensor)
     wrap(Tensor, "to", _to)
     wrap(Tensor, "cuda", _cuda)
@@ -270,9 +296,10 @@ def install() -> None:
     wrap(_compat.DeviceContext, "__init__", _default_device)
     wrap(device_mesh.DeviceMesh, "__init__", _mesh)
     wrap(DistributedDataParallel, "__init__", _without_device_ids)
+    wrap(torch, "get_default_device", _shown_default_device)
+    wrap(_compat.LoaderIterator, "__init__", _without_pinning)
+    wrap(_compat.LoaderIterator, "__next__", _pinned_batch)
 
-    generator = torch.Generator
-    replace_class(torch, "Generator", lambda device="cpu": generator())
     replace_class(torch, "device", _make_device)
     _compat.register_jit_builtin(torch.device, "aten::device")
     copyreg.pickle(devices.Device, lambda each: (torch.device, (str(each),)))

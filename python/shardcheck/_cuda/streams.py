@@ -72,6 +72,10 @@ class Stream:
     def __exit__(self, *error: object) -> None:
         self._contexts.pop().__exit__()
 
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
+
     @property
     def device_index(self) -> int:
         return gpus.current

@@ -25,6 +25,16 @@ def test_pytorch(torch, case):
     check(torch, *case.split())
 
 
+def test_each_mixing_of_devices_gets_a_note_and_nothing_else_does(torch):
+    run = torch("stand_ins.py", "everyday_calls", "mixing", nproc=2)
+    run.assert_clean()
+    assert [note.partition(",")[0] for note in run.result["notes"] if "an error" in note] == [
+        "a CPU tensor is given to an NCCL group",
+        "a CPU tensor meets a CUDA tensor in add",
+        "numpy() is called on a CUDA tensor",
+    ]
+
+
 def test_deepspeeds_optimizers_equal_pytorchs(framework):
     check(framework("deepspeed"), "deepspeed_optimizers", nproc=1)
 

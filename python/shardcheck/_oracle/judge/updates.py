@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from ..._comm import stacks
+from ..._cuda.devices import gpus
 from ..journal import Recipe, States, Update
 from ..run import Run, Sharded
 from ..tensors import magnitude, roundoff
@@ -197,7 +198,8 @@ class Reference:
                     tensor.grad = first_half(
                         stepped.options[name], tensor.grad, optimizer.state[tensor]
                     )
-                optimizer.step()
+                with gpus.holding_nothing():  # an offloaded optimizer insists on the CPU
+                    optimizer.step()
         except Exception as error:
             what = f"{stepped.recipe.kind.__name__} fails on whole tensors"
             raise NotRepeatableError(f"{what}: {type(error).__name__}: {error}") from error

@@ -1,12 +1,14 @@
 """Each function asserts what a GPU job would see. The arguments name those to run."""
 
 import copy
+import io
 import sys
 from functools import partial
 
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
 from torch.distributed.fsdp import FullyShardedDataParallel
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -38,6 +40,31 @@ def devices():
     leaf = torch.ones(2, requires_grad=True)
     leaf.cuda().sum().backward()
     assert not leaf.grad.is_cuda
+
+
+def everyday_calls():
+    x, generator = torch.ones(2, device="cuda"), torch.Generator("cuda")
+    made = [x.new(2), x.new([1.0]), torch.rand(2, generator=generator, device=generator.device)]
+    assert all(each.is_cuda for each in made)
+    (batch,) = torch.utils.data.DataLoader(torch.ones(2), batch_size=2, pin_memory=True)
+    assert batch.is_pinned()
+    assert torch.cuda.memory_stats()["allocated_bytes.all.peak"] == 0
+
+    torch.save(x, file := io.BytesIO())
+    assert torch.load(io.BytesIO(file.getvalue()), map_location="cuda").is_cuda
+    dist.all_reduce(torch.load(io.BytesIO(file.getvalue())))
+    nn.utils.rnn.pack_padded_sequence(x.view(2, 1, 1), torch.tensor([2]))
+
+    model = nn.parallel.DistributedDataParallel(nn.Linear(2, 1).cuda())
+    model.register_comm_hook(None, default_hooks.bf16_compress_hook)
+    model(x).sum().backward()
+    assert model.module.bias.grad == 1
+
+
+def mixing():
+    torch.ones(2, device="cuda") + torch.ones(2)
+    torch.ones(2, device="cuda").numpy()
+    dist.all_reduce(torch.ones(2))
 
 
 def recomputation():
