@@ -140,7 +140,7 @@ def microbatches(schedule: Any) -> int:
     return int(schedule._n_microbatches)
 
 
-pin_batch: Callable[[object], object] = dataloader._utils.pin_memory.pin_memory  # type: ignore[attr-defined]
+pin_batch: Callable[[object], object] = dataloader._utils.pin_memory.pin_memory
 
 
 def batches_given(iterator: Any) -> int:
