@@ -51,11 +51,11 @@ def sharded():
     for step, (x, y) in enumerate(data, 1):
         full = gradient(params, x.chunk(world)[rank], y.chunk(world)[rank]) / world
         g = torch.empty_like(shard)
-        dist.reduce_scatter_single(g, full)
+        dist.reduce_scatter_tensor(g, full)
         norm_sq = g.square().sum()
         dist.all_reduce(norm_sq)
         shard, m, v = adamw(shard, g, m, v, norm_sq, step)
-        dist.all_gather_single(params, shard)
+        dist.all_gather_into_tensor(params, shard)
     return params
 
 
