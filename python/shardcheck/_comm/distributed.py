@@ -55,6 +55,7 @@ class Distributed:
     def __init__(self) -> None:
         self._kept: list[object] = []  # C++ holds these without keeping their Python side alive
         self._device: torch.device | None = None  # given to the call that is making a group
+        self.on_joining: Callable[[], None] = lambda: None  # the world
 
     def connect(self, network: Network, world_size: int, was_spawned: bool) -> None:
         """For each rank, before its script runs."""
@@ -139,6 +140,8 @@ class Distributed:
         group.set_names(group_name, description or "undefined")
         group.bound_device_id = device
         self._kept += [group, store]
+        if is_world:
+            self.on_joining()
         own_store = dist.PrefixStore(f"{group_name}/", store)
         _compat.register_group(group, group_name, backend, own_store, tag)
         return group, own_store

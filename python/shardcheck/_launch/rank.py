@@ -63,6 +63,8 @@ class Runtime:
         environment.take_standard_input(rank == 0 and not rerun)
         environment.reseed()
         environment.shift_addresses(rank)
+        # Again, since the script's imports free memory in the same order on every rank.
+        self._distributed.on_joining = partial(environment.shift_addresses, rank)
         if settings.oracle_steps:
             _guard_files(settings, rerun)
         observer = self._connect(settings, link, rank, rerun)
