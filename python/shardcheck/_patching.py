@@ -5,6 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
+
 from . import _compat
 
 
@@ -20,6 +22,8 @@ def wrap(owner: object, name: str, around: Callable[..., Any]) -> Callable[..., 
 
     @functools.wraps(original)
     def replacement(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():  # for a strict export, which could not trace `around`
+            return original(*args, **kwargs)
         return around(original, *args, **kwargs)
 
     setattr(owner, name, replacement)

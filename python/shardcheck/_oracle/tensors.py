@@ -30,6 +30,12 @@ def is_sharded(tensor: Any) -> bool:
     )
 
 
+def replicated(tensor: Any) -> Tensor:
+    """Of a DTensor. It communicates."""
+    whole: Tensor = type(tensor).from_local(tensor.full_tensor(), tensor.device_mesh)
+    return whole
+
+
 def has_data(tensor: Tensor) -> bool:
     local = getattr(tensor, _compat.LOCAL_TENSOR, tensor)
     if type(local).__name__ in _compat.TENSORS_WITHOUT_DATA or local.is_meta:

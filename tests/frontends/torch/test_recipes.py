@@ -4,7 +4,10 @@ import pytest
 from test_oracle import ORACLE, phases, rows
 
 
-@pytest.mark.parametrize("recipe", ["temperature", "momentum_encoder", "traced_pipeline"])
+@pytest.mark.parametrize(
+    "recipe",
+    ["temperature", "momentum_encoder", "traced_pipeline", "gradient_edge", "strict_export"],
+)
 def test_everything_is_compared(torch, recipe):
     run = torch("recipes.py", recipe, options=ORACLE, nproc=2)
     run.assert_clean()

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.autograd.graph import Node
+from torch.autograd.graph import GradientEdge, Node
 
 from ... import _compat
 from ..._patching import wrap
@@ -71,7 +71,8 @@ class Backward:
         **k: Any,
     ) -> None:
         gradients = [grad_tensors] if isinstance(grad_tensors, Tensor) else grad_tensors
-        with self.watch(tensors if isinstance(tensors, Sequence) else [tensors], gradients):
+        is_one = isinstance(tensors, GradientEdge) or not isinstance(tensors, Sequence)
+        with self.watch([tensors] if is_one else tensors, gradients):
             original(tensors, grad_tensors, *a, **k)
 
     def _grad(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -87,8 +88,9 @@ class Backward:
         self._observer.step.site = loss.site
         walk = _Walk(self._observer, loss, self._declared)
         for root, gradient in zip(roots, gradients, strict=True):
-            if isinstance(root, Tensor) and root.grad_fn is not None:
-                for catch in walk.cross(None, root.grad_fn, root.output_nr):
+            node = root.node if isinstance(root, GradientEdge) else getattr(root, "grad_fn", None)
+            if node is not None:
+                for catch in walk.cross(None, node, root.output_nr):
                     catch(
                         torch.ones(root.shape, dtype=root.dtype) if gradient is None else gradient
                     )

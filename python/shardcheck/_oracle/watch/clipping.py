@@ -15,10 +15,16 @@ import shardcheck
 from ... import _compat
 from ..._patching import wrap
 from ..journal import Clip
+from ..tensors import is_sharded, replicated
 from . import sites
 
 if TYPE_CHECKING:
     from .observer import Observer
+
+_EPSILON_NOTE = (
+    "PyTorch before 2.10 adds clipping's epsilon to each rank's part of a DTensor's norm; "
+    "--oracle added it once"
+)
 
 
 class Clipping:
@@ -68,6 +74,9 @@ class Clipping:
     ) -> None:
         parameters = [parameters] if isinstance(parameters, Tensor) else list(parameters)
         self.note_norm(self.note_clip(parameters, max_norm, self._norm_type), total_norm)
+        if is_sharded(total_norm) and torch.__version__ < "2.10":  # or it would hide all else
+            self._observer.note(_EPSILON_NOTE)
+            total_norm = replicated(total_norm)
         original(parameters, max_norm, total_norm, *a, **k)
 
 

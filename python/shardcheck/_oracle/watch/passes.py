@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from torch.nn import Module
 from torch.nn.modules.module import register_module_forward_hook
 
 from ... import _compat
-from ..._patching import wrap
+from ..._patching import replace, wrap
 from .. import plain
 from ..journal import Output, Pass, Probe, Shards, Step
 from ..spool import identify
@@ -56,11 +57,11 @@ class Passes:
         self.stages: dict[int, int] = {}  # by the id of a stage's module
         self._weighed: set[int] = set()  # the modules that have been called in this step
         self._first_attributes: dict[tuple[int, str, str], object] = {}
+        self._hooks = contextlib.ExitStack()
 
     def install(self) -> None:
-        wrap(Module, "__call__", self._call)
-        # A global hook runs before a module's own, so gathered weights are still there.
-        register_module_forward_hook(self._after_forward)
+        self._hook_modules()
+        wrap(torch.export, "export", self._export)
 
     def end_step(self) -> None:
         self._weighed.clear()
@@ -75,6 +76,20 @@ class Passes:
             source.record, source.step = dataclasses.replace(source.record, inflows=[]), step
             step.passes.append(source.record)
         return source.record
+
+    def _hook_modules(self) -> None:
+        self._hooks.callback(replace, Module, "__call__", Module.__call__)
+        wrap(Module, "__call__", self._call)
+        # A global hook runs before a module's own, so gathered weights are still there.
+        self._hooks.enter_context(register_module_forward_hook(self._after_forward))
+
+    def _export(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A strict one fails on either of our hooks."""
+        self._hooks.close()
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._hook_modules()
 
     def _call(self, original: Callable[..., Any], module: Module, /, *a: Any, **k: Any) -> Any:
         observer = self._observer

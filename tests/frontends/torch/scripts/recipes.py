@@ -47,6 +47,8 @@ class Model(nn.Module):
 
 
 def data_parallel():
+    if RECIPE == "strict_export":
+        torch.export.export(Chain(), (torch.zeros(4, 8),), strict=True)
     model = Model() if BUG == "undivided" else DistributedDataParallel(Model())
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
     schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
@@ -54,7 +56,11 @@ def data_parallel():
     for x, y in DataLoader(DATA, 4, sampler=DistributedSampler(DATA)):
         mixed = x.lerp(x.flip(0), 0.1 * (RANK + 1)) if RECIPE == "mixup" else x
         reduction = "sum" if BUG == "summed_loss" else "mean"
-        nn.functional.mse_loss(model(mixed), y, reduction=reduction).backward()
+        loss = nn.functional.mse_loss(model(mixed), y, reduction=reduction)
+        if RECIPE == "gradient_edge":
+            torch.autograd.backward(torch.autograd.graph.get_gradient_edge(loss), torch.ones(()))
+        else:
+            loss.backward()
         for weight in model.parameters() if BUG == "undivided" else ():
             dist.all_reduce(weight.grad)
         optimizer.step()
@@ -63,9 +69,20 @@ def data_parallel():
             schedule.step()
 
 
+class Chain(nn.Module):
+    """PyTorch 2.8 cannot cut a Sequential."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.dropout, self.bend, self.last = make_layers()
+
+    def forward(self, x):
+        return self.last(self.bend(self.dropout(self.first(x))))
+
+
 def traced_pipeline():
-    cuts = {"2": pipelining.SplitPoint.BEGINNING} if WORLD > 1 else {}
-    pipe = pipelining.pipeline(make_layers(), (torch.zeros(4, 8),), split_spec=cuts)
+    cuts = {"bend": pipelining.SplitPoint.BEGINNING} if WORLD > 1 else {}
+    pipe = pipelining.pipeline(Chain(), (torch.zeros(4, 8),), split_spec=cuts)
     stage = pipe.build_stage(RANK, torch.device("cpu"))
     schedule = pipelining.ScheduleGPipe(stage, 2, loss_fn=nn.functional.mse_loss)
     optimizer = torch.optim.AdamW(stage.submod.parameters())
