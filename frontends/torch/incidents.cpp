@@ -117,6 +117,7 @@ void Incidents::add_stream_race(const Origin& later, const Stack& earlier, const
 
 std::vector<Finding> Incidents::findings() const {
   std::vector<const Incident*> all;
+  all.reserve(incidents_.size());
   for (const auto& [lines, incident] : incidents_) all.push_back(&incident);
   std::ranges::stable_sort(all, {}, [](const Incident* incident) {
     return std::pair{incident->finding.step, incident->order};
