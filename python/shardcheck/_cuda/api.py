@@ -5,7 +5,7 @@ import contextlib
 import sys
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.cuda.nccl
@@ -96,7 +96,8 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
         api.constant(owner, "reset_peak_memory_stats reset_max_memory_allocated", None)
     api.constant(cuda, "memory_cached max_memory_cached", 0, _MEMORY)
     api.constant(cuda, "memory_summary", "", _MEMORY)
-    api.constant(cuda, "reset_max_memory_cached set_per_process_memory_fraction", None)
+    api.constant(cuda, "reset_max_memory_cached reset_accumulated_memory_stats", None)
+    api.constant(cuda, "set_per_process_memory_fraction", None)
     api.constant(torch.accelerator, "current_accelerator", torch.device("cuda"))
     api.constant(cuda, _compat.CUDA_LAZY_INIT, None)
     wrap(cuda.device, "__init__", _name_device)
@@ -118,6 +119,7 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
     api.constant(cuda.memory, _compat.CUDA_MEMORY_HISTORY, None, _MEMORY)
     api.constant(cuda, "can_device_access_peer", True)
     api.constant(cuda, "is_current_stream_capturing", False)
+    wrap(cuda.CUDAGraph, "__new__", _refuse_graph)
     torch.version.__class__ = _Version
     cuda.nccl.version = lambda: _NCCL_VERSION  # PyTorch logs it whenever the backend is nccl
     api.constant(cuda.nvtx, "range_push range_pop mark", 0)
@@ -136,6 +138,11 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
         wrap(torch.amp, name, _for_cpu_autocast)
     wrap(GradScaler, "__init__", _scale_on_the_cpu)
     wrap(torch, "compile", api.compile)
+
+
+def _refuse_graph(*args: object, **kwargs: object) -> NoReturn:
+    """A build with CUDA would blame the driver."""
+    raise RuntimeError("there is no GPU for a CUDA graph")
 
 
 def _scale_on_the_cpu(

@@ -41,10 +41,11 @@ _LIMITS = (
         r"not compiled with CUDA|not linked with support for cuda|no NVIDIA driver|No CUDA GPUs|"
         r"dummy base class|attribute '\w*cuda_\w+'|from the '(CUDA|CPU)' backend|ATen_cuda|"
         r"could not create a primitive|not implemented for '(Half|BFloat16|Float8\w+)'|"
-        r"Cannot access accelerator",
+        r"Cannot access accelerator|CUDA (driver )?error: |CUDA driver|requires CUDA support",
         "an operation that PyTorch has only for GPUs",
         _PLAIN_PYTORCH,
     ),
+    (r"nvidia-ml-py|pynvml does not|NVMLError", "a GPU's sensors", "leave that reading out"),
     (IN_A_CHILD, "processes of its own as ranks", "start them with torch.multiprocessing.spawn"),
 )
 
