@@ -1,5 +1,7 @@
 """PyTorch's own ways to train in parallel, written for CUDA, and the oracle."""
 
+import subprocess
+
 import pytest
 
 ORACLE = ["--oracle"]
@@ -13,6 +15,14 @@ def test_every_way_to_train_agrees_with_one_process(torch):
     assert all(step["grad_norm"]["actual"] > 0.1 for step in run.result["steps"]), "never clipped"
     assert run.result["passes"][0]["tensors"] > 12 * 4 * 7
     assert "switched dropout off" in run.notes
+
+
+def test_a_correction_of_pytorchs_clipping_is_told_exactly_where_it_is_made(torch):
+    question = "import torch; print(torch.__version__ < '2.10')"
+    is_old = subprocess.check_output([torch.python, "-c", question], text=True).strip() == "True"
+    run = torch("habits/clip_every_microbatch.py", options=ORACLE)
+    run.assert_clean()
+    assert ("clipping's epsilon" in run.notes) == is_old
 
 
 def test_pipelines_checkpoints_and_cuda_idioms_run(torch):
