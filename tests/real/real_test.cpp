@@ -24,33 +24,41 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void run_suites(real::Library library, const std::string& transport) {
+void run_cases(real::Library library, const std::string& transport,
+               std::span<const conformance::Case> cases, int world_size) {
   const fs::path folder = fs::path(real::own_program()).parent_path();
   const real::RankProgram program{library, folder / ("conformance-rank-" + transport)};
   if (!fs::exists(program.path)) GTEST_SKIP() << "not built: " << program.path;
   if (const auto obstacle = transport == "nccl" ? real::probe(program) : std::nullopt) {
     GTEST_SKIP() << *obstacle;
   }
-  real::WorkerGroup workers(program, conformance::kWorldSize);
-  for (const auto& [cases, world_size] :
-       {std::pair{conformance::comm_cases(), conformance::kWorldSize},
-        std::pair{conformance::device_cases(), 1}}) {
-    for (const conformance::Case& each : cases) {
-      const real::LaunchOutcome outcome = real::watch_launch(
-          workers,
-          {.world_size = world_size, .order = each.name, .reconcile = reopen_unmatched_calls});
-      for (const History& history : outcome.histories) {
-        EXPECT_TRUE(history.finished() && history.races.empty())
-            << each.name << ": " << history.failure << outcome.network_error;
-      }
-      ASSERT_TRUE(workers.intact()) << each.name;
+  real::WorkerGroup workers(program, world_size);
+  for (const conformance::Case& each : cases) {
+    SCOPED_TRACE(each.name);
+    const real::LaunchOutcome outcome = real::watch_launch(
+        workers,
+        {.world_size = world_size, .order = each.name, .reconcile = reopen_unmatched_calls});
+    for (const History& history : outcome.histories) {
+      EXPECT_TRUE(history.finished() && history.races.empty())
+          << history.failure << outcome.network_error;
     }
+    ASSERT_TRUE(workers.intact());
   }
+}
+
+void run_suites(real::Library library, const std::string& transport) {
+  run_cases(library, transport, conformance::comm_cases(), conformance::kWorldSize);
+  run_cases(library, transport, conformance::device_cases(), 1);
 }
 
 TEST(Conformance, OnMpi) { run_suites(real::Library::kMpi, "mpi"); }
 TEST(Conformance, OnTheDoubleOfNcclAndCuda) { run_suites(real::Library::kNccl, "double"); }
-TEST(Conformance, OnGpus) { run_suites(real::Library::kNccl, "nccl"); }
+TEST(Conformance, OnGpus) {
+  run_cases(real::Library::kNccl, "nccl", conformance::comm_cases(), conformance::kWorldSize);
+}
+TEST(Conformance, OfTheKernelsOnAGpu) {
+  run_cases(real::Library::kNccl, "nccl", conformance::device_cases(), 1);
+}
 
 TEST(GpuSharing, LeavesTheNetworkAloneUnlessRanksShare) {
   const real::GpuPlan own = real::plan_gpu_use({11, 16, 3, 8}, 8, 22809);
