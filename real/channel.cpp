@@ -111,6 +111,10 @@ bool Channel::flush() {
 bool Channel::fill() {
   input_.erase(0, std::exchange(taken_, 0));
   std::array<char, 1U << 18U> block;
+  if (input_.size() > kKeptBytes) {  // or a large message would be moved at every doubling
+    const auto size = WireReader(std::string_view(input_).substr(1)).next<std::uint64_t>();
+    input_.reserve(kHeaderBytes + size + block.size());
+  }
   const ssize_t got = recv(socket_.number(), block.data(), block.size(), MSG_DONTWAIT);
   if (got > 0) {
     input_.append(block.data(), got);

@@ -39,6 +39,7 @@ class Exchange {
         if (results_.empty()) {
           results_ = std::move(bytes);
         } else {
+          results_.reserve(size * bytes.size());
           results_.insert(results_.end(), bytes.begin(), bytes.end());
         }
       }

@@ -9,6 +9,8 @@
 namespace shardcheck::torch {
 namespace {
 
+constexpr std::size_t kWorthLending = 1U << 20U;  // bytes
+
 template <NamedEnum Enum>
 Enum named(const Fields& fields, const char* key) {
   return parse_name<Enum>(fields.text(key)).value();
@@ -88,9 +90,13 @@ void Router::post(const Origin& origin, Message& work) {
     requests.push_back(make_request(read_call(call, group, payload), origin.rank));
     requests.back().batched = fields.flag("batched");
   }
+  // A large reduction reads its input where it arrived. Other calls take copies.
+  const bool lends = work.payload.size() > kWorthLending && requests.size() == 1 &&
+                     reduces(requests.front().signature.op) && fields.objects("overlaps").empty();
   Posted& posted =
-      record(origin, fields.integer("work"), std::move(requests), fields.integers("after"));
-  std::string().swap(work.payload);  // the contributions have their copies
+      record(origin, fields.integer("work"), std::move(requests), fields.integers("after"), lends);
+  if (lends) posted.lent.swap(work.payload);
+  std::string().swap(work.payload);
   posted.layouts = transformed(fields.objects("calls"), read_layout);
   posted.is_lone = fields.flag("is_lone");
   for (const Fields& overlap : fields.objects("overlaps")) resolve_overlap(overlap, posted);
@@ -102,13 +108,15 @@ void Router::post(const Origin& origin, Message& work) {
 }
 
 Router::Posted& Router::record(const Origin& origin, std::int64_t work,
-                               std::vector<Request> requests, std::vector<std::int64_t> after) {
+                               std::vector<Request> requests, std::vector<std::int64_t> after,
+                               bool lends) {
   RankCalls& rank = ranks_[origin.rank.value];
   const auto label = [&origin](std::size_t /*call*/) { return origin.label(); };
   InFlight& recorded = rank.recorder.start(work, std::move(requests), label, origin.thread);
   recorded.after = std::move(after);
   if (origin.stack->is_guarded) rank.recorder.mark_guarded(recorded);
-  Posted& posted = rank.in_flight.try_emplace(work, origin.rank, recorded.requests).first->second;
+  Posted& posted =
+      rank.in_flight.try_emplace(work, origin.rank, recorded.requests, lends).first->second;
   posted.origin = origin;
   posted.recorded = &recorded;
   return posted;

@@ -53,6 +53,7 @@ class Router final : MatchListener {
     using Operation::Operation;
     Origin origin;
     const InFlight* recorded = nullptr;
+    std::string lent;                   // the message that its input is in
     std::vector<MemoryLayout> layouts;  // by call
     bool is_lone = false;               // a send or receive outside a batch, on NCCL
 
@@ -68,7 +69,7 @@ class Router final : MatchListener {
   void completed(Submission& submission) override;
 
   Posted& record(const Origin& origin, std::int64_t work, std::vector<Request> requests,
-                 std::vector<std::int64_t> after = {});
+                 std::vector<std::int64_t> after = {}, bool lends = false);
   void resolve_overlap(const Fields& overlap, Posted& later);
   bool steps_can_be_trusted() const;
   bool has_unlike_partner(const Posted& lone) const;

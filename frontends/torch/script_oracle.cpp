@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <future>
 
 #include "base/errors.h"
 #include "check/text/wording.h"
@@ -32,6 +33,25 @@ StepSummary step_in(const Json& step) {
           scale > 0 ? std::optional(scale) : std::nullopt, fields.flag("skipped")};
 }
 
+// A launch as one process. It has the fork server to itself until it is finished or destroyed.
+class Rerun {
+ public:
+  Rerun(ForkServer& server, Json request, int timeout_seconds)
+      : outcome_(std::async(std::launch::async, [&server, request = std::move(request),
+                                                 timeout_seconds, stop = stop_.get_token()] {
+          SessionOutcome outcome = run_session(server, request, timeout_seconds, {}, stop);
+          server.keep_only_judge();
+          return outcome;
+        })) {}
+  ~Rerun() { stop_.request_stop(); }
+
+  SessionOutcome finish() { return outcome_.get(); }
+
+ private:
+  std::stop_source stop_;
+  std::future<SessionOutcome> outcome_;
+};
+
 class ScriptOracle {
  public:
   explicit ScriptOracle(const ScriptOptions& options)
@@ -42,16 +62,17 @@ class ScriptOracle {
     Channel& channel = server.judge();
     if (!server.keep_only_judge()) return {};
     send(channel, {Json{{"kind", "judge"}}});
+    std::optional<Rerun> rerun;
     while (true) {
       std::optional<real::Message> framed = channel.receive(kLookAround);
       if (!framed) {
-        if (channel.ended() || !server.keep_only_judge()) return {};
+        if (channel.ended() || (!rerun && !server.keep_only_judge())) return {};
         continue;
       }
       const Message message = decode(std::move(*framed));
       const std::string kind = message.fields().text("kind");
       if (kind == "verdict") return message.header;
-      send(channel, {answer(server, kind, message)});
+      send(channel, {answer(server, kind, message, rerun)});
     }
   }
 
@@ -86,15 +107,17 @@ class ScriptOracle {
   }
 
  private:
-  Json answer(ForkServer& server, const std::string& kind, const Message& message) {
+  Json answer(ForkServer& server, const std::string& kind, const Message& message,
+              std::optional<Rerun>& rerun) {
     if (kind == "check") return check_claim(message, checker_);
     if (kind == "report") report_claim(message, checker_);
     if (kind == "fault") report_fault(message.fields(), checker_);
     if (kind == "logic") return logic_pass(server, message.fields().texts("widened"));
-    if (kind != "rerun") return Json::object();
-    const SessionOutcome single =
-        run_session(server, message.header.at("request"), options_.timeout_seconds);
-    server.keep_only_judge();
+    if (!kind.ends_with("rerun")) return Json::object();
+    if (!rerun) rerun.emplace(server, message.header.at("request"), options_.timeout_seconds);
+    if (kind == "begin_rerun") return Json::object();
+    const SessionOutcome single = rerun->finish();
+    rerun.reset();
     return {{"failure", failure_of(single)}};
   }
 

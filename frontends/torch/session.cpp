@@ -30,9 +30,9 @@ class Session {
         ranks_(channels_.size()),
         router_(static_cast<int>(channels_.size()), incidents_) {}
 
-  SessionOutcome run() && {
+  SessionOutcome run(const std::stop_token& stop) && {
     Clock::time_point last_tick = Clock::now();
-    while (!decided_) {
+    while (!decided_ && !stop.stop_requested()) {
       for (const std::size_t rank : real::await_channels(channels_, kTick)) {
         receive(static_cast<int>(rank));
       }
@@ -382,8 +382,8 @@ class Session {
 }  // namespace
 
 SessionOutcome run_session(ForkServer& server, const Json& rerun, int timeout_seconds,
-                           const Spawner& spawn) {
-  return Session(server, rerun, timeout_seconds, spawn).run();
+                           const Spawner& spawn, const std::stop_token& stop) {
+  return Session(server, rerun, timeout_seconds, spawn).run(stop);
 }
 
 }  // namespace shardcheck::torch

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <stop_token>
 
 #include "core/record/finding.h"
 #include "frontends/torch/fork_server.h"
@@ -23,6 +24,6 @@ using Spawner = std::function<bool(const Fields& request)>;
 
 // Of the ranks if `rerun` is null. Throws CannotRun if a rank refuses the job.
 SessionOutcome run_session(ForkServer& server, const Json& rerun, int timeout_seconds,
-                           const Spawner& spawn = {});
+                           const Spawner& spawn = {}, const std::stop_token& stop = {});
 
 }  // namespace shardcheck::torch

@@ -23,7 +23,7 @@ from .journal import (
     summary_file,
 )
 from .spool import Blob, Spool
-from .tensors import magnitude
+from .tensors import largest_gap, magnitude
 
 RANKS = "ranks"  # the name of their launch
 
@@ -36,6 +36,10 @@ class Held:
     values: Tensor
     place: int | Tensor = 0  # as a shard's
     identity: object = None  # equal for equal values in one place
+
+    @property
+    def key(self) -> object:
+        return self.identity or id(self)
 
     @property
     def where(self) -> slice | Tensor:
@@ -66,16 +70,22 @@ class Sharded:
         return frozenset(each.identity for each in self.held)
 
     def distinct(self) -> list[Held]:
-        return list({each.identity or id(each): each for each in reversed(self.held)}.values())
+        return list({each.key: each for each in reversed(self.held)}.values())
 
     def is_covered(self) -> bool:
-        size = math.prod(self.shape)
+        size, places = math.prod(self.shape), [each.where for each in self.distinct()]
+        ranges = sorted((each.start, each.stop) for each in places if isinstance(each, slice))
+        ends = [each.stop if isinstance(each, slice) else int(each.max()) + 1 for each in places]
+        if any(end > size or not self.same_shape for end in ends):
+            return False
+        if len(ranges) == len(places):
+            reached = 0
+            for start, stop in ranges:
+                reached = max(reached, stop) if start <= reached else reached
+            return reached == size
         marks = torch.zeros(size, dtype=torch.bool)
-        for each in self.distinct():
-            end = each.where.stop if isinstance(each.where, slice) else int(each.where.max()) + 1
-            if end > size or not self.same_shape:
-                return False
-            marks[each.where] = True
+        for place in places:
+            marks[place] = True
         return bool(marks.all())
 
     def whole(self, from_last: bool = False) -> Tensor:
@@ -89,11 +99,14 @@ class Sharded:
             whole[each.where] = each.values.to(self.dtype)
         return whole.view(self.shape)
 
-    def distance(self, other: Tensor) -> float:
-        """The most by which any copy differs from a whole tensor."""
+    def distances(self, other: Tensor) -> list[float]:
+        """The most by which each of `held` differs from a whole tensor; infinite for a NaN."""
         flat = other.reshape(-1)
-        gaps = [(each.values - flat[each.where]).abs().max() for each in self.distinct()]
-        return max((math.inf if gap.isnan() else float(gap) for gap in gaps), default=0.0)
+        gaps = {each.key: largest_gap(each.values, flat[each.where]) for each in self.distinct()}
+        return [gaps[each.key] for each in self.held]
+
+    def distance(self, other: Tensor) -> float:
+        return max(self.distances(other), default=0.0)
 
     def spread(self) -> float:
         """The most by which two copies of an element differ."""
@@ -109,7 +122,7 @@ class Sharded:
         done: dict[object, Tensor] = {}
         held = []
         for each in self.held:
-            identity = each.identity or id(each), divisor(each.rank)
+            identity = each.key, divisor(each.rank)
             if identity not in done:
                 done[identity] = each.values.double() / divisor(each.rank)
             held.append(Held(each.rank, done[identity], each.place, identity))

@@ -74,6 +74,16 @@ def magnitude(tensor: Tensor) -> float:
     return float(tensor.nan_to_num(0, 0, 0).abs().max())
 
 
+def largest_gap(a: Tensor, b: Tensor) -> float:
+    """Infinite if either is not finite."""
+    if not a.numel():
+        return 0.0
+    # The difference of two numbers that are close is exact, unless their type is narrow.
+    wide = a.dtype if a.dtype == b.dtype == torch.float32 else torch.float64
+    low, high = map(float, (a.to(wide) - b.to(wide)).aminmax())
+    return max(-low, high) if high - low < math.inf else math.inf
+
+
 def multiple(values: Tensor, basis: Tensor) -> float:
     """The multiple of `basis` that is nearest to `values`."""
     basis = basis.double().flatten()

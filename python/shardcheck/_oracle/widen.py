@@ -1,6 +1,5 @@
 """The logic pass: the job's 16-bit types are float64, and it takes the same branches."""
 
-import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +13,6 @@ from .tensors import HALF_TYPES
 
 _OTHER_NAMES = {"bfloat16": ("bfloat16",), "float16": ("float16", "half")}
 _TYPE_NAMES = {"bfloat16": "BFloat16", "float16": "Half"}
-_M_MMAP_THRESHOLD = -3  # of glibc's mallopt
 
 
 def widen(types: Sequence[str]) -> None:
@@ -28,8 +26,6 @@ def widen(types: Sequence[str]) -> None:
     wrap(Tensor, "type", functools.partial(_type, _TYPE_NAMES[types[0]]))
     wrap(torch.autocast, "__init__", _without_autocast)
     keep_fp32_epsilon()
-    # This pass needs the most memory, and the heap would hold on to its freed activations.
-    ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 19)
 
 
 def _type(

@@ -1,8 +1,9 @@
 """Hands tensors to the value checker. frontends/torch/script_oracle.h is the other end."""
 
+import math
 import socket
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from ..._comm import wire
 from ..._comm.memory import raw_bytes
 from ..._comm.wire import Header
-from ..run import Sharded
+from ..run import Held, Sharded
 
 
 @dataclass
@@ -85,12 +86,11 @@ class Program:
 
         shards = []
         for each in claim.tensor.held:
-            identity = each.identity or id(each)
-            if identity not in known:
+            if each.key not in known:
                 place = {"start": each.place} if isinstance(each.place, int) else {}
                 indices = None if isinstance(each.place, int) else each.place
-                known[identity] = {"values": add(each.values), "indices": add(indices), **place}
-            shards.append({"rank": each.rank, **known[identity]})
+                known[each.key] = {"values": add(each.values), "indices": add(indices), **place}
+            shards.append({"rank": each.rank, **known[each.key]})
         whole = claim.tensor if claim.expected is None else claim.expected
         fields = {
             "name": claim.name,
@@ -120,6 +120,20 @@ def _for_the_wire(tensor: Tensor) -> Tensor:
     return (tensor if tensor.dtype in _WIRE_NAMES else tensor.float()).contiguous()
 
 
+def _condensed(claim: Claim) -> Claim:
+    """Each shard's largest error, which is all that a verdict needs, and far less to send."""
+    tensor, expected = claim.tensor, claim.expected
+    if expected is None or not 0 < expected.numel() == math.prod(tensor.shape):
+        return claim
+    if not tensor.is_covered():
+        return claim
+    if math.inf in (gaps := tensor.distances(expected)):  # equal infinities agree
+        return claim
+    errors = torch.tensor(gaps, dtype=torch.float64)[:, None]
+    held = [Held(each.rank, error) for each, error in zip(tensor.held, errors, strict=True)]
+    return replace(claim, tensor=Sharded((1,), held), expected=torch.zeros(1))
+
+
 class Checker:
     """Keeps count of what passed."""
 
@@ -132,7 +146,7 @@ class Checker:
         if claim.expected is None and claim.tensor.is_covered() and not claim.tensor.spread():
             answer: Header = {"holds": True, "share": 0.0}
         else:
-            answer = self._program.check("check", claim, counts=self._counts)
+            answer = self._program.check("check", _condensed(claim), counts=self._counts)
         if answer["holds"]:
             self.count(claim.name.partition(".")[0], reference, answer["share"])
         return bool(answer["holds"])

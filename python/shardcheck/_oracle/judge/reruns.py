@@ -4,6 +4,7 @@ import functools
 import shlex
 from collections.abc import Iterator
 
+from ..._comm.wire import Header
 from ..._launch.settings import Settings
 from ..run import Run
 from .checker import Program
@@ -28,10 +29,18 @@ def merged_arguments(own: list[str], given: list[str]) -> list[str]:
     return [word for group in merged.values() for word in group]
 
 
+def _request(index: int, arguments: list[str], batches: str) -> Header:
+    return {"launch": f"rerun-{index}-{batches}", "arguments": arguments, "batches": batches}
+
+
 class Reruns:
     def __init__(self, program: Program, settings: Settings, ranks: Run) -> None:
         self._program, self._settings, self._ranks = program, settings, ranks
         self.failure = ""  # why there is no run, or none with the ranks' data
+
+    def begin(self) -> None:
+        """Starts the launch that `run` tries first, so that it works beside the judge."""
+        self._program.ask("begin_rerun", request=_request(0, next(self._arguments()), "joined"))
 
     @functools.cached_property
     def run(self) -> Run | None:
@@ -40,10 +49,9 @@ class Reruns:
         for index, arguments in enumerate(self._arguments()):
             ways = ["joined"]
             for batches in ways:
-                launch = f"rerun-{index}-{batches}"
-                request = {"launch": launch, "arguments": arguments, "batches": batches}
+                request = _request(index, arguments, batches)
                 failure = self._program.ask("rerun", request=request).get("failure", "")
-                run = Run(self._ranks.spool, launch, 1)
+                run = Run(self._ranks.spool, request["launch"], 1)
                 failure = failure or run.summaries[0].failure
                 if any(summary.declared for summary in self._ranks.summaries):
                     self.failure = failure

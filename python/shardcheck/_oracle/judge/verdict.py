@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import dataclasses
 import os
 import socket
@@ -17,6 +16,7 @@ from ..._comm import wire
 from ..._comm.wire import Header
 from ..._cuda.devices import gpus
 from ..._launch.settings import is_debugging
+from .. import heap
 from ..run import RANKS, Run
 from ..tensors import HALF_TYPES, multiple
 from ..watch.observer import Observer
@@ -64,7 +64,7 @@ def serve(observer: Observer, connection: socket.socket) -> None:
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     observer.network.go_offline()
-    ctypes.CDLL(None).malloc_trim(0)  # this process stays while the other launches run
+    heap.give_back_memory()
     try:
         while wire.receive(connection)[0].get("kind") != "judge":
             pass
@@ -160,6 +160,8 @@ class _Judge:
 
     def _compare(self) -> None:
         ranks, verdict = self._ranks, self._verdict
+        if self._wants_rerun:
+            self._reruns.begin()
         while True:
             self._checker = Checker(self._program)
             comparison = Comparison(ranks, self._checker, self._means)

@@ -20,7 +20,7 @@ from ..._comm.link import ComparisonOver
 from ..._comm.network import Network
 from ..._launch.settings import Settings, is_debugging
 from ..._patching import wrap
-from .. import plain
+from .. import heap, plain
 from ..journal import (
     NO_MODEL,
     Clip,
@@ -74,6 +74,7 @@ class Observer:
         self._reduced_bytes = 0
 
     def install(self) -> None:
+        heap.keep_freed_memory()
         for part in (self.passes, self.backward, self.optimizers, self.randomness, self.feeds):
             part.install()
         self.clipping.install()
@@ -230,6 +231,9 @@ class Observer:
                 self.step.updates.append(update)
         elif self._is_owned(update):
             self.step.idle_updates.append(update)
+
+    def needs_states(self) -> bool:
+        return True
 
     def count_unwatched_update(self) -> None:
         if not self.is_recording:

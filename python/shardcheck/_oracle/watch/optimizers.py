@@ -198,7 +198,7 @@ class Optimizers:
 
     def _states(self, call: _Call) -> States:
         layouts, states = self._observer.layouts, States()
-        for tensor, pieces in call.tensors:
+        for tensor, pieces in call.tensors if self._observer.needs_states() else ():
             is_whole = len(pieces) == 1 and tuple(tensor.shape) == pieces[0].shape
             for name, value in call.optimizer.state.get(tensor, {}).items():
                 shards: Shards = {}

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .observer import Observer
 
 # For each weight, in a 16-bit job. docs/performance.md has the measurements.
-_JUDGE_BYTES, _RANK_BYTES, _DISK_BYTES_A_STEP = 100, 32, 50
+_JUDGE_BYTES, _RANK_BYTES, _DISK_BYTES_A_STEP = 140, 36, 50
 
 
 class NewParameters:

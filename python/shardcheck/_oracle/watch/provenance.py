@@ -119,7 +119,7 @@ class Provenance:
             numbers = op.overloadpacket(sources, *rest, **options)
             targets = _tensors(kwargs.get("out", result))
             for target, own in zip(targets, _tensors(numbers), strict=True):
-                self._mark(target, own)
+                self._mark(target, own, is_fresh=True)
 
     def _copy(self, source: object, target: Tensor) -> None:
         """Other values, such as a checkpoint's, leave a place what it was."""
@@ -137,18 +137,23 @@ class Provenance:
             return torch.zeros(tensor.shape, dtype=_NUMBER)
         return _as_tensor(self._numbers(tensor)).reshape(tensor.shape)
 
-    def _mark(self, tensor: Tensor, numbers: Tensor | Origin) -> None:
+    def _mark(self, tensor: Tensor, numbers: Tensor | Origin, is_fresh: bool = False) -> None:
+        """Fresh numbers are nobody else's, and need no copy."""
         if not _is_plain(tensor) or not tensor.numel() or not tensor.is_floating_point():
             return
         self.changes += 1
         storage = tensor.untyped_storage()
-        if isinstance(numbers, Origin) and _fills(tensor, storage.nbytes() // tensor.itemsize):
-            self._marks[storage] = _Marks(tensor.dtype, numbers)
+        if _fills(tensor, storage.nbytes() // tensor.itemsize) and (
+            isinstance(numbers, Origin) or (is_fresh and _fills(numbers, tensor.numel()))
+        ):
+            flat = numbers if isinstance(numbers, Origin) else numbers.view(-1)
+            self._marks[storage] = _Marks(tensor.dtype, flat)
             return
         if not self.knows(tensor):
             self._marks[storage] = _Marks(tensor.dtype, torch.zeros(0, dtype=_NUMBER))
-        values = _as_tensor(numbers).reshape(tensor.shape).clone()  # they may overlap their target
-        self._view(tensor, self._marks[storage]).copy_(values)
+        values, target = _as_tensor(numbers), self._view(tensor, self._marks[storage])
+        may_overlap = _compat.storage_id(values) == _compat.storage_id(target)
+        target.copy_((values.clone() if may_overlap else values).reshape(tensor.shape))
 
     def _view(self, tensor: Tensor, marks: _Marks) -> Tensor:
         numbers = _as_tensor(marks.numbers)

@@ -120,6 +120,10 @@ class Rerun(Observer):
             for tensor, pieces in tensors:
                 self._take(tensor, pieces, masters)
 
+    def needs_states(self) -> bool:
+        """A framework's are held against the reference optimizer alone."""
+        return not any(f.is_owned for each in self.ranks.summaries for f in each.models.values())
+
     def close_step(self) -> None:
         if self._follows():
             theirs = (each for step in self.ranks.steps(self._number()) for each in step.passes)
