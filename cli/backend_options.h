@@ -9,6 +9,27 @@
 
 namespace shardcheck::cli {
 
+// The names in the value of --backend. Throws InputError.
+inline Words parse_backends(const std::string& names, const Words& known) {
+  Words chosen;
+  for (std::size_t start = 0; start <= names.size();) {
+    const std::string name = names.substr(start, names.find(',', start) - start);
+    if (!contains(known, name)) {
+      throw InputError(
+          fmt::format("--backend: unknown value {}; {}", in_quotes(name), suggestion(name, known)));
+    }
+    if (contains(chosen, name)) throw InputError(fmt::format("--backend: {} is named twice", name));
+    chosen.push_back(name);
+    start += name.size() + 1;
+  }
+  return chosen;
+}
+
+inline Option rendezvous_option(std::string& address) {
+  return {"--rendezvous", &address, "HOST:PORT",
+          "Where rank 0 listens, in a job that spans machines"};
+}
+
 class BackendArguments {
  public:
   Option names_option() {
@@ -22,28 +43,12 @@ class BackendArguments {
                     options_.timeout_seconds);
     return {"--timeout", &options_.timeout_seconds, "SECONDS", help, false, 1, kDay};
   }
-  Option rendezvous_option() {
-    return {"--rendezvous", &options_.rendezvous, "HOST:PORT",
-            "Where rank 0 listens, in a job that spans machines"};
-  }
+  Option rendezvous_option() { return cli::rendezvous_option(options_.rendezvous); }
 
   // Throws InputError.
   BackendOptions parse() const {
-    const Words known{"sim", "mpi", "nccl"};
     BackendOptions options = options_;
-    options.names.clear();
-    for (std::size_t start = 0; start <= names_.size();) {
-      const std::string name = names_.substr(start, names_.find(',', start) - start);
-      if (!contains(known, name)) {
-        throw InputError(fmt::format("--backend: unknown value {}; {}", in_quotes(name),
-                                     suggestion(name, known)));
-      }
-      if (contains(options.names, name)) {
-        throw InputError(fmt::format("--backend: {} is named twice", name));
-      }
-      options.names.push_back(name);
-      start += name.size() + 1;
-    }
+    options.names = parse_backends(names_, {"sim", "mpi", "nccl"});
     return options;
   }
 

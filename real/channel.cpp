@@ -58,9 +58,8 @@ Endpoint resolve(const std::string& address) {
   return endpoint;
 }
 
-void enable(const Descriptor& socket, int level, int option) {
-  const int on = 1;
-  setsockopt(socket.number(), level, option, &on, sizeof on);
+void enable(const Descriptor& socket, int level, int option, int value = 1) {
+  setsockopt(socket.number(), level, option, &value, sizeof value);
 }
 
 // Readies a connected socket. False if it is local and leads to another user.
@@ -70,7 +69,11 @@ bool adopt(const Descriptor& socket) {
   getsockopt(socket.number(), SOL_SOCKET, SO_DOMAIN, &family, &size);
   if (family != AF_UNIX) {
     enable(socket, IPPROTO_TCP, TCP_NODELAY);
+    // A machine that loses power says nothing. It is given up after 20 s.
     enable(socket, SOL_SOCKET, SO_KEEPALIVE);
+    enable(socket, IPPROTO_TCP, TCP_KEEPIDLE, 5);
+    enable(socket, IPPROTO_TCP, TCP_KEEPINTVL, 3);
+    enable(socket, IPPROTO_TCP, TCP_KEEPCNT, 5);
     return true;
   }
   ucred peer{};

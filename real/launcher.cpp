@@ -1,6 +1,7 @@
 #include "real/launcher.h"
 
 #include <fmt/core.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -24,33 +25,48 @@ struct LauncherVariables {
   const char* marker;  // set by this launcher alone
   const char* rank;
   const char* size;
+  const char* local_rank;
   const char* local_size;
   std::array<const char*, 2> identity;
 };
 
 // The innermost launcher comes first: srun may have started torchrun, or mpirun's daemons.
-constexpr std::array<LauncherVariables, 3> kLaunchers{
+constexpr std::array<LauncherVariables, 4> kLaunchers{
     {{"torchrun",
       "TORCHELASTIC_RUN_ID",
       "RANK",
       "WORLD_SIZE",
+      "LOCAL_RANK",
       "LOCAL_WORLD_SIZE",
       {"MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"}},
      {"mpirun",
       "OMPI_COMM_WORLD_SIZE",
       "OMPI_COMM_WORLD_RANK",
       "OMPI_COMM_WORLD_SIZE",
+      "OMPI_COMM_WORLD_LOCAL_RANK",
       "OMPI_COMM_WORLD_LOCAL_SIZE",
       {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}},
+     {"mpiexec",  // Hydra, of MPICH, MVAPICH and Intel MPI
+      "MPI_LOCALNRANKS",
+      "PMI_RANK",
+      "PMI_SIZE",
+      "MPI_LOCALRANKID",
+      "MPI_LOCALNRANKS",
+      {}},
      {"srun",
       "SLURM_STEP_NUM_TASKS",
       "SLURM_PROCID",
       "SLURM_STEP_NUM_TASKS",
+      "SLURM_LOCALID",
       "SLURM_STEP_TASKS_PER_NODE",
       {"SLURM_JOB_ID", "SLURM_STEP_ID"}}}};
 
+// Of launchers that are not known. Slurm sets some of them too.
+constexpr std::array kOtherRanks{"PMI_RANK",     "PMIX_RANK",      "MV2_COMM_WORLD_RANK",
+                                 "PALS_RANKID", "FLUX_TASK_RANK", "JSM_NAMESPACE_RANK"};
+
 std::string variable(const char* name) {
-  const char* value = std::getenv(name);
+  const char* value = name != nullptr ? std::getenv(name) : nullptr;
   return value != nullptr ? value : "";
 }
 
@@ -63,6 +79,32 @@ int number_in(const char* name, int least, int most) {
 
 std::string local_address(const std::string& job) {
   return fmt::format("@shardcheck-{}-{:x}", geteuid(), RandomStream(0).at(job).bits());
+}
+
+// It holds the other end of the socket that each rank inherits.
+pid_t hydra_proxy() {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  const int socket = parse_number<int>(variable("PMI_FD")).value_or(-1);
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
+}
+
+std::string name_of_job(const LauncherVariables& names) {
+  // Hydra names no job, but one process starts all its ranks on a machine.
+  const bool is_local = variable(names.local_size) == variable(names.size);
+  if (names.identity[0] == nullptr && is_local) return fmt::format("mpiexec {}", hydra_proxy());
+  return fmt::format("{} {} {}", names.launcher, variable(names.identity[0]),
+                     variable(names.identity[1]));
+}
+
+void refuse_unknown_launcher() {
+  for (const char* name : kOtherRanks) {
+    if (std::getenv(name) == nullptr || variable("PMI_SIZE") == "1") continue;
+    throw CannotRun(fmt::format(
+        "{} is set, so a launcher that shardcheck does not know may have started this process; use "
+        "torchrun, srun, or the mpirun of Open MPI or MPICH, or unset it",
+        name));
+  }
 }
 
 std::string default_address(const LauncherVariables& names, const std::string& job) {
@@ -127,23 +169,42 @@ RankProgram find_rank_program(Library library) {
   return program;
 }
 
-std::optional<OuterJob> find_outer_job(Library library, const std::string& address) {
+std::string job_secret() {
+  const std::string own = variable(kSecretName);
+  // Open MPI draws a key for each job.
+  return own.empty() ? variable("OMPI_MCA_orte_precondition_transports") : own;
+}
+
+std::optional<OuterJob> find_launcher(const std::string& address) {
   constexpr int kMostRanks = 1 << 20;
   for (const LauncherVariables& names : kLaunchers) {
     if (std::getenv(names.marker) == nullptr) continue;
     const int size = number_in(names.size, 1, kMostRanks);
-    if (size == 1) return std::nullopt;  // such as a shell from srun --pty
-    if (library == Library::kMpi && &names == kLaunchers.data()) {
-      throw CannotRun("torchrun does not start an MPI job; use mpirun or srun, or --backend nccl");
-    }
-    const std::string job = fmt::format("{} {} {}", names.launcher, variable(names.identity[0]),
-                                        variable(names.identity[1]));
+    if (size == 1) return OuterJob{.launcher = names.launcher, .rendezvous = private_rendezvous()};
+    const std::string job = name_of_job(names);
+    // Slurm's is a list such as "8(x2),4", which begins with the largest.
+    const std::string local = variable(names.local_size);
     return OuterJob{names.launcher,
                     number_in(names.rank, 0, size - 1),
                     size,
+                    parse_number<int>(variable(names.local_rank)).value_or(0),
+                    parse_number<int>(local.substr(0, local.find_first_of("(,"))).value_or(1),
                     {address.empty() ? default_address(names, job) : address, job}};
   }
+  refuse_unknown_launcher();
   return std::nullopt;
+}
+
+std::optional<OuterJob> find_outer_job(Library library, const std::string& address) {
+  std::optional<OuterJob> job = find_launcher(address);
+  if (!job || job->size == 1) return std::nullopt;  // such as a shell from srun --pty
+  if (library == Library::kMpi && job->launcher == "torchrun") {
+    throw CannotRun("torchrun does not start an MPI job; use mpirun or srun, or --backend nccl");
+  }
+  if (library == Library::kMpi && job->launcher == "mpiexec") {
+    throw CannotRun("this mpiexec is not Open MPI's, which the mpi backend needs; use its mpirun");
+  }
+  return job;
 }
 
 void follow(const OuterJob& job, const RankProgram& program) {

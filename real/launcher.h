@@ -17,13 +17,18 @@ constexpr auto names_of(Library /*unused*/) { return std::array{"mpi", "nccl"}; 
 struct Rendezvous {
   std::string address;
   std::string job;  // keeps out the ranks of other jobs
+
+  // Or else only this user on this machine can reach it.
+  bool is_a_port() const { return !address.starts_with('@'); }
 };
 
-// A job of several processes, of which this is one.
+// A launcher's job, of which this process is a rank.
 struct OuterJob {
   std::string launcher;
   int rank = 0;
   int size = 1;
+  int local_rank = 0;
+  int local_size = 1;
   Rendezvous rendezvous;
 };
 
@@ -38,7 +43,13 @@ RankProgram find_rank_program(Library library);
 // Why the program cannot work on this machine, if so.
 std::optional<std::string> probe(const RankProgram& program);
 
+// What a rank must know to be let in: the user's, or else the launcher's own. It may be empty.
+constexpr const char* kSecretName = "SHARDCHECK_SECRET";
+std::string job_secret();
+
 // Reads the launcher's variables. `address` is the user's HOST:PORT, or empty.
+std::optional<OuterJob> find_launcher(const std::string& address);
+// The same, if the job has several ranks. Throws CannotRun if `library` cannot work in it.
 std::optional<OuterJob> find_outer_job(Library library, const std::string& address);
 // Makes this process a rank of the job; it then ends when rank 0 has finished.
 [[noreturn]] void follow(const OuterJob& job, const RankProgram& program);

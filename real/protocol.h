@@ -9,7 +9,7 @@
 
 namespace shardcheck::real {
 
-constexpr std::uint32_t kProtocolVersion = 1;
+constexpr std::uint32_t kProtocolVersion = 2;
 
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
@@ -27,7 +27,7 @@ enum class Topic : std::uint8_t {
   kRelease,     // free the launch's communicators; says whether every rank finished
   kQuit,
   // From a rank.
-  kHello,         // the version, the job, the rank, whether this is its supervisor, and the host
+  kHello,         // the version, the job, its secret, the rank, which connection, and the host
   kReady,         // for a launch; after kAssign, with a note for the user
   kRefusal,       // why it cannot run
   kTicket,        // what ranks need to find each other
@@ -38,6 +38,8 @@ enum class Topic : std::uint8_t {
   kStopped,
   // From a rank's supervisor.
   kExit,  // how the rank's process ended
+  // Answers a kHello, unless a kRefusal does.
+  kWelcome,
   // To and from a Python process, which has this number too.
   kScript = 128,  // see frontends/torch/message.h
 };
@@ -46,6 +48,10 @@ struct Message {
   Topic topic = Topic::kQuit;
   std::string body;
 };
+
+// Each rank of the engine makes two connections.
+constexpr int kWorker = 0;
+constexpr int kSupervisor = 1;
 
 enum class Activity : std::uint8_t { kOpening, kComputing, kWaiting, kEnded };
 

@@ -1,13 +1,12 @@
 #include "real/rank_process.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <array>
 #include <cstdlib>
 
 #include "base/errors.h"
 #include "base/wire.h"
+#include "real/admission.h"
 
 namespace shardcheck::real {
 namespace {
@@ -18,24 +17,19 @@ struct Invitation {
   std::string job;
   std::string rank;
 
-  Channel accept(bool as_supervisor) const {
+  Channel accept(int connection) const {
     const char* number = rank == "mpirun" ? std::getenv("OMPI_COMM_WORLD_RANK") : rank.c_str();
     if (number == nullptr) throw CannotRun("the mpirun on the PATH is not Open MPI's");
-    std::array<char, 256> host{};
-    gethostname(host.data(), host.size() - 1);
-    Channel channel = connect_to(address, kStartLimit);
-    channel.send(Topic::kHello, to_wire(kProtocolVersion, job, std::stoi(number), as_supervisor,
-                                        std::string_view(host.data())));
-    return channel;
+    return join_job({address, job}, std::stoi(number), connection);
   }
 };
 
 void supervise(const Invitation& invitation) {
-  Channel channel = invitation.accept(true);
+  Channel channel = invitation.accept(kSupervisor);
   Child worker({own_program(), "--work", invitation.address, invitation.job, invitation.rank},
                {.end_signal = SIGKILL, .own_group = false});
   bool told = false;
-  // Nothing is ever sent to a supervisor: its socket turns readable when the watchdog has gone.
+  // Nothing more is sent to a supervisor: its socket turns readable when the watchdog has gone.
   while (!channel.socket().readable_within(Seconds(0.05))) {
     const std::optional<std::string> ending = worker.ending();
     if (ending && !std::exchange(told, true)) channel.send(Topic::kExit, *ending);
@@ -44,7 +38,7 @@ void supervise(const Invitation& invitation) {
 
 void work_as_rank(const Invitation& invitation, const TransportLibrary& library,
                   const RankWork& work) {
-  RankLink link(invitation.accept(false));
+  RankLink link(invitation.accept(kWorker));
   const auto report = [&link](std::string_view bytes) { link.send(Topic::kReport, bytes); };
   // Outside the try block, so that an error does not destroy them.
   std::unique_ptr<Transport> transport;

@@ -2,17 +2,16 @@
 
 #include <fmt/core.h>
 
-#include <list>
 #include <map>
 #include <thread>
 
 #include "base/errors.h"
 #include "base/wire.h"
+#include "real/admission.h"
 
 namespace shardcheck::real {
 namespace {
 
-constexpr std::size_t kMostHelloBytes = 4096;
 constexpr Seconds kQuitLimit{10};
 
 }  // namespace
@@ -48,27 +47,12 @@ WorkerGroup::~WorkerGroup() {
 }
 
 void WorkerGroup::assemble(const Descriptor& listener, const std::string& job) {
-  const auto is_absent = [this](int rank) {
-    return !members_[rank].worker || !members_[rank].supervisor;
-  };
-  std::list<Channel> strangers;
-  for (const auto deadline = Clock::now() + kStartLimit;;) {
-    const Ranks absent = ranks_where(size(), is_absent);
-    if (absent.empty()) break;
-    if (Clock::now() > deadline) {
-      throw CannotRun(fmt::format("{} did not join within {} s; every rank must run this command",
-                                  name_ranks(absent), kStartLimit.count()));
-    }
-    check_children();
-    listener.readable_within(Seconds(0.01));
-    while (auto channel = accept_from(listener)) strangers.push_back(std::move(*channel));
-    strangers.remove_if([&](Channel& channel) {
-      channel.fill();
-      const std::optional<Message> hello = channel.take();
-      if (!hello) return channel.ended() || channel.unread_bytes() > kMostHelloBytes;
-      admit(std::move(channel), *hello, job);
-      return true;
-    });
+  auto arrivals = admit_ranks(listener, {.job = job, .size = size(), .connections = 2},
+                              [this] { check_children(); });
+  for (int rank = 0; rank < size(); ++rank) {
+    std::vector<Arrival>& own = arrivals[rank];
+    members_[rank] = {std::move(own[kWorker].channel), std::move(own[kSupervisor].channel),
+                      own[kWorker].host};
   }
 
   std::map<std::string, int> on_host;
@@ -91,29 +75,6 @@ void WorkerGroup::check_children() {
     throw CannotRun(fmt::format(
         "the MPI launch {}; the mpi backend needs Open MPI's mpirun on the PATH", *ending));
   }
-}
-
-// Whatever is not a rank of this job, such as a port scanner, is dropped.
-void WorkerGroup::admit(Channel channel, const Message& hello, const std::string& job) {
-  std::uint32_t version = 0;
-  std::string claimed_job;
-  int rank = -1;
-  bool is_supervisor = false;
-  std::string host;
-  try {
-    WireReader(hello.body).get(version, claimed_job, rank, is_supervisor, host);
-  } catch (const WireError&) {
-    return;
-  }
-  if (hello.topic != Topic::kHello || claimed_job != job || rank < 0 || rank >= size()) return;
-  if (version != kProtocolVersion) {
-    throw CannotRun(fmt::format("rank {} on {} runs another version of shardcheck", rank, host));
-  }
-  Member& member = members_[rank];
-  std::optional<Channel>& slot = is_supervisor ? member.supervisor : member.worker;
-  if (slot) throw CannotRun(fmt::format("two processes claim to be rank {}", rank));
-  slot = std::move(channel);
-  member.host = std::move(host);
 }
 
 void WorkerGroup::tell(int count, Topic topic, std::string_view body) {

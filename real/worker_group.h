@@ -64,7 +64,6 @@ class WorkerGroup {
   };
 
   void assemble(const Descriptor& listener, const std::string& job);
-  void admit(Channel channel, const Message& hello, const std::string& job);
   void check_children();
   void drain(int rank, std::vector<Delivery>& deliveries);
 

@@ -1,25 +1,19 @@
 // The Python processes that import PyTorch and fork the ranks. A fork keeps its parent's hash seed,
-// so there is one process for each seed.
+// so there is one process for each seed; in a launcher's job, one for each rank.
 #pragma once
 
 #include <deque>
 
-#include "frontends/torch/message.h"
-#include "frontends/torch/script_options.h"
-#include "real/child.h"
+#include "frontends/torch/interpreter.h"
+#include "frontends/torch/launched_job.h"
 
 namespace shardcheck::torch {
 
-// For the oracle's logic pass.
-struct Widening {
-  Words types;          // that stand for float64
-  std::string scratch;  // the first server's
-};
-
 class ForkServer {
  public:
-  // Returns once the imports are done. Throws InputError or CannotRun if they fail.
-  explicit ForkServer(const ScriptOptions& options, const Widening& widening = {});
+  // Both return once the imports are done, and throw InputError or CannotRun if they fail.
+  explicit ForkServer(const ScriptOptions& options, const ExtraLaunch& extra = {});
+  ForkServer(const ScriptOptions& options, Followers& followers);
 
   // Forks the ranks, or the one process of a `rerun` that the judge asked for. Returns their
   // channels.
@@ -28,25 +22,20 @@ class ForkServer {
   bool keep_only_judge();
   Channel& judge() { return *channels_.front(); }
   // Sends `request` to each process, and joins the lists in their answers. They say nothing
-  // unasked.
+  // unasked. A rank whose machine no longer answers is among the "exits".
   Message ask(const std::string& request, Json fields = Json::object());
+  Backend backend() const { return backend_; }
   const std::vector<std::string>& notes() const { return notes_; }
   const std::string& scratch() const { return scratch_; }
 
  private:
-  struct Interpreter {
-    std::optional<real::Child> process;
-    // Closes first, which tells it to end its ranks and pass on the last of their output.
-    std::optional<Channel> control;
-  };
-
-  void start(const ScriptOptions& options, const Widening& widening, int index, int count);
-  void await_imports(Interpreter& interpreter, const ScriptOptions& options);
+  void await_imports(const ScriptOptions& options);
 
   std::vector<std::optional<Channel>> channels_;  // each rank's, then those of the reruns
   std::size_t launched_ = 0;
   int world_size_;
   std::deque<Interpreter> interpreters_;  // the first has rank 0 and the reruns
+  Backend backend_ = Backend::kSim;
   std::vector<std::string> notes_;
   std::string scratch_;
 };

@@ -20,11 +20,9 @@ Tensor without_memory(std::int64_t size, DType dtype) {
   return {std::make_shared<Storage>(), size, dtype};
 }
 
-// Takes the call's input off the front of `payload`, where it stays.
-Call read_call(const Fields& fields, const Group& group, std::span<char>& payload) {
+// Its input is in `input`.
+Call read_call(const Fields& fields, const Group& group, const std::shared_ptr<Storage>& input) {
   const auto dtype = named<DType>(fields, "dtype");
-  const auto input = std::make_shared<Storage>();
-  input->bytes = reinterpret_cast<std::byte*>(payload.data());
   Call call{.op = named<Op>(fields, "op"),
             .group = group,
             .input = Tensor(input, fields.integer("input"), dtype),
@@ -33,12 +31,27 @@ Call read_call(const Fields& fields, const Group& group, std::span<char>& payloa
             .peer = {fields.index("peer")},
             .send_counts = fields.integers("send_counts"),
             .recv_counts = fields.integers("recv_counts")};
-  if (const std::size_t size = call.input.byte_size(); size > 0) {
-    if (size > payload.size()) throw std::length_error("a rank sent less data than it announced");
-    payload = payload.subspan(size);
-    if (call.op == Op::kAllReduce || has_root(call.op)) call.output = call.input;
-  }
+  const bool is_in_place = call.op == Op::kAllReduce || has_root(call.op);
+  if (is_in_place && call.input.size() > 0) call.output = call.input;
   return call;
+}
+
+// Takes the call's input off the front of `payload`, where it stays.
+Request with_data(const Fields& fields, const Group& group, GlobalRank rank,
+                  std::span<char>& payload) {
+  const auto input = std::make_shared<Storage>();
+  input->bytes = reinterpret_cast<std::byte*>(payload.data());
+  const Call call = read_call(fields, group, input);
+  const std::size_t size = call.input.byte_size();
+  if (size > payload.size()) throw std::length_error("a rank sent less data than it announced");
+  payload = payload.subspan(size);
+  return make_request(call, rank);
+}
+
+Request without_data(const Fields& fields, const Group& group, GlobalRank rank) {
+  Request request = make_request(read_call(fields, group, std::make_shared<Storage>()), rank);
+  request.source = request.target = {};
+  return request;
 }
 
 void forget_steps(History& history) {
@@ -49,12 +62,14 @@ void forget_steps(History& history) {
 
 }  // namespace
 
-Router::Router(int world_size, Incidents& incidents)
+Router::Router(int world_size, Incidents& incidents, bool ranks_are_real)
     : incidents_(incidents),
       world_(Group::world(world_size)),
       ranks_(world_size),
       matcher_(world_size, *this),
-      group_ids_{world_.id()} {}
+      group_ids_{world_.id()} {
+  if (ranks_are_real) gate_.emplace();
+}
 
 void Router::declare_group(const Origin& origin, const Fields& group) {
   RankCalls& rank = ranks_[origin.rank.value];
@@ -80,14 +95,15 @@ void Router::declare_group(const Origin& origin, const Fields& group) {
   matcher_.post(record(origin, group.integer("work"), {creation_request(split, world_)}));
 }
 
-void Router::post(const Origin& origin, Message& work) {
+bool Router::post(const Origin& origin, Message& work) {
   const Fields fields = work.fields();
   RankCalls& rank = ranks_[origin.rank.value];
   const Group& group = rank.groups.at(fields.integer("group"));
   std::span<char> payload = work.payload;
   std::vector<Request> requests;
   for (const Fields& call : fields.objects("calls")) {
-    requests.push_back(make_request(read_call(call, group, payload), origin.rank));
+    requests.push_back(gate_ ? without_data(call, group, origin.rank)
+                             : with_data(call, group, origin.rank, payload));
     requests.back().batched = fields.flag("batched");
   }
   // A large reduction reads its input where it arrived. Other calls take copies.
@@ -105,6 +121,9 @@ void Router::post(const Origin& origin, Message& work) {
     if (is_pending(origin.rank, earlier)) after.push_back(&rank.in_flight.at(earlier));
   }
   if (posted.recorded->is_queued()) matcher_.post(posted, after);
+  return !gate_ || std::ranges::all_of(posted.requests(), [&](const Request& request) {
+    return gate_->admits(origin.rank, request);
+  });
 }
 
 Router::Posted& Router::record(const Origin& origin, std::int64_t work,
@@ -133,7 +152,7 @@ void Router::resolve_overlap(const Fields& overlap, Posted& later) {
     return add_race(later.origin, overlap);
   }
   const auto size = [&](auto key) { return static_cast<std::size_t>(overlap.integer(key)); };
-  if (size("size") == 0) return;
+  if (size("size") == 0 || gate_) return;
   later.contributions.at(size("to_call"))
       .read_through(
           {earlier.receipts.at(size("from_call")), size("from"), size("to"), size("size")});
@@ -209,7 +228,7 @@ void Router::matched(std::span<const Participant> participants) {
   }
   incidents_.examine(calls);
   calls_matched_ += std::ssize(participants);
-  exchange_data(participants);
+  if (!gate_) exchange_data(participants);
 }
 
 void Router::completed(Submission& submission) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/record/recorder.h"
+#include "frontends/torch/gate.h"
 #include "frontends/torch/incidents.h"
 #include "frontends/torch/message.h"
 #include "frontends/torch/stacks.h"
@@ -14,12 +15,14 @@ namespace shardcheck::torch {
 
 class Router final : MatchListener {
  public:
-  Router(int world_size, Incidents& incidents);
+  // Real ranks send no data, and their library has the last word on what completes.
+  Router(int world_size, Incidents& incidents, bool ranks_are_real);
 
   // A rank numbers its own groups and its own work.
   void declare_group(const Origin& origin, const Fields& group);
-  // Throws std::invalid_argument if the buffers do not fit the call.
-  void post(const Origin& origin, Message& work);
+  // Returns false if a real rank must not make the call. Throws std::invalid_argument if the
+  // buffers do not fit it.
+  bool post(const Origin& origin, Message& work);
   void reject(const Origin& origin, const Fields& call);
   void add_race(const Origin& origin, const Fields& access);
   void end(const Origin& origin, const std::string& failure);
@@ -79,6 +82,7 @@ class Router final : MatchListener {
   Group world_;
   std::vector<RankCalls> ranks_;
   Matcher matcher_;
+  std::optional<Gate> gate_;  // for real ranks
   std::map<std::string, GroupSplit> splits_;  // by a key that all ranks derive alike
   std::set<std::uint64_t> group_ids_;
   std::set<GlobalRank> woken_;

@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "base/errors.h"
+#include "check/calls/compare_calls.h"
 #include "check/text/wording.h"
 #include "frontends/torch/interrupt.h"
 #include "frontends/torch/script_oracle.h"
@@ -39,12 +40,19 @@ void conclude(ForkServer& server, const ScriptOptions& options, const SessionOut
     return result.add_gap("the run was interrupted");
   }
   if (!result.findings.empty()) return;
+  // Or else the error would pass for a hang, or for the fault of the rank that met it.
+  if (!ranks.network_error.empty()) return result.add_gap("the library failed on " + ranks.network_error);
   if (ranks.timed_out) {
     run.stacks = current_stacks(server);
-    return result.add_gap(
+    result.add_gap(
         fmt::format("no rank made a call for {} s, but some thread may still go on; if the "
                     "script is only slow, raise --timeout",
                     options.timeout_seconds));
+    if (!ranks.busy.empty() && std::ssize(ranks.busy) < options.world_size) {
+      result.notes.push_back(fmt::format(
+          "look at {}: every other rank waits for a call or has ended", name_ranks(ranks.busy)));
+    }
+    return;
   }
   if (options.oracle) compare_values(server, options, result);
   if (ranks.calls == 0 && result.findings.empty()) {
@@ -54,11 +62,12 @@ void conclude(ForkServer& server, const ScriptOptions& options, const SessionOut
   }
 }
 
-ScriptRun launch(const ScriptOptions& options) {
-  ForkServer server(options);
+ScriptRun launch(const ScriptOptions& options, Followers* followers = nullptr) {
+  ForkServer server = followers != nullptr ? ForkServer(options, *followers) : ForkServer(options);
   std::optional<ScriptRun> spawned;  // the latest, with the calls and notes of all
   const Spawner spawn = [&](const Fields& request) {
     ScriptOptions own = options;
+    own.launcher_variables.clear();
     own.world_size = request.index("world_size");
     own.nodes = request.index("nodes");
     own.spawned = request.text("file");
@@ -85,7 +94,7 @@ ScriptRun launch(const ScriptOptions& options) {
   }
   const std::filesystem::path script(options.script);
   ScriptRun run{{.name = options.is_module ? options.script : script.stem().string(),
-                 .backend = "sim",
+                 .backend = std::string(name_of(server.backend())),
                  .world_size = options.world_size,
                  .findings = std::move(ranks.findings),
                  .passes = {{.name = "script", .calls = ranks.calls}},
@@ -96,14 +105,52 @@ ScriptRun launch(const ScriptOptions& options) {
   return run;
 }
 
+// What backends have in common. They differ in how groups are made and transfers queue, PyTorch
+// picks types and reductions by device, and pickled objects vary in size from run to run.
+CallRecord outline_of(const ScriptRun& run) {
+  CallRecord outline{run.result.backend, {run.histories}};
+  for (History& history : outline.launches.front()) {
+    std::erase_if(history.events,
+                  [](const Event& event) { return event.signature.op == Op::kCreateGroup; });
+    for (Event& event : history.events) {
+      event.signature = {.peer = event.signature.peer, .op = event.signature.op};
+      event.label = {.site = event.label.site};
+      event.batched = event.joins_previous = false;
+    }
+    for (Group& group : history.groups) group = Group("group", group.members());
+    history.uneven_pieces.clear();
+  }
+  return outline;
+}
+
 }  // namespace
 
-ScriptRun run_script(const ScriptOptions& options) {
+void compare_runs(const ScriptRun& first, ScriptRun& later) {
+  if (first.histories.size() != later.histories.size()) return;
+  const CallComparison comparison = compare_calls(outline_of(first), outline_of(later));
+  std::string note = fmt::format("it made the same {} calls as on {}, from the same lines",
+                                 comparison.same, first.result.backend);
+  if (comparison.difference) {
+    const auto& difference = std::get<calls::BackendDifference>(comparison.difference->evidence);
+    const auto side = [](const std::optional<calls::Side>& call) {
+      return call ? fmt::format("{} at {}", name_of(call->signature.op), call->spot.site) : "none";
+    };
+    note = fmt::format("call {} of rank {} is {} on {}, and {} here", difference.index + 1,
+                       difference.rank.value, side(difference.calls[0]), first.result.backend,
+                       side(difference.calls[1]));
+  }
+  later.result.notes.push_back(std::move(note));
+}
+
+void check_script(const ScriptOptions& options) {
   std::error_code ignored;
   if (!options.is_module && !std::filesystem::is_regular_file(options.script, ignored)) {
     throw InputError(options.script + ": there is no such script");
   }
-  ScriptRun run = launch(options);
+}
+
+ScriptRun run_script(const ScriptOptions& options, Followers* followers) {
+  ScriptRun run = launch(options, followers);
   run.was_interrupted = InterruptWatch::has_arrived();
   return run;
 }

@@ -1,13 +1,22 @@
 #pragma once
 
+#include <array>
+#include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
+#include "base/names.h"
 #include "base/own_files.h"
 
 namespace shardcheck::torch {
 
+// kAuto is NCCL where PyTorch sees a GPU, and else Gloo.
+enum class Backend : std::uint8_t { kSim, kGloo, kNccl, kAuto };
+constexpr auto names_of(Backend /*unused*/) { return std::array{"sim", "gloo", "nccl", "auto"}; }
+
 struct ScriptOptions {
+  Backend backend = Backend::kSim;
   std::string script;  // a file, or with `is_module` a module's name
   std::vector<std::string> arguments;
   int world_size = 1;
@@ -16,6 +25,8 @@ struct ScriptOptions {
   int master_port = 29500;
   bool as_torchrun = true;  // or else as `python SCRIPT`, which may start its own ranks
   std::string spawned;      // the file that says what such ranks run, in place of SCRIPT
+  // In a launcher's job, what the script gets of torchrun's, where the launcher has not set them.
+  std::map<std::string, std::string> launcher_variables;
   std::string python = own_interpreter().empty() ? "python3" : own_interpreter();
   std::vector<std::string> preload;  // modules to import once, before the fork
   std::string reference_arguments;   // of the oracle's rerun, as a shell would be given them

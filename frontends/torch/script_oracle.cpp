@@ -55,7 +55,10 @@ class Rerun {
 class ScriptOracle {
  public:
   explicit ScriptOracle(const ScriptOptions& options)
-      : options_(options), checker_({options.world_size}) {}
+      : options_(options), checker_({options.world_size}) {
+    options_.backend = Backend::kSim;  // of the further launches
+    options_.launcher_variables.clear();
+  }
 
   // Returns the judge's verdict, or null if it ended without one.
   Json serve(ForkServer& server) {
@@ -114,7 +117,11 @@ class ScriptOracle {
     if (kind == "fault") report_fault(message.fields(), checker_);
     if (kind == "logic") return logic_pass(server, message.fields().texts("widened"));
     if (!kind.ends_with("rerun")) return Json::object();
-    if (!rerun) rerun.emplace(server, message.header.at("request"), options_.timeout_seconds);
+    if (server.backend() != Backend::kSim && !for_reruns_) {
+      for_reruns_.emplace(options_, ExtraLaunch{.scratch = server.scratch()});
+    }
+    ForkServer& simulated = server.backend() == Backend::kSim ? server : *for_reruns_;
+    if (!rerun) rerun.emplace(simulated, message.header.at("request"), options_.timeout_seconds);
     if (kind == "begin_rerun") return Json::object();
     const SessionOutcome single = rerun->finish();
     rerun.reset();
@@ -124,7 +131,7 @@ class ScriptOracle {
   // Frameworks keep types in their tables, so they are imported anew.
   Json logic_pass(const ForkServer& first, const Words& widened) {
     try {
-      ForkServer server(options_, {widened, first.scratch()});
+      ForkServer server(options_, ExtraLaunch{widened, first.scratch()});
       const SessionOutcome ranks = run_session(server, {}, options_.timeout_seconds);
       if (const std::string failure = failure_of(ranks); !failure.empty()) {
         return {{"failure", failure}};
@@ -139,7 +146,8 @@ class ScriptOracle {
     }
   }
 
-  const ScriptOptions& options_;
+  ScriptOptions options_;
+  std::optional<ForkServer> for_reruns_;  // beside a real backend
   ValueChecker checker_;
   std::int64_t logic_calls_ = 0;
 };

@@ -1,5 +1,7 @@
 #include "frontends/torch/session.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <list>
 
@@ -19,16 +21,21 @@ using real::Seconds;
 constexpr Seconds kTick{0.1};
 // Waits that a host may leave behind, as a GPU's queue of launches is finite too.
 constexpr int kMostRoundsAhead = 64;
+// A real library may buffer a call, or let the host run ahead, so its rank may only be computing.
+constexpr Seconds kRealStandstill{5};
+constexpr Seconds kRealTick{0.5};
 
 class Session {
  public:
   Session(ForkServer& server, const Json& rerun, int timeout_seconds, const Spawner& spawn)
       : server_(server),
         spawn_(spawn),
+        is_real_(server.backend() != Backend::kSim),
+        standstill_(std::min(kRealStandstill, Seconds(timeout_seconds))),
         patience_(timeout_seconds),
         channels_(server.launch(rerun)),
         ranks_(channels_.size()),
-        router_(static_cast<int>(channels_.size()), incidents_) {}
+        router_(static_cast<int>(channels_.size()), incidents_, is_real_) {}
 
   SessionOutcome run(const std::stop_token& stop) && {
     Clock::time_point last_tick = Clock::now();
@@ -36,19 +43,23 @@ class Session {
       for (const std::size_t rank : real::await_channels(channels_, kTick)) {
         receive(static_cast<int>(rank));
       }
-      if (Clock::now() - last_tick >= kTick) {
+      if (is_time_to_look_around(last_tick)) {
         notice_exits();
         expire_a_store_wait(false);
         last_tick = Clock::now();
       }
       if (decided_) break;
       if (is_over_ && is_stuck() && end_waits()) continue;
-      if (is_stuck() && !let_hosts_run_ahead() && !expire_a_store_wait(true)) {
-        if (!is_over_) outcome_.findings = stays_stuck() ? first_stuck_->findings : explain();
+      if (is_real_ ? stands_still()
+                   : is_stuck() && !let_hosts_run_ahead() && !expire_a_store_wait(true)) {
+        if (!is_over_) outcome_.findings = final_findings();
         decided_ = true;
       } else if (InterruptWatch::has_arrived() || patience_.is_over(server_)) {
         outcome_.findings = proven_so_far();
         outcome_.timed_out = decided_ = true;
+        for (GlobalRank rank; rank.value < std::ssize(ranks_); ++rank.value) {
+          if (!has_stopped(ranks_[rank.value])) outcome_.busy.push_back(rank);
+        }
       }
     }
     outcome_.histories = stays_stuck() ? first_stuck_->histories : router_.histories();
@@ -69,6 +80,7 @@ class Session {
     std::list<Wait> waits;
     std::int64_t answers = 0;
     bool idle = false;  // no thread can go on without an answer
+    bool is_cut_off = false;  // by an error of its library, which is seldom its own fault
     const Stack* ended_at = nullptr;
     std::vector<Finding> before_expiry;  // the deadlock, should the rank not survive its timeout
   };
@@ -79,6 +91,14 @@ class Session {
     std::vector<std::pair<GlobalRank, std::int64_t>> works;  // that they left behind
     int rounds = 0;
   };
+
+  // Real ranks wait for each answer, so the servers are asked only when there is a reason.
+  bool is_time_to_look_around(Clock::time_point last) const {
+    if (!is_real_) return Clock::now() - last >= kTick;
+    const bool has_ended = std::ranges::any_of(channels_, &Channel::ended);
+    return Clock::now() - (has_ended ? last : std::max(last, patience_.last_progress())) >=
+           kRealTick;
+  }
 
   void receive(int rank) {
     while (channels_[rank]->fill()) continue;
@@ -113,10 +133,30 @@ class Session {
       });
       return;
     }
+    if (kind == "post" && is_real_) return watch_call(origin, std::move(message));
     handle_call(origin, kind, message);
     patience_.note_progress();
     const bool also_waits = kind == "post" && fields.integer("ticket") > 0;
     if (also_waits && state.ended_at == nullptr) begin_wait(origin, std::move(message));
+  }
+
+  // The rank makes the call once it has the answer. Its waits are the library's, and want none.
+  void watch_call(const Origin& origin, Message message) {
+    bool is_admitted = true;
+    try {
+      is_admitted = router_.post(origin, message);
+    } catch (const std::invalid_argument& error) {
+      return end_rank(origin, error.what());
+    }
+    if (is_admitted) {
+      answer(origin, message.fields(), {});
+    } else {
+      note_failure();
+    }
+    patience_.note_progress();
+    if (is_admitted && !message.fields().flag("is_awaited")) return;
+    message.header.erase("ticket");
+    begin_wait(origin, std::move(message));
   }
 
   // Rank 0 has shown that it is a rank, and no launcher.
@@ -152,6 +192,8 @@ class Session {
       run_spawned_ranks(origin, fields);
     } else if (kind == "limit") {
       give_up(fields.text("text"));
+    } else if (kind == "network_error") {
+      cut_off(origin.rank, fields.text("text"));
     } else if (kind == "reject") {
       router_.reject(origin, fields);
     } else if (kind == "end") {
@@ -164,6 +206,19 @@ class Session {
     } else if (kind == "refuse") {
       throw CannotRun(fields.text("text"));
     }
+  }
+
+  void cut_off(GlobalRank rank, const std::string& error) {
+    ranks_[rank.value].is_cut_off = true;
+    if (outcome_.network_error.empty()) {
+      outcome_.network_error = fmt::format("rank {}: {}", rank.value, error);
+    }
+    patience_.note_failure();
+  }
+
+  void note_failure() {
+    has_failure_ = true;
+    patience_.note_failure();
   }
 
   void give_up(std::string limit) {
@@ -218,6 +273,7 @@ class Session {
   }
 
   void answer(const Origin& origin, const Fields& request, Message reply) {
+    if (request.integer("ticket") == 0) return;
     RankState& state = ranks_[origin.rank.value];
     reply.header["ticket"] = request.integer("ticket");
     send(*channels_[origin.rank.value], reply);
@@ -242,17 +298,24 @@ class Session {
     let_all_start(origin.rank);
     ranks_[origin.rank.value].ended_at = origin.stack;
     ranks_[origin.rank.value].waits.clear();
-    if (!failure.empty()) patience_.note_failure();
+    if (!failure.empty()) note_failure();
     patience_.note_progress();
   }
 
   // For a process that crashed or called os._exit. Its socket may live on in a child.
   void notice_exits() {
     const Message report = server_.ask("exits");
-    for (const Fields& exit : report.fields().objects("exits")) {
+    std::vector<Fields> exits = report.fields().objects("exits");
+    std::ranges::stable_sort(exits, {}, [](const Fields& exit) { return exit.flag("aborted"); });
+    for (const Fields& exit : exits) {
       const int rank = exit.index("rank");
       receive(rank);
-      if (ranks_[rank].ended_at != nullptr) continue;
+      if (ranks_[rank].ended_at != nullptr || ranks_[rank].is_cut_off) continue;
+      // A library that has lost a peer, or has waited too long for one, aborts its process.
+      if (is_real_ && exit.flag("aborted") && (has_failure_ || !ranks_[rank].waits.empty())) {
+        cut_off({rank}, exit.text("failure"));
+        continue;
+      }
       end_rank({.rank = {rank}, .stack = &*stacks_.insert(read_stack(exit)).first},
                exit.text("failure"));
       wake_ranks();
@@ -308,9 +371,19 @@ class Session {
            });
   }
 
+  bool has_stopped(const RankState& rank) const {
+    return rank.ended_at != nullptr || (is_real_ ? rank.is_cut_off || !rank.waits.empty() : rank.idle);
+  }
+
   bool is_stuck() const {
-    return std::ranges::all_of(
-        ranks_, [](const RankState& rank) { return rank.idle || rank.ended_at != nullptr; });
+    return std::ranges::all_of(ranks_, [this](const RankState& rank) { return has_stopped(rank); });
+  }
+
+  bool stands_still() const {
+    const auto has_ended = [](const RankState& rank) { return rank.ended_at != nullptr; };
+    const Seconds quiet = Clock::now() - patience_.last_progress();
+    return is_stuck() && (std::ranges::all_of(ranks_, has_ended) ||
+                          quiet >= (has_failure_ ? 2 * kRealTick : standstill_));
   }
 
   // When nothing can run, time jumps to the first deadline. Otherwise a wait expires only after
@@ -335,6 +408,14 @@ class Session {
     return true;
   }
 
+  std::vector<Finding> final_findings() const {
+    if (stays_stuck()) return first_stuck_->findings;
+    const auto lost_its_network = [](const RankState& rank) {
+      return rank.is_cut_off && rank.waits.empty();
+    };
+    return std::ranges::any_of(ranks_, lost_its_network) ? proven_so_far() : explain();
+  }
+
   // Running ranks may yet make the awaited calls, so a deadlock is not proven. All else is.
   std::vector<Finding> proven_so_far() const {
     return filtered(explain(),
@@ -345,8 +426,11 @@ class Session {
     std::vector<Whereabouts> places;
     for (const RankState& rank : ranks_) {
       Whereabouts& place = places.emplace_back(Whereabouts{.ended_at = rank.ended_at});
+      std::set<int> threads;
       for (const Wait& wait : rank.waits) {
         const Fields fields = wait.request.fields();
+        // A real host may have run ahead of its first wait.
+        if (!threads.insert(wait.origin.thread).second && is_real_) continue;
         place.waits.push_back({wait.origin.stack, store_.missing(fields.texts("keys"))});
         if (fields.text("kind") != "connect") continue;
         const GlobalRank own = wait.origin.rank;
@@ -361,6 +445,8 @@ class Session {
 
   ForkServer& server_;
   const Spawner& spawn_;
+  bool is_real_;
+  Seconds standstill_;
   Patience patience_;
   std::vector<Channel*> channels_;
   std::vector<RankState> ranks_;
@@ -375,6 +461,7 @@ class Session {
   std::optional<Standstill> first_stuck_;
   bool all_may_start_ = false;
   bool decided_ = false;
+  bool has_failure_ = false;  // of a rank, or a call that was held back
   bool is_over_ = false;  // an extra launch has taken the steps that are compared
   SessionOutcome outcome_;
 };

@@ -201,6 +201,13 @@ def push_dispatch_mode_beneath(mode: DispatchMode) -> None:
         push_dispatch_mode(each)
 
 
+def remove_dispatch_mode(mode: DispatchMode) -> None:
+    modes = [pop_dispatch_mode(None) for _ in range(torch._C._len_torch_dispatch_stack())]
+    for each in reversed(modes):
+        if each is not mode:
+            push_dispatch_mode(each)
+
+
 def drop_dispatch_modes() -> None:
     while torch._C._len_torch_dispatch_stack():
         pop_dispatch_mode(None)
@@ -259,3 +266,56 @@ def register_group(
 
 def store_of(group: dist.ProcessGroup) -> dist.Store:
     return c10d._world.pg_map[group][1]
+
+
+# Real process groups
+COLLECTIVE_OPERATORS = {  # of the namespace c10d, and the method of our group for each
+    **{f"{name}_": name for name in "allreduce allreduce_coalesced reduce broadcast".split()},  # noqa: SIM905
+    **{f"{name}_": name for name in "allgather allgather_coalesced reduce_scatter".split()},  # noqa: SIM905
+    **{f"{name}_": name for name in "alltoall gather scatter recv".split()},  # noqa: SIM905
+    **dict.fromkeys(("barrier", "monitored_barrier_"), "barrier"),
+    "_allgather_base_": "all_gather_single",
+    "allgather_into_tensor_coalesced_": "all_gather_single_coalesced",
+    "_reduce_scatter_base_": "reduce_scatter_single",
+    "reduce_scatter_tensor_coalesced_": "reduce_scatter_single_coalesced",
+    "alltoall_base_": "all_to_all_single",
+    "gather_into_tensor_": "gather_single",
+    "send": "send",
+}
+GATHER_INTO_ONE = ("all_gather_single", "_allgather_base")
+REDUCE_FROM_ONE = ("reduce_scatter_single", "_reduce_scatter_base")
+GROUP_METHODS = {  # that return a work, under the names of every release
+    *COLLECTIVE_OPERATORS.values(),
+    *GATHER_INTO_ONE,
+    *REDUCE_FROM_ONE,
+    *"""allgather_into_tensor_coalesced reduce_scatter_tensor_coalesced alltoall_base
+    gather_into_tensor""".split(),  # noqa: SIM905
+}
+START_BATCH, END_BATCH = "_start_coalescing", "_end_coalescing"
+_require(dist.Work, "_source_rank")
+_BELOW_SELECTION = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+
+
+def see_before_backend(
+    library: torch.library.Library,
+    op: Operator,
+    see: Callable[[tuple[Any, ...], Callable[[], Any]], Any],
+) -> None:
+    """Makes `op(*args)` call `see(args, run)`, after subclasses, modes and autograd."""
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        return see(args, lambda: op.redispatch(keys & _BELOW_SELECTION, *args, **kwargs))
+
+    library.impl(op, kernel, "BackendSelect", with_keyset=True)  # type: ignore[no-untyped-call]
+
+
+def source_of(work: dist.Work) -> int:
+    return work._source_rank()
+
+
+def is_registered(group: dist.ProcessGroup) -> bool:
+    return group in c10d._world.pg_group_ranks
+
+
+def rename_backend(group: dist.ProcessGroup, name: str) -> None:
+    c10d._world.pg_map[group] = (dist.Backend(name), store_of(group))

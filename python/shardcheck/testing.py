@@ -2,15 +2,15 @@
 
 import inspect
 import json
-import os
 import pickle
-import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
+
+from ._program import find_program
 
 __all__ = ["run_on_ranks"]
 
@@ -46,7 +46,7 @@ def run_on_ranks(
     with tempfile.TemporaryDirectory() as folder:
         call_file, result_file = Path(folder, "call.pickle"), Path(folder, "result.json")
         call_file.write_bytes(pickle.dumps(call))
-        command = [_program(), "torch", f"--nproc={nproc}", f"--timeout={timeout}"]
+        command = [find_program(), "torch", f"--nproc={nproc}", f"--timeout={timeout}"]
         command += ["--python", sys.executable, "--json", str(result_file)]
         command += ["--oracle"] * oracle + ["--module", "shardcheck._call", str(call_file)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -60,11 +60,3 @@ def run_on_ranks(
         lines = [line for line in report.splitlines() if not line.startswith("  reproduce ")]
         raise AssertionError(f"{function.__name__} on " + "\n".join(lines))
     return result
-
-
-def _program() -> str:
-    built = Path(__file__).resolve().parents[2] / "build/bin/shardcheck"
-    program = os.getenv("SHARDCHECK_BIN") or shutil.which(built) or shutil.which("shardcheck")
-    if program is None:
-        raise RuntimeError("the shardcheck program is not on PATH; set SHARDCHECK_BIN to it")
-    return program

@@ -28,4 +28,5 @@ def _without_compiling(module: ModuleType) -> None:
     replace(module.FusedOptimizerLoader, "load", lambda *_, **__: fused)
 
 
+STANDS_IN = True
 AFTER_IMPORT = {"colossalai.kernel.kernel_loader": _without_compiling}

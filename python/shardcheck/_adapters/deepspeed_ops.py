@@ -65,4 +65,5 @@ def _without_compiling(module: ModuleType) -> None:
     vars(module)["installed_cuda_version"] = lambda name="": (12, 8)  # there is no nvcc to ask
 
 
+STANDS_IN = True
 AFTER_IMPORT = {"deepspeed.ops.op_builder.builder": _without_compiling}

@@ -96,4 +96,5 @@ def _both(package: ModuleType) -> None:
     _fsdp2(package)
 
 
+STANDS_IN = True
 AFTER_IMPORT = {_PACKAGE: _both}

@@ -32,6 +32,7 @@ class Backend:
 
     name = "NCCL"
     is_nccl = holds_host = False
+    stands_in = False  # it is real Gloo's, where the script asked for NCCL
 
     def __init__(self, network: Network, number: int, members: list[int], title: str) -> None:
         self._network = network
@@ -52,7 +53,7 @@ class Backend:
     ) -> Flight:
         # Beside NCCL it shares no GPU, and so no order of launching, with any other group.
         own_order = {"thread": _LAST_THREAD - communicator.number % _SPARE_THREADS}
-        fields = own_order if self._network.has_nccl else {}
+        fields = own_order if self._network.has_nccl and not self.stands_in else {}
         return self._network.start(communicator, calls, blocks, blocks, batched=batched, **fields)
 
     def _communicator(self, number: int, members: list[int], use: str) -> Communicator:

@@ -40,7 +40,7 @@ class GroupMaker:
         is_open = asked == "undefined"  # so the device of each tensor decides
         has_nccl = "nccl" in asked or (is_open and gpus.are_in_use)
         network.has_nccl |= has_nccl
-        has_gloo = "gloo" in asked and network.has_nccl
+        has_gloo = "gloo" in asked and (network.has_nccl or network.is_real)
         network.has_gloo |= has_gloo
         if is_world:
             self._worlds += 1

@@ -16,6 +16,7 @@ from torch.distributed import distributed_c10d as c10d
 
 from .. import _compat
 from .._cuda.devices import Device, gpus
+from .._launch.settings import Settings
 from .._patching import replace, wrap
 from .backends import Gloo
 from .creation import GroupMaker
@@ -57,9 +58,11 @@ class Distributed:
         self._device: torch.device | None = None  # given to the call that is making a group
         self.on_joining: Callable[[], None] = lambda: None  # the world
 
-    def connect(self, network: Network, world_size: int, was_spawned: bool) -> None:
+    def connect(self, network: Network, settings: Settings, is_rerun: bool) -> None:
         """For each rank, before its script runs."""
-        self.network, self._world_size, self._was_spawned = network, world_size, was_spawned
+        self.network, self._settings = network, settings
+        self._world_size = 1 if is_rerun else settings.world_size
+        self._was_spawned = bool(settings.spawned) and not is_rerun
         self._maker = GroupMaker(network)
 
     def install(self) -> None:
@@ -67,19 +70,22 @@ class Distributed:
         wrap(c10d, _compat.GROUP_RANK_FINDER, self._group_rank)
         replace(c10d, "rendezvous", self._rendezvous)
         replace(dist, "rendezvous", self._rendezvous)
+        self._pretend_to_have_nccl()
+        wrap(dist.Reducer, _compat.JOIN_WORK_SETTER, give_join_count)
+        replace(dist, "TCPStore", self._tcp_store_class())
+        dist.batch_isend_irecv = wrap(c10d, "batch_isend_irecv", self._batch_isend_irecv)
+        dist.split_group = wrap(c10d, "split_group", self._split_group)
+
+    def _pretend_to_have_nccl(self) -> None:
         c10d.is_nccl_available = dist.is_nccl_available = lambda: True
         c10d.default_pg_nccl_timeout = c10d.default_pg_nccl_timeout or _NCCL_TIMEOUT
         vars(dist).setdefault("ProcessGroupNCCL", ProcessGroupNCCL)
-        wrap(dist.Reducer, _compat.JOIN_WORK_SETTER, give_join_count)
         _compat.supply_tensor_hash(lambda tensors: zlib.crc32(Buffer(tensors[0]).read()))
-        replace(dist, "TCPStore", self._tcp_store_class())
-        for name, around in {
-            "init_process_group": self._without_device,
-            "new_group": self._without_device,
-            "batch_isend_irecv": self._batch_isend_irecv,
-            "split_group": self._split_group,
-        }.items():
-            setattr(dist, name, wrap(c10d, name, around))
+        for name in ("init_process_group", "new_group"):
+            setattr(dist, name, wrap(c10d, name, self._without_device))
+
+    def _recorded(self, group: dist.ProcessGroup) -> Group | None:
+        return group if isinstance(group, Group) else None
 
     def _without_device(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """PyTorch would refuse it, since it sees no GPU."""
@@ -203,10 +209,10 @@ class Distributed:
         try:
             return original(group, *args, **kwargs)
         except ValueError as error:
-            if not isinstance(group, Group) or "is not part of group" not in str(error):
+            if (recorded := self._recorded(group)) is None or "is not part of group" not in str(error):
                 raise
             caller = sys._getframe(2)
             function = caller.f_locals.get("op") if caller.f_code.co_name == "__init__" else None
             name = getattr(function, "__name__", caller.f_code.co_name)  # a P2POp names its own
             op = next((op for word, op in _OP_OF_FUNCTION if word in name), "broadcast")
-            raise BadRankError(group, op, args[0] if args else kwargs["global_rank"]) from None
+            raise BadRankError(recorded, op, args[0] if args else kwargs["global_rank"]) from None

@@ -49,7 +49,7 @@ class Group(dist.ProcessGroup):
         self.backends = backends  # that for the CPU, then that for CUDA; or one for both
         self.members = members  # global ranks, by group rank
         self.splits = 0
-        self._network = network
+        self.network = network
         self._asked = asked
         self._name = self._description = ""
         self._waits_block = every_wait_blocks()
@@ -82,7 +82,7 @@ class Group(dist.ProcessGroup):
 
     def broadcast(self, tensors: Tensors | Tensor, opts: dist.BroadcastOptions | int = 0) -> Work:  # type: ignore[override]
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
-        root = opts.rootRank if isinstance(opts, dist.BroadcastOptions) else opts
+        root = opts if isinstance(opts, int) else opts.rootRank
         backend = self.backend_for(tensors)
         call = self._broadcast_from(root, _buffers(backend, tensors, Need.CONTIGUOUS))
         return self._start(backend, [call], tensors, opts)
@@ -187,7 +187,7 @@ class Group(dist.ProcessGroup):
     def barrier(self, opts: object = None) -> Work:
         is_for_cuda = getattr(opts, "device_ids", None) or self.bound_device_id is not None
         backend = self.backends[-1 if is_for_cuda else 0]
-        work = Work(self._network, [], holds_host=True)
+        work = Work(self.network, [], holds_host=True)
         work.flights.append(backend.start([Call("barrier")], batched=False))
         return work
 
@@ -223,7 +223,7 @@ class Group(dist.ProcessGroup):
         return self._fan("scatter", outputs[0], inputs, opts)
 
     def start_batch(self, device: object = None) -> None:
-        self._batch = ({}, Work(self._network, [], self._waits_block))
+        self._batch = ({}, Work(self.network, [], self._waits_block))
 
     def end_batch(self, device: object = None) -> Work:
         if self._batch is None:
@@ -263,7 +263,8 @@ class Group(dist.ProcessGroup):
         return SimpleNamespace(name=self.name, supports_coalescing=True, supports_splitting=False)
 
     def backend_for(self, tensors: Sequence[Tensor]) -> Backend:
-        is_for_cuda = len(self.backends) > 1 and any(is_gpu(place_of(each)) for each in tensors)
+        on_gpu = (each.is_cuda or is_gpu(place_of(each)) for each in tensors)
+        is_for_cuda = len(self.backends) > 1 and any(on_gpu)
         return self.backends[is_for_cuda]
 
     def _start(self, backend: Backend, calls: list[Call], outputs: Tensors, opts: object) -> Work:
@@ -271,7 +272,7 @@ class Group(dist.ProcessGroup):
         flights = [backend.start([call], batched=False, blocks=blocks) for call in calls]
         if blocks and not self._waits_block:
             return self._awaited
-        work = self._batch[1] if self._batch else Work(self._network, outputs, self._waits_block)
+        work = self._batch[1] if self._batch else Work(self.network, outputs, self._waits_block)
         work.flights += flights
         return work
 
@@ -281,12 +282,12 @@ class Group(dist.ProcessGroup):
         if self._batch is not None:
             self._batch[0].setdefault(backend, []).append(call)
             return self._batch[1]
-        work = Work(self._network, tensors, self._waits_block)
+        work = Work(self.network, tensors, self._waits_block)
         work.flights.append(backend.start([call], batched=False, tag=tag))
         return work
 
     def _give_up(self, what: str, way_round: str) -> None:
-        link = self._network.link
+        link = self.network.link
         link.give_up(f"{what}, at {link.site()}, works on Gloo but is not simulated; {way_round}")
 
     def _global_rank(self, op: str, group_rank: int) -> int:
@@ -358,7 +359,7 @@ class Group(dist.ProcessGroup):
             calls += [self._transfer(root_op, each, place) for place, each in enumerate(buffers)]
             if buffer.overlaps(buffers[root]):
                 del calls[root + 1], calls[0]  # its own piece is already in place
-        work = Work(self._network, pieces if name == "gather" else [own], self._waits_block)
+        work = Work(self.network, pieces if name == "gather" else [own], self._waits_block)
         if calls:
             work.flights.append(backend.start(calls, batched=True, blocks=not opts.asyncOp))
         return work

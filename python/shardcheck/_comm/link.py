@@ -1,5 +1,6 @@
 """One rank's connection to the C++ program, shared by all its threads."""
 
+import contextlib
 import itertools
 import os
 import select
@@ -108,6 +109,12 @@ class Link:
         """Hands the connection over. Nothing more is sent on it from here."""
         self._process = 0
         return self._connection
+
+    def await_end(self) -> None:
+        """Until the program has gone, or has this process killed."""
+        with contextlib.suppress(OSError):
+            while self._connection.recv(1):
+                pass
 
     def ask(
         self,

@@ -24,6 +24,8 @@ _IN_PLACE = ("all_reduce", "broadcast", "reduce")
 
 
 class Network:
+    is_real = False
+
     def __init__(self, link: Link, rank: int, keeps_inputs: bool, watches_streams: bool) -> None:
         self.link, self.rank = link, rank
         self._keeps_inputs = keeps_inputs  # to find out at the wait whether they changed

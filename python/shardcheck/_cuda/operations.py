@@ -98,6 +98,34 @@ def _run(op: _compat.Operator, args: Sequence[object], kwargs: dict[str, object]
         return op(*args, **kwargs)
 
 
+def _subclasses(types: Sequence[type[Tensor]]) -> set[str]:
+    return {kind.__name__ for kind in types if kind.__torch_dispatch__ is not _compat.NO_DISPATCH}
+
+
+def _touch(network: Network, facts: _Facts, uses: list[_Use]) -> None:
+    if network.in_flight and facts.uses_values:
+        for use in uses:
+            network.touch(use.tensor, use.is_written)
+
+
+def run_and_touch(
+    network: Network,
+    op: _compat.Operator,
+    types: Sequence[type[Tensor]],
+    args: Sequence[object],
+    kwargs: dict[str, object],
+) -> object:
+    """For a dispatch mode. The network finds the races with its calls."""
+    if not gpus.are_in_use and not network.in_flight:
+        return _run(op, args, kwargs)
+    subclasses = _subclasses(types)
+    if subclasses and not subclasses & _compat.TENSORS_WITHOUT_DATA:
+        return NotImplemented  # such as DTensor, whose own operations then come here
+    if not subclasses and (facts := _facts(op)) is not None:
+        _touch(network, facts, _uses(facts, args, kwargs))
+    return _run(op, args, kwargs)
+
+
 def _waits_for_gpu(facts: _Facts, uses: list[_Use], args: Sequence[object]) -> bool:
     """Whether an operation on a GPU holds the host until the current stream has run it."""
     if facts.name in _COPIES:
@@ -127,21 +155,10 @@ class _Operations(_compat.DispatchMode):
         kwargs: dict[str, object] | None = None,
     ) -> object:
         kwargs = kwargs or {}
-        if not gpus.are_in_use and not self._network.in_flight:
-            return _run(op, args, kwargs)
-        subclasses = {
-            kind.__name__ for kind in types if kind.__torch_dispatch__ is not _compat.NO_DISPATCH
-        }
-        if subclasses and not subclasses & _compat.TENSORS_WITHOUT_DATA:
-            return NotImplemented  # such as DTensor, whose own operations then come here
-        if subclasses or (facts := _facts(op)) is None:
-            return _run(op, args, kwargs)
+        if not gpus.are_in_use or _subclasses(types) or (facts := _facts(op)) is None:
+            return run_and_touch(self._network, op, types, args, kwargs)
         uses = _uses(facts, args, kwargs)
-        if self._network.in_flight and facts.uses_values:
-            for use in uses:
-                self._network.touch(use.tensor, use.is_written)
-        if not gpus.are_in_use:
-            return _run(op, args, kwargs)
+        _touch(self._network, facts, uses)
 
         source = self._source(facts, uses)
         place = source if request.place is None else request.place

@@ -114,7 +114,8 @@ class Child:
         failure = f"exited with status {code}" if code > 0 else ""
         if code < 0:
             failure = f"killed by signal {-code} ({signal.strsignal(-code)})"
-        return {**next(reversed(self.stacks()), {}), "rank": self.rank, "failure": failure}
+        ending = {"rank": self.rank, "failure": failure, "aborted": code == -signal.SIGABRT}
+        return {**next(reversed(self.stacks()), {}), **ending}
 
     def send(self, number: int) -> bool:
         if self._process is not None:

@@ -30,6 +30,9 @@ from .._oracle.run import RANKS
 from .._oracle.watch.observer import Observer
 from .._oracle.watch.rerun import Rerun
 from .._oracle.widen import widen
+from .._real import machine, nccl_on_gloo
+from .._real.groups import RealDistributed, is_network_error
+from .._real.network import WatchedNetwork
 from . import environment
 from .settings import RerunRequest, Settings
 from .spawn import Launch, launcher
@@ -40,26 +43,29 @@ class Runtime:
     """What the fork server prepares for every rank."""
 
     def __init__(self, settings: Settings) -> None:
-        self._distributed = Distributed()
+        self._distributed = Distributed() if settings.backend == "sim" else RealDistributed(settings)
         self._distributed.install()
         self._early_warnings: list[str] = []  # those from before the fork
         self._warn: Callable[[str], None] = self._early_warnings.append
         launcher.install()
-        api.install(settings.gpu_count, lambda text: self._warn(text))
+        if settings.backend != "nccl":
+            api.install(settings.gpu_count, lambda text: self._warn(text))
         if settings.widened:
             widen(settings.widened)
-        _adapters.install()
+        _adapters.install(has_gpus=settings.backend == "nccl")
 
     def run(self, settings: Settings, link: Link, rank: int, rerun: RerunRequest | None) -> None:
         script = settings.script_path  # before an extra launch has its own view of the files
         launch = Launch.read(settings.spawned) if settings.spawned and not rerun else None
         given = (
             environment.torchrun_variables(settings, rank, bool(rerun))
-            if settings.as_torchrun
+            if settings.as_torchrun and not settings.launcher_variables
             else {}
         )
         os.environ.update(launch.environment if launch else given)
         gpus.count = 1 if rerun else launch.gpu_count if launch else settings.gpu_count
+        if settings.backend != "sim":
+            machine.prepare(settings, rank)
         environment.take_standard_input(rank == 0 and not rerun)
         environment.reseed()
         environment.shift_addresses(rank)
@@ -86,28 +92,35 @@ class Runtime:
             atexit._run_exitfuncs()
         _flush_files()
         is_over = isinstance(error, ComparisonOver)
-        _report_end(link, None if is_over else error, is_over)
+        _report_end(link, None if is_over else error, is_over, settings.backend)
         if observer is not None and rank == 0 and not rerun:
             verdict.serve(observer, link.release())
+        elif settings.backend != "sim":
+            link.await_end()  # or its peers' libraries would fail, and hide where they wait
 
     def _connect(
         self, settings: Settings, link: Link, rank: int, rerun: RerunRequest | None
     ) -> Observer | None:
         is_first_launch = not rerun and not settings.widened
         watches_races = settings.watch_races and is_first_launch
-        network = Network(link, rank, is_first_launch, watches_races)
-        was_spawned = bool(settings.spawned) and not rerun
-        self._distributed.connect(network, 1 if rerun else settings.world_size, was_spawned)
+        is_real = settings.backend != "sim"
+        network = (
+            WatchedNetwork(link, rank, watches_races)
+            if is_real
+            else Network(link, rank, is_first_launch, watches_races)
+        )
+        self._distributed.connect(network, settings, bool(rerun))
         self._warn = link.note
         for text in self._early_warnings:
             link.note(text)
-        work.drive_futures(network)
+        if not is_real:
+            work.drive_futures(network)
         Steps(link).install()
         if is_first_launch:
             UnusedParameters(link).install()
         if network.races:
             network.races.install()
-        if watches_races or gpus.are_in_use:
+        if (watches_races and not is_real) or gpus.are_in_use:
             operations.watch(network)
         else:
             gpus.on_first_use = partial(operations.watch, network)
@@ -169,7 +182,7 @@ def _flush_files() -> None:
             file.flush()
 
 
-def _report_end(link: Link, error: BaseException | None, is_over: bool) -> None:
+def _report_end(link: Link, error: BaseException | None, is_over: bool, backend: str) -> None:
     if error is None:
         link.tell("end", frames=(), is_over=is_over)
         return
@@ -180,7 +193,12 @@ def _report_end(link: Link, error: BaseException | None, is_over: bool) -> None:
         link.tell("reject", (), frames, **error.call)
     text = _describe(error)
     failure = f"{text} (from {_describe(error.__cause__)})" if error.__cause__ else text
-    if limit := limits.explain(failure, stacks.describe(frames).get("site", "an unknown line")):
+    if backend != "sim" and is_network_error(failure):
+        link.tell("network_error", frames=frames, text=failure)
+        return
+    site = stacks.describe(frames).get("site", "an unknown line")
+    limit = None if backend == "nccl" else limits.explain(failure, site)
+    if limit := limit or (nccl_on_gloo.limit_in(failure, site) if backend == "gloo" else None):
         link.tell("limit", frames=(), text=limit)
     link.tell("end", frames=frames, failure=failure, store_timed_out=STORE_TIMED_OUT in text)
 

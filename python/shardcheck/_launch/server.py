@@ -34,13 +34,11 @@ OLDEST_TORCH, NEWEST_TORCH = (2, 8), (2, 16)  # which tools/pytorch-versions tes
 TESTED_TORCH = "2.13"  # which tools/pytorch-env installs
 
 _PROMPT_SECONDS = 0.2
-_ENVIRONMENT = {
-    "OMP_NUM_THREADS": "1",  # a pool of threads would not survive the fork
-    "MKL_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "CUDA_VISIBLE_DEVICES": "",
-    "TORCHDYNAMO_DISABLE": "1",  # it would trace into the simulated process group
-}
+# A pool of threads would not survive the fork.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_NO_COMPILER = {"TORCHDYNAMO_DISABLE": "1"}  # it would trace into the stand-ins, or the observer
+_ON_THE_CPU = {**_ONE_THREAD, **_NO_COMPILER, "CUDA_VISIBLE_DEVICES": ""}
+_MEETING_PLACE = ("MASTER_ADDR", "MASTER_PORT")
 _OF_TORCHRUN = {
     "MASTER_ADDR": "127.0.0.1",
     "ROLE_NAME": "default",
@@ -63,10 +61,32 @@ def version_notes(version: str) -> list[str]:
     return [f"PyTorch {version} is outside the supported range, {oldest} to {newest}"]
 
 
-def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
-    os.environ.update(_ENVIRONMENT)
-    if settings.as_torchrun:
+def _set_environment(settings: Settings) -> None:
+    if settings.backend in ("sim", "gloo"):
+        os.environ.update(_ON_THE_CPU)
+    else:
+        os.environ.update(_ONE_THREAD if "OMP_NUM_THREADS" not in os.environ else {})
+        os.environ.update(_NO_COMPILER if settings.oracle_steps else {})
+    if settings.launcher_variables:
+        own = {name: os.environ[name] for name in _MEETING_PLACE if name in os.environ}
+        os.environ.update(settings.launcher_variables | own)
+    elif settings.as_torchrun:
         os.environ.update(_OF_TORCHRUN, MASTER_PORT=str(settings.master_port))
+
+
+def _settle_backend(settings: Settings) -> Settings:
+    from .._real import machine
+
+    if settings.backend == "auto":
+        settings = dataclasses.replace(settings, backend="nccl" if machine.has_gpus() else "gloo")
+        _set_environment(settings)
+    if settings.backend != "sim" and (obstacle := machine.obstacle(settings)):
+        raise _SetUpError(f"the {settings.backend} backend cannot run here: {obstacle}")
+    return settings
+
+
+def _prepare(settings: Settings) -> tuple[Settings, Runtime, list[str]]:
+    _set_environment(settings)
     if settings.own_hash_seed:
         del os.environ["PYTHONHASHSEED"]
     try:
@@ -82,6 +102,7 @@ def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
             "name an interpreter that has PyTorch with --python"
         ) from error
     notes = version_notes(torch.__version__)
+    settings = _settle_backend(settings)
     try:
         from .. import _compat
 
@@ -103,8 +124,10 @@ def _prepare(settings: Settings) -> tuple[Runtime, list[str]]:
             importlib.import_module(module)
         except Exception as error:
             raise _SetUpError(f"--preload {module}: {error!r}", bad_input=True) from error
-    preload.import_frameworks(settings)
-    return runtime, notes
+    # They may start CUDA or threads, which a fork would lose; and a lone rank gains nothing.
+    if settings.backend != "nccl" and not settings.launcher_variables:
+        preload.import_frameworks(settings)
+    return settings, runtime, notes
 
 
 class _Server:
@@ -116,14 +139,16 @@ class _Server:
         self._selector = selectors.PollSelector()
         self._children = Children(self._selector)
 
-    def serve(self) -> None:
-        self._selector.register(self._control, selectors.EVENT_READ)
+    def serve(self, parent: socket.socket) -> None:
+        """Until its `parent` or rank 0's program closes its socket."""
+        for each in {self._control, parent}:
+            self._selector.register(each, selectors.EVENT_READ)
         try:
             while True:
                 self._children.show_prompt()
                 for key, _ in self._selector.select(_PROMPT_SECONDS if os.isatty(0) else None):
                     if key.data is None:
-                        request = wire.receive(self._control)[0]
+                        request = wire.receive(parent if key.fileobj is parent else self._control)[0]
                         wire.send(self._control, self._answer(request))
                     elif not key.data.copy():
                         self._selector.unregister(key.fd)
@@ -140,7 +165,11 @@ class _Server:
         if request["kind"] == "activity":
             return {"activity": [self._children.activity()]}
         self._settings = dataclasses.replace(self._settings, scratch=request["scratch"])
-        rerun = RerunRequest(**request["rerun"]) if request.get("rerun") else None
+        if self._settings.oracle_steps and not Path(request["scratch"]).is_dir():
+            text = f"rank {self._settings.ranks[0]} does not see rank 0's {request['scratch']}"
+            return {"errors": [f"{text}; for --oracle, set TMPDIR to a folder that all share"]}
+        is_own = not self._settings.control  # or its arguments would come from the network
+        rerun = RerunRequest(**request["rerun"]) if request.get("rerun") and is_own else None
         is_quiet = bool(rerun or self._settings.widened) and not is_debugging()
         try:
             for rank in [0] if rerun else self._settings.ranks:
@@ -176,36 +205,37 @@ def _silence() -> Iterator[None]:
             os.close(copy)
 
 
-def _serve(control: socket.socket, clean_up: contextlib.ExitStack) -> None:
-    settings = Settings(**wire.receive(control)[0])
-    is_first = 0 in settings.ranks
-    if settings.oracle_steps and not settings.scratch and is_first:
+def _serve(parent: socket.socket, clean_up: contextlib.ExitStack) -> None:
+    settings = Settings(**wire.receive(parent)[0])
+    control = socket.socket(fileno=settings.control) if settings.control else parent
+    is_first, is_extra = 0 in settings.ranks, bool(settings.scratch)
+    if (settings.oracle_steps or settings.backend != "sim") and is_first and not is_extra:
         # Here, since this process outlives a program that is interrupted.
         settings = dataclasses.replace(settings, scratch=tempfile.mkdtemp(prefix="shardcheck-"))
         clean_up.callback(shutil.rmtree, settings.scratch, ignore_errors=True)
     if settings.widened:
         clean_up.callback(shutil.rmtree, settings.spool, ignore_errors=True)
-        for stream in () if is_debugging() else (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    for stream in (1, 2) if is_extra and not is_debugging() else ():
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     for file in (sys.stdout, sys.stderr):
         file.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     gc.disable()  # collecting during the imports only costs time
     try:
         with contextlib.nullcontext() if is_first else _silence():  # the first shows the same
-            runtime, notes = _prepare(settings)
+            settings, runtime, notes = _prepare(settings)
     except _SetUpError as error:
         wire.send(control, error.answer)
         return
     gc.freeze()  # or each rank's collector would touch, and so copy, every page
     gc.enable()
     sys.stdout.flush()
-    wire.send(control, {"notes": notes, "scratch": settings.scratch})
-    _Server(control, settings, runtime).serve()
+    wire.send(control, {"notes": notes, "scratch": settings.scratch, "backend": settings.backend})
+    _Server(control, settings, runtime).serve(parent)
 
 
-def main(control_descriptor: int) -> None:
+def main(parent_descriptor: int) -> None:
     sys.path.append(sys.path.pop(0))  # the folder of this package
-    control = socket.socket(fileno=control_descriptor)
+    parent = socket.socket(fileno=parent_descriptor)
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as clean_up:
-        _serve(control, clean_up)
+        _serve(parent, clean_up)
     os.killpg(os.getpid(), signal.SIGKILL)  # this process, and whatever the ranks started

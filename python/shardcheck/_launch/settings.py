@@ -13,20 +13,23 @@ class Settings:
     is_module: bool
     arguments: list[str]
     preload: list[str]
+    backend: str  # sim, gloo or nccl; auto, until the server has looked for a GPU
     watch_races: bool
     world_size: int
     nodes: int
     master_port: int
     as_torchrun: bool  # or else as `python script`
+    launcher_variables: dict[str, str]  # of a launcher's job, for a script that expects torchrun
     spawned: str  # the file of a `spawn.Launch`, which the ranks run in place of the script
     own_hash_seed: bool  # PYTHONHASHSEED is the program's, and not the user's
     ranks: list[int]  # those that this server forks
     sockets: list[int]  # each rank's, then those of the oracle's reruns
+    control: int  # the socket to rank 0's program, if this server was started by another
     oracle_steps: int  # 0 without --oracle
     reference_arguments: str
     memory: float  # that the run may use, in bytes
     widened: list[str]  # the 16-bit types that stand for float64, in the logic pass
-    scratch: str  # the oracle's folder, which the first fork server makes and removes
+    scratch: str  # for the oracle and real ranks' store; the first fork server owns it
 
     @property
     def script_path(self) -> Path:

@@ -103,6 +103,7 @@ class Launcher:
         """What comes before a spawn must run once, so rank 0 goes first if there may be one."""
         settings = self._settings
         is_first_launch = not (settings.spawned or settings.widened or settings.is_module)
+        is_first_launch &= not settings.launcher_variables
         if self._rank > 0 and is_first_launch and _SPAWNS.search(settings.script_path.read_bytes()):
             self._link.ask("turn")
 
@@ -124,6 +125,7 @@ class Launcher:
         if (
             dist.is_initialized()
             or not self._link.is_owner()
+            or self._settings.launcher_variables
             or (self._settings.spawned and not self._is_rerun)
         ):
             return original(fn, args, nprocs, join, *rest, **options)  # helpers of a rank

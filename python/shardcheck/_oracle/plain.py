@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import Module, Parameter
 
 from .. import _compat
-from .tensors import has_data, local_part
+from .tensors import has_data, local_part, on_cpu
 
 
 def unwrapped(module: Module) -> Module:
@@ -62,7 +62,8 @@ def plain_copy(
         for child in module.children():
             memo[id(child)] = copies[id(unwrapped(child))]
         for buffer in module.buffers(recurse=False):
-            memo[id(buffer)] = local_part(buffer).clone() if has_data(buffer) else torch.empty(0)
+            values = on_cpu(local_part(buffer)).clone() if has_data(buffer) else torch.empty(0)
+            memo[id(buffer)] = values
     for module in modules:
         for name, value in vars(module).items():
             if name in _compat.HOOK_TABLES:

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from .._comm.memory import raw_bytes
-from .tensors import is_sharded, local_part
+from .tensors import is_sharded, local_part, on_cpu
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Blob:
 
 
 def _dense(tensor: Tensor) -> Tensor:
-    tensor = local_part(tensor).detach()
+    tensor = on_cpu(local_part(tensor).detach())
     return (tensor.to_dense() if tensor.is_sparse else tensor).resolve_conj().contiguous()
 
 

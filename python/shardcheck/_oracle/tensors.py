@@ -18,6 +18,11 @@ def local_part(tensor: Tensor) -> Tensor:
     return _compat.waited(getattr(tensor, _compat.LOCAL_TENSOR, tensor))
 
 
+def on_cpu(tensor: Tensor) -> Tensor:
+    """For a real GPU's. Our own code is never told of a simulated one."""
+    return tensor.cpu() if tensor.is_cuda else tensor
+
+
 def is_dtensor(tensor: Tensor) -> bool:
     return hasattr(tensor, _compat.LOCAL_TENSOR)
 

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from ... import _compat
+from ..._cuda.devices import CPU, Device
 from ..._patching import replace
+from ..tensors import on_cpu
 from ..watch.operations import CHOICES
 from ..watch.randomness import is_draw
 from .near_ties import NearTies
@@ -72,7 +74,9 @@ class Arithmetic(_compat.DispatchMode):
 
     def _convert(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            return self._precision.cast(value)
+            return self._precision.cast(on_cpu(value))
+        if isinstance(value, Device) and value.type == "cuda":
+            return CPU
         if isinstance(value, torch.dtype) and value.is_floating_point:
             return self._precision.dtype
         return type(value)(map(self._convert, value)) if type(value) in (list, tuple) else value

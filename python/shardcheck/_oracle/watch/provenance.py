@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import _compat
+from ..tensors import on_cpu
 
 _NUMBER = torch.int32  # 0 is no weight
 
@@ -115,6 +116,7 @@ class Provenance:
         elif name in _compat.REARRANGEMENTS and any(map(self.knows, _tensors(args[0]))):
             sources = _compat.tree_map_only(Tensor, self._spelt_out, args[0])
             rest = args[1:2] if name == "constant_pad_nd" else args[1:]
+            rest = _compat.tree_map_only(Tensor, on_cpu, rest)
             options = {key: value for key, value in kwargs.items() if key != "out"}
             numbers = op.overloadpacket(sources, *rest, **options)
             targets = _tensors(kwargs.get("out", result))

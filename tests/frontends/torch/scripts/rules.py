@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 RANK, WORLD = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 NEXT, PREVIOUS = (RANK + 1) % WORLD, (RANK - 1) % WORLD
-DEVICE = torch.device("cuda", RANK)
+DEVICE = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
 torch.cuda.set_device(DEVICE)
 backend = "cpu:gloo,cuda:nccl" if sys.argv[1] == "mixed" else "nccl"
 dist.init_process_group(backend, device_id=DEVICE if sys.argv[1] == "eager" else None)

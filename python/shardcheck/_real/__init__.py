@@ -1,0 +1,1 @@
+"""Real ranks: PyTorch makes their groups and calls, and shardcheck only watches."""

@@ -1,0 +1,146 @@
+"""A real rank's calls, as the program is told of them. The library moves the data."""
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch.distributed as dist
+
+from .. import _compat
+from .._comm import stacks
+from .._comm.calls import Call, Communicator, Flight, Place, places_of
+from .._comm.link import Link
+from .._comm.network import Network
+from .._comm.wire import Header
+from .._cuda.streams import streams
+
+_wait_for_library: Callable[..., bool] = dist.Work.wait  # taken before it is watched
+
+
+class _Caller(threading.local):
+    # The calls of the method that Python is in. None if C++ calls, which then waits unseen.
+    flights: list[Flight] | None = None
+
+
+class WatchedNetwork(Network):
+    is_real = True
+
+    def __init__(self, link: Link, rank: int, watches_races: bool) -> None:
+        super().__init__(link, rank, keeps_inputs=False, watches_streams=False)
+        self.watches_races = watches_races
+        self.caller = _Caller()
+        self.on_offline: Callable[[], None] = lambda: None
+        # Gloo's groups that stand in for NCCL's, and their works, which must keep NCCL's order.
+        self.stand_ins: set[int] = set()
+        self._ordered: dict[int, dist.Work] = {}
+        self._dropped: list[int] = []  # works whose handle the script has let go of
+        streams.before_device_wait = self.complete_all_on_gpu
+
+    def declare_group(self, by_everyone: bool = False, **fields: Any) -> int:
+        with self._starting:
+            number = next(self._numbers)
+            self.link.tell("group", group=number, work=number, by_everyone=by_everyone, **fields)
+        if by_everyone:
+            self.link.tell("wait", works=[number])
+        return number
+
+    def connect(self, name: str, members: list[int], **fields: Any) -> None:
+        if len(members) > 1:
+            self.link.tell("connect", name=name, members=sorted(members), **_origin(), **fields)
+
+    def start(
+        self,
+        communicator: Communicator,
+        calls: Sequence[Call],
+        blocks: bool = False,
+        waits: bool = False,
+        **fields: Any,
+    ) -> Flight:
+        """Returns once the program has found nothing against the calls, and else never."""
+        if self.is_offline:
+            return self._start_alone(communicator, calls)
+        fields |= {"group": communicator.number, "calls": [call.header() for call in calls]}
+        is_awaited = blocks or self.caller.flights is None
+        stands_in = communicator.number in self.stand_ins
+        places = list(places_of(calls)) if self.in_flight or not is_awaited else []
+        if stands_in:
+            self._await_shared(communicator, places)
+        self.on_start(communicator.members, calls)
+        with self._starting:
+            flight = Flight(next(self._numbers), communicator, {}, places)
+            overlaps = self._claim(flight) if places else []
+            fields |= {"work": flight.number, "works": [flight.number], "is_awaited": is_awaited}
+            self.link.ask("post", overlaps=overlaps * self.watches_races, **_origin() | fields)
+            self.in_flight[flight.number] = flight
+        while self._dropped:
+            self._release(self._dropped.pop())
+        if is_awaited:
+            self.landed(flight)
+        if self.caller.flights is not None:
+            self.caller.flights.append(flight)
+        return flight
+
+    def attach(self, flights: Sequence[Flight], work: dist.Work) -> None:
+        for flight in flights:
+            if flight.number not in self.in_flight:
+                continue
+            if flight.communicator.number in self.stand_ins:
+                self._ordered[flight.number] = work
+            else:
+                weakref.finalize(work, self._dropped.append, flight.number).atexit = False
+
+    def wait(self, flight: Flight, holds_host: bool = False) -> None:
+        """Says that the rank is about to wait in the library."""
+        if flight.number in self.in_flight:
+            self.link.tell("wait", works=[flight.number], **_origin())
+            self.landed(flight)
+
+    def landed(self, flight: Flight) -> None:
+        """Ends its claims, and those of the collectives that it ran behind."""
+        for earlier in list(self.in_flight.values()):
+            is_ahead = earlier.communicator is flight.communicator and earlier.number < flight.number
+            if is_ahead and (flight.communicator.is_nccl or earlier.number in self._ordered):
+                self._finish(earlier)
+        self._release(flight.number)
+
+    def complete_all_on_gpu(self) -> None:
+        for flight in list(self.in_flight.values()):
+            if flight.communicator.is_nccl or flight.number in self._ordered:
+                self.link.tell("wait", works=[flight.number], **_origin())
+                self._finish(flight)
+
+    def go_offline(self) -> None:
+        super().go_offline()
+        self.on_offline()
+
+    def _await_shared(self, communicator: Communicator, places: list[Place]) -> None:
+        """NCCL runs a group's calls one after another. Gloo runs two at a time."""
+        for place in places:
+            buffer = place.buffer
+            for other, _ in self._claims.conflicts(buffer.storage, buffer.extent, place.is_target):
+                if other.communicator is communicator and other.number in self._ordered:
+                    self.link.tell("wait", works=[other.number], **_origin())
+                    self._finish(other)
+
+    def _finish(self, flight: Flight) -> None:
+        if (work := self._ordered.get(flight.number)) is not None:
+            _wait_for_library(work)
+        self._release(flight.number)
+
+    def _release(self, number: int) -> None:
+        with self._claiming:
+            self._ordered.pop(number, None)
+            if (flight := self.in_flight.pop(number, None)) is not None:
+                self._claims.remove(flight)
+                flight.places = []
+
+
+def _origin() -> Header:
+    """CUDA's backward pass has a thread of its own, whose stack says nothing of the script."""
+    main = threading.main_thread().ident
+    if threading.get_ident() == main or _compat.current_graph_task_id() == -1:
+        return {}
+    caller = stacks.live_frames(sys._current_frames()[main or 0])
+    return {"frames": caller + stacks.live_frames(sys._getframe(1)), "thread": 0}
