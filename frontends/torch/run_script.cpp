@@ -133,7 +133,9 @@ void compare_runs(const ScriptRun& first, ScriptRun& later) {
   if (comparison.difference) {
     const auto& difference = std::get<calls::BackendDifference>(comparison.difference->evidence);
     const auto side = [](const std::optional<calls::Side>& call) {
-      return call ? fmt::format("{} at {}", name_of(call->signature.op), call->spot.site) : "none";
+      if (!call) return std::string("none");
+      return fmt::format("{} of {} at {}", name_of(call->signature.op),
+                         name_ranks(call->group.members()), call->spot.site);
     };
     note = fmt::format("call {} of rank {} is {} on {}, and {} here", difference.index + 1,
                        difference.rank.value, side(difference.calls[0]), first.result.backend,

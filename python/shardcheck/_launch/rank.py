@@ -79,6 +79,7 @@ class Runtime:
         arguments = rerun.arguments if rerun else settings.arguments
         error = _outcome(
             link,
+            settings.backend != "sim",
             partial(launch.run, rank)
             if launch
             else partial(_run_script, settings, script, arguments),
@@ -157,7 +158,7 @@ def _run_script(settings: Settings, script: Path, arguments: list[str]) -> None:
         exec(compile(source, main.__file__, "exec", dont_inherit=True), vars(main))
 
 
-def _outcome(link: Link, run: Callable[[], None]) -> BaseException | None:
+def _outcome(link: Link, is_real: bool, run: Callable[[], None]) -> BaseException | None:
     link.outermost = sys._getframe()
     try:
         run()
@@ -169,7 +170,8 @@ def _outcome(link: Link, run: Callable[[], None]) -> BaseException | None:
         entry = error.__traceback__
         while entry and stacks.owner(entry.tb_frame.f_code.co_filename) == "shardcheck":
             entry = entry.tb_next
-        traceback.print_exception(type(error), error, entry)
+        if not (is_real and is_network_error(_describe(error))):  # it would bury the cause
+            traceback.print_exception(type(error), error, entry)
         return error
     return None
 

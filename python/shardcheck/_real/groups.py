@@ -42,23 +42,23 @@ class RealDistributed(Distributed):
         self._settings = settings
         self._shadows = weakref.WeakKeyDictionary[dist.ProcessGroup, Group | None]()
         self._meetings = itertools.count()
-        self._operators = Operators(self._recorded)
+        self._operators, self._handles = Operators(self._recorded), Handles(self._recorded)
 
     def install(self) -> None:
         wrap(c10d, _compat.GROUP_MAKER, self._make_group)
         wrap(c10d, _compat.GROUP_RANK_FINDER, self._group_rank)
         if not self._settings.launcher_variables:
             dist.rendezvous = wrap(c10d, "rendezvous", self._meet_in_a_file)
+        self._operators.install()
+        self._handles.install()
         if self._settings.backend == "gloo":
+            nccl_on_gloo.install(self._stands_in)
             self._pretend_to_have_nccl()
             dist.split_group = wrap(c10d, "split_group", self._split_by_members)
 
     def connect(self, network: Network, settings: Settings, is_rerun: bool) -> None:
         super().connect(network, settings, is_rerun)
-        self._operators.install()
-        Handles(self.network, self._recorded).install()
-        if self._settings.backend == "gloo":
-            nccl_on_gloo.install(self._stands_in)
+        self._handles.connect(self.network)
         self.network.on_offline = self._simulate
 
     def _simulate(self) -> None:
@@ -149,6 +149,7 @@ class RealDistributed(Distributed):
         """PyTorch splits only on a GPU."""
         parent = parent_pg or _compat.default_group()
         members = dist.get_process_group_ranks(parent)
+        parent.barrier().wait()  # a split is a collective of the parent
         for places in split_ranks:
             if parent.rank() in places:
                 own, backend = [members[place] for place in places], dist.get_backend(parent)

@@ -18,14 +18,16 @@ Original = Callable[..., Any]
 
 
 class Handles:
-    def __init__(
-        self, network: WatchedNetwork, shadow_of: Callable[[dist.ProcessGroup], Group | None]
-    ) -> None:
-        self._network, self._shadow_of = network, shadow_of
+    def __init__(self, shadow_of: Callable[[dist.ProcessGroup], Group | None]) -> None:
+        self._shadow_of = shadow_of
         self._flights = weakref.WeakKeyDictionary[dist.Work, list[Flight]]()
         # Receives that cannot be recorded until they know their source.
         self._from_anyone = weakref.WeakKeyDictionary[dist.Work, tuple[Group, Any, int]]()
-        self._early_access = EarlyAccess(network)
+
+    def connect(self, network: WatchedNetwork) -> None:
+        self._network, self._early_access = network, EarlyAccess(network)
+        for owner in (torch.cuda, torch.accelerator):
+            wrap(owner, "synchronize", self._synchronize)
 
     def install(self) -> None:
         for name in _compat.GROUP_METHODS:
@@ -39,8 +41,6 @@ class Handles:
                 wrap(dist.Work, name, self._wait)
         wrap(dist.Work, "is_completed", self._poll)
         wrap(dist.Reducer, _compat.JOIN_WORK_SETTER, self._hand_to_reducer)
-        for owner in (torch.cuda, torch.accelerator):
-            wrap(owner, "synchronize", self._synchronize)
 
     def _call(self, original: Original, /, *args: Any, **kwargs: Any) -> Any:
         caller = self._network.caller

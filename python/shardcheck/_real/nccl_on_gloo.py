@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.distributed import distributed_c10d as c10d
 
 from .. import _compat
 from .._cuda.devices import CPU
@@ -19,6 +20,10 @@ _REFUSAL = re.compile(
     r"[Gg]loo (does not|doesn't) (support|implement)|Cannot use .* with Gloo|"
     r"getFuture not implemented|Invalid scalar type|ProcessGroupGloo::"
 )
+
+# Of the works of groups that stand in for NCCL's.
+_outputs = weakref.WeakKeyDictionary[dist.Work, list[Tensor]]()
+_awaited = weakref.WeakSet[dist.Work]()
 
 
 def limit_in(failure: str, site: str) -> str | None:
@@ -41,10 +46,29 @@ def install(stands_in: Callable[[dist.ProcessGroup], bool]) -> None:
     adapt(_compat.GATHER_INTO_ONE, _flat)
     adapt(_compat.REDUCE_FROM_ONE, _reduce_scatter)
     adapt(("barrier",), _barrier)
-    adapt(("send", "recv"), _transfer)
     adapt((_compat.START_BATCH,), lambda *_: None)
     adapt((_compat.END_BATCH,), _end_batch)
+    adapt(tuple(_compat.GROUP_METHODS), _note_work)
     wrap(dist.Work, "wait", _wait_once)
+    wrap(dist.Work, "get_future", _future)
+
+    def batch(original: Original, p2p_op_list: list[dist.P2POp]) -> Any:
+        works = original(p2p_op_list)
+        is_nccls = stands_in(p2p_op_list[0].group or _compat.default_group())
+        return [_Batch(works)] if is_nccls else works
+
+    dist.batch_isend_irecv = wrap(c10d, "batch_isend_irecv", batch)
+
+
+class _Batch(dist.Work):
+    """NCCL gives one work for a batch."""
+
+    def __init__(self, works: list[dist.Work]) -> None:
+        super().__init__()
+        self._works = works
+
+    def wait(self, timeout: object = None) -> bool:
+        return all([work.wait() for work in self._works])
 
 
 def _premultiplied(options: Any) -> Tensor | float | None:
@@ -98,24 +122,33 @@ def _on_the_cpu(opts: object = None) -> dist.BarrierOptions:
 def _end_batch(original: Original, group: Any, device: object) -> Any:
     """Its calls have started one by one, and its work must stand for them all."""
     torch.cuda.synchronize()
-    done: torch.futures.Future[list[Tensor]] = torch.futures.Future()
-    done.set_result([])
-    return _compat.work_from_future(done)
+    return _Batch([])
 
 
-_transfers = weakref.WeakKeyDictionary[dist.Work, bool]()  # whether each has been waited for
-
-
-def _transfer(original: Original, /, *args: Any, **kwargs: Any) -> Any:
-    work = original(*args, **kwargs)
-    _transfers[work] = False
+def _note_work(original: Original, group: object, /, *args: Any, **kwargs: Any) -> Any:
+    work = original(group, *args, **kwargs)
+    _outputs[work] = _compat.tree_leaves(args[:1])
     return work
 
 
 def _wait_once(original: Original, work: dist.Work, /, *args: Any, **kwargs: Any) -> Any:
     """A second wait for one of Gloo's transfers never ends."""
-    if _transfers.get(work):
+    if work in _awaited:
         return True
-    if work in _transfers:
-        _transfers[work] = True
+    if work in _outputs:
+        _awaited.add(work)
     return original(work, *args, **kwargs)
+
+
+def _future(original: Original, work: dist.Work) -> Any:
+    """NCCL's is complete at once, and what follows it runs on the spot."""
+    if work not in _outputs:
+        return original(work)
+    work.wait()
+    return _complete(_outputs[work])
+
+
+def _complete(outputs: list[Tensor]) -> torch.futures.Future[list[Tensor]]:
+    future = torch.futures.Future[list[Tensor]]()
+    future.set_result(outputs)
+    return future

@@ -74,7 +74,7 @@ def ddp_with_a_hook():
         future = dist.all_reduce(bucket.buffer(), async_op=True).get_future()
         return future.then(lambda done: done.value()[0].div_(2))
 
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).cuda(), [RANK])
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1).cuda(), [DEVICE])
     model.register_comm_hook(None, halve)
     with model.join():
         for step in range(2 + RANK):
@@ -195,6 +195,17 @@ def a_stream_is_stuck():
     if RANK == 0:
         dist.all_reduce(mine())  # stuck
     dist.all_reduce(mine(3), group=dist.new_group())
+
+
+def another_size():
+    dist.barrier()
+    dist.all_reduce(mine(3 if RANK == 1 else 2))
+
+
+def read_too_soon():
+    work = dist.all_reduce(x := mine(), async_op=True)
+    x.sum()
+    work.wait()
 
 
 def any_source():

@@ -1,0 +1,95 @@
+"""Runs scripts written for CUDA on the simulator and on a real backend, and compares the verdicts.
+
+On NCCL this holds the simulator's rules to the library's. The ranks pose as nodes, so one GPU will do.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from built import PROGRAM, ROOT
+
+SCRIPTS = ROOT / "tests/frontends/torch/scripts"
+EVERYWHERE = "batched_ring futures ddp_with_a_hook device_wide_wait gloo_beside"
+JOB = "--oracle jobs/pytorch_job.py"
+# By stage: the ranks, the command, and the kind of the first finding.
+CASES = {
+    "rules": [
+        (3, f"rules.py lazy late_new_group {EVERYWHERE}", None),
+        (3, f"rules.py eager split {EVERYWHERE}", None),
+        (3, "rules.py lazy refusals", None),
+        (3, "rules.py lazy values", None),
+        (3, "rules.py lazy receives_on_a_side_stream", None),
+        (3, "rules.py mixed by_device batched_ring", None),
+        (3, "rules.py eager first_batch_of_two batch_against_lone", None),
+        (3, "rules.py lazy lone_ring", "deadlock"),
+        (3, "rules.py lazy batch_against_lone", "deadlock"),
+        (3, "rules.py lazy first_batch_of_two", "deadlock"),
+        (3, "rules.py lazy first_calls_crossed", "deadlock"),
+        (3, "rules.py lazy group_of_one_first", "deadlock"),
+        (3, "rules.py eager late_new_group", "deadlock"),
+        (3, "rules.py lazy a_stream_is_stuck", "deadlock"),
+        (2, "rules.py lazy split", "rank_failed"),
+        (2, "rules.py lazy transposed", "mismatch"),
+        (3, "rules.py lazy another_size", "mismatch"),
+        (2, "rules.py lazy read_too_soon", "race"),
+    ],
+    "training": [
+        (2, f"{JOB} --dp ddp", None),
+        (2, f"{JOB} --dp ddp --precision bf16", None),
+        (2, f"{JOB} --dp zero", None),
+        (2, f"{JOB} --dp fsdp1", None),
+        (2, f"{JOB} --dp fsdp2 --precision bf16", None),
+        (4, f"{JOB} --dp fsdp2 --tp 2 --hidden 24", None),
+        (2, f"{JOB} --dp none --pp 2", None),
+        (2, f"{JOB} --dp fsdp2 --scale-gradient 1.00001", "divergence"),
+    ],
+}
+
+
+def fault(python, backend, ranks, command, kind):
+    """Why the case falls short, or None."""
+    words = [SCRIPTS / word if word.endswith(".py") else word for word in command.split()]
+    launch = ["--python", python, "--backend", f"sim,{backend}", "--nnodes", str(ranks), "--nproc=1"]
+    with tempfile.TemporaryDirectory() as folder:
+        command = [PROGRAM, "torch", *launch, "--json", "-", *words]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    results = json.loads(done.stdout)["results"] if done.stdout else []
+    outcomes = [
+        [result["verdict"], *((f["kind"], f["culprits"]) for f in result["findings"][:1])]
+        for result in results
+    ]
+    kinds = [outcome[1][0] if outcome[1:] else outcome[0] for outcome in outcomes]
+    if kinds == [kind or "clean"] * 2 and outcomes[0] == outcomes[1]:
+        return None
+    return f"{outcomes}\n{done.stderr[-3000:]}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stage", choices=CASES)
+    parser.add_argument("--backend", default="nccl")
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--jobs", type=int, default=4)
+    parser.add_argument("-k", default="", help="only the commands that match")
+    options = parser.parse_args()
+
+    def holds(case):
+        why = fault(options.python, options.backend, *case)
+        print(f"FAILED {case[1]}: {why}" if why else f"ok {case[1]}", flush=True)
+        return why is None
+
+    cases = [case for case in CASES[options.stage] if re.search(options.k, case[1])]
+    with ThreadPoolExecutor(options.jobs) as pool:
+        outcomes = list(pool.map(holds, cases))
+    sys.exit(not (outcomes and all(outcomes)))
+
+
+if __name__ == "__main__":
+    main()
