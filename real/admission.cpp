@@ -45,8 +45,8 @@ void admit(Channel channel, const Message& hello, const GuestList& guests, Arriv
   } catch (const WireError&) {
     return;
   }
-  if (hello.topic != Topic::kHello || job != guests.job) return;
-  if (!is_same_secret(secret, job_secret())) {
+  if (hello.topic != Topic::kHello || job != guests.rendezvous.job) return;
+  if (!is_same_secret(secret, guests.rendezvous.secret())) {
     channel.send(Topic::kRefusal, fmt::format("{} must be the same on every machine", kSecretName));
     return;
   }
@@ -100,13 +100,13 @@ std::vector<std::vector<Arrival>> admit_ranks(const Descriptor& listener, const 
 }
 
 Channel join_job(const Rendezvous& rendezvous, int rank, int connection) {
-  if (job_secret().size() > kMostSecretBytes) {
+  if (rendezvous.secret().size() > kMostSecretBytes) {
     throw CannotRun(fmt::format("{} is longer than {} bytes", kSecretName, kMostSecretBytes));
   }
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   Channel channel = connect_to(rendezvous.address, kStartLimit);
-  channel.send(Topic::kHello, to_wire(kProtocolVersion, rendezvous.job, job_secret(), rank,
+  channel.send(Topic::kHello, to_wire(kProtocolVersion, rendezvous.job, rendezvous.secret(), rank,
                                       connection, std::string_view(host.data())));
   const std::optional<Message> answer = channel.receive(kStartLimit);
   if (answer && answer->topic == Topic::kWelcome) return channel;

@@ -17,7 +17,7 @@ struct Arrival {
 
 // Every rank from `first_rank` on makes `connections` of them.
 struct GuestList {
-  std::string job;
+  Rendezvous rendezvous;
   int first_rank = 0;
   int size = 1;
   int connections = 1;

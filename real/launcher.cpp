@@ -118,6 +118,22 @@ std::string default_address(const LauncherVariables& names, const std::string& j
   return fmt::format("{}:{}", variable("MASTER_ADDR"), number_in("MASTER_PORT", 1, 65534) + 1);
 }
 
+// Of the mpirun on the PATH. Throws CannotRun unless that is Open MPI's.
+int open_mpi_version() {
+  const Descriptor output = scratch_file();
+  Child child({"mpirun", "--version"}, {.output = output.number(), .errors = output.number()});
+  child.ends_within(kStartLimit);
+  const std::string said = contents_of(output);
+  for (const std::string_view name : {"(Open MPI) ", "(OpenRTE) "}) {
+    const std::size_t at = said.find(name);
+    if (at == std::string::npos) continue;
+    const std::string version = said.substr(at + name.size());
+    return parse_number<int>(version.substr(0, version.find('.'))).value_or(0);
+  }
+  throw CannotRun(fmt::format("the mpi backend needs Open MPI's mpirun on the PATH, which has {}",
+                              child.start_error() != 0 ? "none" : "another"));
+}
+
 // All ranks are on this machine, even inside a cluster's allocation, and talk through memory.
 CommandLine mpirun_command(int count, const CommandLine& each) {
   const std::string slots = std::to_string(count);
@@ -125,15 +141,16 @@ CommandLine mpirun_command(int count, const CommandLine& each) {
   append(command, {"--oversubscribe", "--bind-to", "none"});
   if (geteuid() == 0) command.emplace_back("--allow-run-as-root");
   constexpr std::pair<const char*, const char*> kSettings[] = {
-      {"plm", "isolated"},
       {"ras", "^slurm"},
-      {"oob_tcp_if_include", "lo"},
       {"pml", "ob1"},
       {"btl", "self,vader"},
       {"btl_vader_single_copy_mechanism", "none"},  // containers often forbid the others
       {"mpi_yield_when_idle", "1"},
       {"orte_allowed_exit_without_sync", "1"}};  // a rank's death is for the watchdog to report
   for (const auto& [key, value] : kSettings) append(command, {"--mca", key, value});
+  if (open_mpi_version() < 5) {  // which has no such launcher, and refuses the loopback alone
+    append(command, {"--mca", "plm", "isolated", "--mca", "oob_tcp_if_include", "lo"});
+  }
   append(command, each);
   return command;
 }
@@ -169,7 +186,8 @@ RankProgram find_rank_program(Library library) {
   return program;
 }
 
-std::string job_secret() {
+std::string Rendezvous::secret() const {
+  if (!is_a_port()) return "";
   const std::string own = variable(kSecretName);
   // Open MPI draws a key for each job.
   return own.empty() ? variable("OMPI_MCA_orte_precondition_transports") : own;

@@ -13,6 +13,8 @@ namespace shardcheck::real {
 enum class Library : std::uint8_t { kMpi, kNccl };
 constexpr auto names_of(Library /*unused*/) { return std::array{"mpi", "nccl"}; }
 
+constexpr const char* kSecretName = "SHARDCHECK_SECRET";
+
 // Where the ranks of one job find the process that checks it.
 struct Rendezvous {
   std::string address;
@@ -20,6 +22,9 @@ struct Rendezvous {
 
   // Or else only this user on this machine can reach it.
   bool is_a_port() const { return !address.starts_with('@'); }
+  // What a rank must know to be let in at a port: the user's, or else the launcher's own, if any.
+  std::string secret() const;
+  bool is_open_to_all() const { return is_a_port() && secret().empty(); }
 };
 
 // A launcher's job, of which this process is a rank.
@@ -42,10 +47,6 @@ struct RankProgram {
 RankProgram find_rank_program(Library library);
 // Why the program cannot work on this machine, if so.
 std::optional<std::string> probe(const RankProgram& program);
-
-// What a rank must know to be let in: the user's, or else the launcher's own. It may be empty.
-constexpr const char* kSecretName = "SHARDCHECK_SECRET";
-std::string job_secret();
 
 // Reads the launcher's variables. `address` is the user's HOST:PORT, or empty.
 std::optional<OuterJob> find_launcher(const std::string& address);

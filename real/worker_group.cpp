@@ -20,7 +20,7 @@ WorkerGroup::WorkerGroup(const RankProgram& program, int size) : program_(progra
   const Rendezvous rendezvous = private_rendezvous();
   const Descriptor listener = listen_at(rendezvous.address);
   start_local_ranks(program, rendezvous, size, children_);
-  assemble(listener, rendezvous.job);
+  assemble(listener, rendezvous);
 }
 
 WorkerGroup::WorkerGroup(const RankProgram& program, const OuterJob& job)
@@ -29,7 +29,7 @@ WorkerGroup::WorkerGroup(const RankProgram& program, const OuterJob& job)
   // In the launcher's process group, so that the launcher's signals reach it.
   children_.emplace_back(rank_command(program, job.rendezvous, 0),
                          ChildOptions{.own_group = false});
-  assemble(listener, job.rendezvous.job);
+  assemble(listener, job.rendezvous);
 }
 
 WorkerGroup::~WorkerGroup() {
@@ -46,8 +46,8 @@ WorkerGroup::~WorkerGroup() {
   for (Child& child : children_) child.ends_within(deadline - Clock::now());
 }
 
-void WorkerGroup::assemble(const Descriptor& listener, const std::string& job) {
-  auto arrivals = admit_ranks(listener, {.job = job, .size = size(), .connections = 2},
+void WorkerGroup::assemble(const Descriptor& listener, const Rendezvous& rendezvous) {
+  auto arrivals = admit_ranks(listener, {.rendezvous = rendezvous, .size = size(), .connections = 2},
                               [this] { check_children(); });
   for (int rank = 0; rank < size(); ++rank) {
     std::vector<Arrival>& own = arrivals[rank];

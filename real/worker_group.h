@@ -63,7 +63,7 @@ class WorkerGroup {
     bool exited = false;
   };
 
-  void assemble(const Descriptor& listener, const std::string& job);
+  void assemble(const Descriptor& listener, const Rendezvous& rendezvous);
   void check_children();
   void drain(int rank, std::vector<Delivery>& deliveries);
 

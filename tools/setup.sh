@@ -10,7 +10,8 @@ program_packages=(g++ cmake ninja-build libeigen3-dev libfmt-dev nlohmann-json3-
   rapidjson-dev libboost-context-dev libcli11-dev libtomlplusplus-dev libmimalloc-dev)
 mpi_packages=(libopenmpi-dev openmpi-bin)
 # shellcheck disable=SC2034  # for the scripts that source this file
-test_packages=("${program_packages[@]}" "${mpi_packages[@]}" libgtest-dev libgmock-dev python3-venv)
+test_packages=("${program_packages[@]}" "${mpi_packages[@]}" libgtest-dev libgmock-dev python3-venv
+  iproute2)
 unverified_packages=()
 
 say() { echo "shardcheck: $*" >&2; }
@@ -31,6 +32,7 @@ is_installed() {
     g++) have "${CXX:-c++}" ;;
     ninja-build) have ninja || { have make && [[ ! -f $root/build/build.ninja ]]; } ;;
     openmpi-bin) have mpirun ;;
+    iproute2) have ip ;;
     python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
     *-dev) [[ $(dpkg-query -W -f='${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]] ;;
     *) have "$1" ;;

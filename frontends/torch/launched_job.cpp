@@ -26,7 +26,7 @@ real::Descriptor inheritable(const Channel& channel) {
 
 void adopt_job(const real::OuterJob& job, ScriptOptions& options) {
   const std::string& address = job.rendezvous.address;
-  if (job.rendezvous.is_a_port() && real::job_secret().empty()) {
+  if (job.rendezvous.is_open_to_all()) {
     throw CannotRun(fmt::format(
         "anyone who can reach {} could join this job; give {} the same random text on every machine",
         address, real::kSecretName));
@@ -47,7 +47,7 @@ void adopt_job(const real::OuterJob& job, ScriptOptions& options) {
 Followers::Followers(const real::OuterJob& job) {
   allow_many_files();
   arrivals_ = real::admit_ranks(real::listen_at(job.rendezvous.address),
-                                {job.rendezvous.job, 1, job.size, kConnections}, [] {});
+                                {job.rendezvous, 1, job.size, kConnections}, [] {});
 }
 
 Channel Followers::take_control(int rank) { return std::move(arrivals_[rank][kControl].channel); }

@@ -267,7 +267,37 @@ def test_it_joins_a_job_by_its_launchers_variables(double, cli, clean, variables
     out, err = leader.communicate(timeout=300)
     assert [result["verdict"] for result in json.loads(out)["results"]] == ["clean"]
     assert "the scenario has 3 ranks, but" in err
+    assert ("anyone who can reach" in err) == (variables is torchrun_on_two_machines)
     assert double.finish(follower, 0) == ""
+
+
+def test_a_port_admits_only_ranks_that_know_the_secret(double, cli, clean):
+    arguments, port = [cli.write("clean.json", clean), "--backend", "nccl"], free_port()
+
+    def start(rank, secret):
+        variables = torchrun_on_two_machines(rank, port)
+        return double.start(*arguments, **variables, SHARDCHECK_SECRET=secret)
+
+    leader = start(0, "sesame")
+    for guess in ("", "sesam", "sesame!"):
+        assert "must be the same on every machine" in double.finish(start(1, guess), 3)
+    with socket.create_connection(("127.0.0.1", port)) as stranger:
+        stranger.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        follower = start(1, "sesame")
+        out, err = leader.communicate(timeout=300)
+    assert (json.loads(out)["results"][0]["verdict"], "warning" in err) == ("clean", False)
+    double.finish(follower, 0)
+
+
+def test_the_first_batches_of_two_ranks_must_agree_as_on_nccl(double, cli):
+    send, recv = ({"op": op, "peer": 1} for op in ("send", "recv"))
+    lines = [{"ranks": [0], "op": "batch", "calls": [send, recv]}]
+    lines += [call | {"ranks": [1], "peer": 0} for call in (recv, send)]
+    first = cli.write("first.json", program(*lines, world_size=2))
+    assert "an error of the NCCL double" in double.check(3, first, "--backend", "nccl")
+    connect = {"op": "all_to_all"}
+    later = cli.write("later.json", program(connect, *lines, world_size=2))
+    assert double.check(0, later, "--backend", "nccl")[0]["verdict"] == "clean"
 
 
 def test_a_job_that_cannot_be_joined_says_why(mpi):
@@ -276,6 +306,9 @@ def test_a_job_that_cannot_be_joined_says_why(mpi):
     torchrun = torchrun_on_two_machines(0, 2)
     assert "use mpirun or srun" in mpi.check(3, HANG, "--backend", "mpi", **torchrun)
     assert "needs Open MPI's mpirun" in mpi.check(3, HANG, "--backend", "mpi", PATH="/nowhere")
+    hydra = {"MPI_LOCALNRANKS": "2", "PMI_RANK": "1", "PMI_SIZE": "2"}
+    assert "mpiexec is not Open MPI's" in mpi.check(3, HANG, "--backend", "mpi", **hydra)
+    assert "PALS_RANKID is set" in mpi.check(3, HANG, "--backend", "mpi", PALS_RANKID="1")
     assert "more than the 64" in mpi.check(
         3, SCENARIOS / "scale/1024-ranks.json", "--backend", "mpi"
     )
@@ -331,3 +364,91 @@ def test_the_gpu_pack_is_small_and_runs_where_it_is_unpacked(cli):
     inside = {name for name, path in loaded.items() if path.startswith("lib/")}
     assert {"libc", "libnccl"} <= loaded.keys()
     assert inside == loaded.keys() - RUNTIMES - NVIDIA
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="chroot needs root")
+def test_the_gpu_packs_programs_start_in_a_root_without_our_libraries(cli, clean):
+    if not (PROGRAM.parent / "shardcheck-rank-nccl").exists():
+        pytest.skip("the nccl backend is not built")
+    pack = f"{ROOT}/tools/pack-gpu-tests --from {PROGRAM.parents[1]} pack.tar.gz"
+    assert cli.shell(f"{pack} && mkdir -p root/proc root/lib && tar xf pack.tar.gz -C root").returncode == 0
+    listed = cli.shell("ldd root/shardcheck-gpu/build/bin/*").stdout
+    loader = re.search(r"/\S*ld-linux\S+", listed)[0]
+    mounts = {loader: loader}
+    for name, version, path in re.findall(r"(\S+)\.so(\S*) => (/\S+)", listed):
+        if name in RUNTIMES | NVIDIA:
+            mounts[f"/lib/{name}.so{version}"] = path
+    bind = "".join(
+        f"install -D /dev/null root{inner} && mount --bind {outer} root{inner} && "
+        for inner, outer in mounts.items()
+    )
+    cli.write("root/clean.json", clean)
+
+    def run(program):
+        variables = "CUDA_VISIBLE_DEVICES= LD_LIBRARY_PATH=/lib:/shardcheck-gpu/build/lib"
+        start = f"mount --bind /proc root/proc && {variables} chroot root /shardcheck-gpu/build/bin/"
+        return cli.shell(f"unshare --mount bash -c '{bind}{start}{program}'")
+
+    assert "CLEAN" in run("shardcheck run /clean.json").stdout
+    assert "OnGpus" in run("real_test --gtest_list_tests").stdout
+    for name in ("shardcheck-rank-nccl", "conformance-rank-nccl"):
+        assert "no usable GPU" in run(f"{name} --probe").stderr
+
+
+def test_a_gpu_stage_fails_if_its_test_skips_and_names_the_cure_for_a_small_shm(cli):
+    """The programs here are stubs: only the script is under test."""
+    for name in ("gpu-tests", "setup.sh"):
+        shutil.copy(ROOT / "tools" / name, cli.folder / cli.write(f"tools/{name}", ""))
+    stubs = {"shardcheck-rank-nccl": "true", "real_test": 'echo "[ $OUTCOME ] ${1#*=}"', "df": "echo $SHM"}
+    for name, line in stubs.items():
+        (cli.folder / cli.write(f"build/bin/{name}", f"#!/bin/sh\n{line}\n")).chmod(0o755)
+
+    def run(outcome, shm="9000M", stage="kernels"):
+        path = "PATH=$PWD/build/bin:$PATH"
+        return cli.shell(f"{path} OUTCOME='{outcome}' SHM={shm} tools/gpu-tests {stage}")
+
+    assert [run(outcome).returncode for outcome in ("      OK", " SKIPPED")] == [0, 1]
+    assert "--shm-size" in run("      OK", shm="64M").stderr
+    assert run("      OK", stage="kernel").returncode == 2
+
+
+@pytest.fixture
+def conda_mpi():
+    """Installs conda-forge's build of an MPI, and gives the variables that select it."""
+
+    def variables(name, package):
+        if not shutil.which("micromamba"):
+            pytest.skip("it needs micromamba")
+        prefix = ROOT / f".venv-{name}"
+        if not (prefix / "bin/mpiexec").exists():
+            create = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge"]
+            subprocess.run([*create, "--prefix", prefix, package], check=True)
+        return {"PATH": f"{prefix}/bin:{os.environ['PATH']}", "LD_LIBRARY_PATH": f"{prefix}/lib"}
+
+    return variables
+
+
+def test_open_mpi_5_runs_a_clean_job_and_a_hang(mpi, cli, clean, conda_mpi):
+    files = [cli.write("clean.json", clean), HANG, "--backend", "mpi", "--timeout", 2]
+    variables = conda_mpi("openmpi5", "openmpi=5")
+    healthy, hung = mpi.check(0, *files, launcher=offline(cli), **variables)
+    assert (healthy["verdict"], hung["findings"][0]["culprits"]) == ("clean", [2, 3, 6, 7])
+    assert "Open MPI v5" in healthy["notes"][0]
+
+
+def offline(cli):
+    """Open MPI 5's mpirun listens on every interface, so it gets a network that has only one."""
+    script = cli.folder / cli.write("offline", '#!/bin/sh\nip link set lo up && exec "$@"\n')
+    script.chmod(0o755)
+    return f"unshare --net --map-root-user {script}"
+
+
+def test_mpichs_launcher_is_joined_or_refused_and_never_runs_a_job_for_each_rank(
+    double, cli, clean, conda_mpi
+):
+    variables = {"PATH": conda_mpi("mpich", "mpich")["PATH"]}
+    file, launcher = cli.write("clean.json", clean), f"{offline(cli)} mpiexec -n 2"
+    (result,) = double.check(0, file, "--backend", "nccl", launcher=launcher, **variables)
+    assert result["verdict"] == "clean"
+    shutil.copy(double.bin / "shardcheck-rank-nccl", double.bin / "shardcheck-rank-mpi")
+    assert "which has another" in double.check(3, file, "--backend", "mpi", **variables)

@@ -24,7 +24,7 @@ CASES = {
         (3, f"rules.py lazy late_new_group {EVERYWHERE}", None),
         (3, f"rules.py eager split {EVERYWHERE}", None),
         (3, "rules.py lazy refusals", None),
-        (3, "rules.py lazy values", None),
+        (3, "rules.py lazy values reshaped", None),
         (3, "rules.py lazy receives_on_a_side_stream", None),
         (3, "rules.py mixed by_device batched_ring", None),
         (3, "rules.py eager first_batch_of_two batch_against_lone", None),

@@ -18,7 +18,7 @@ RankPool::RankPool(real::Library library, const std::string& rendezvous)
   program_ = real::find_rank_program(library);
   if (!job_) return;
   if (job_->rank != 0) real::follow(*job_, program_);
-  if (job_->rendezvous.is_a_port() && real::job_secret().empty()) {
+  if (job_->rendezvous.is_open_to_all()) {
     fmt::print(stderr,
                "shardcheck: warning: anyone who can reach {} can join this job; give {} the same "
                "random text on every machine\n",

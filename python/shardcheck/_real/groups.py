@@ -17,8 +17,8 @@ from .._comm.group import Group
 from .._comm.network import Network
 from .._launch.settings import Settings
 from .._patching import wrap
-from . import nccl_on_gloo
 from .handles import Handles
+from .nccl_on_gloo import NcclOnGloo
 from .network import WatchedNetwork
 from .operators import Operators
 
@@ -28,6 +28,7 @@ _NETWORK_ERROR = re.compile(
     r"nccl(Remote|System)Error|NCCL communicator was aborted|collective operation timeout|"
     r"DistStoreError|connectFullMesh|[Ww]ait timeout|Socket Timeout"
 )
+_STANDS_IN = "Gloo stands in for NCCL, and blocks in other places; --backend sim has NCCL's rules"
 
 
 def is_network_error(failure: str) -> bool:
@@ -43,6 +44,7 @@ class RealDistributed(Distributed):
         self._shadows = weakref.WeakKeyDictionary[dist.ProcessGroup, Group | None]()
         self._meetings = itertools.count()
         self._operators, self._handles = Operators(self._recorded), Handles(self._recorded)
+        self._on_gloo = NcclOnGloo(self._stands_in)
 
     def install(self) -> None:
         wrap(c10d, _compat.GROUP_MAKER, self._make_group)
@@ -52,7 +54,7 @@ class RealDistributed(Distributed):
         self._operators.install()
         self._handles.install()
         if self._settings.backend == "gloo":
-            nccl_on_gloo.install(self._stands_in)
+            self._on_gloo.install()
             self._pretend_to_have_nccl()
             dist.split_group = wrap(c10d, "split_group", self._split_by_members)
 
@@ -97,7 +99,10 @@ class RealDistributed(Distributed):
         stands_in = self._settings.backend == "gloo" and ("nccl" in asked or asked == "undefined")
         if stands_in:
             backend, options["backend_options"] = dist.Backend("gloo"), None
-            self.network.has_nccl |= "nccl" in asked
+            self._on_gloo.is_eager |= self._device is not None
+            if "nccl" in asked:
+                self.network.has_nccl = True
+                self.network.link.note(_STANDS_IN)
         if not members:
             self._check_launch(rank, size)
         shadow = self._make_shadow(

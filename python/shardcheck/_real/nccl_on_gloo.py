@@ -2,7 +2,8 @@
 
 import re
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,10 +22,6 @@ _REFUSAL = re.compile(
     r"getFuture not implemented|Invalid scalar type|ProcessGroupGloo::"
 )
 
-# Of the works of groups that stand in for NCCL's.
-_outputs = weakref.WeakKeyDictionary[dist.Work, list[Tensor]]()
-_awaited = weakref.WeakSet[dist.Work]()
-
 
 def limit_in(failure: str, site: str) -> str | None:
     if not _REFUSAL.search(failure):
@@ -32,32 +29,82 @@ def limit_in(failure: str, site: str) -> str | None:
     return f"Gloo refuses the call at {site}, which NCCL may take ({failure}); use --backend sim"
 
 
-def install(stands_in: Callable[[dist.ProcessGroup], bool]) -> None:
-    def adapt(names: tuple[str, ...], around: Original) -> None:
+class NcclOnGloo:
+    def __init__(self, stands_in: Callable[[dist.ProcessGroup], bool]) -> None:
+        self._stands_in = stands_in
+        self._outputs = weakref.WeakKeyDictionary[dist.Work, list[Tensor]]()  # of their works
+        self._awaited = weakref.WeakSet[dist.Work]()
+        self._batch: list[dist.Work] | None = None
+        self.is_eager = False  # NCCL's lone transfers then pair with batches
+
+    def install(self) -> None:
+        self._adapt(["allreduce"], _all_reduce)
+        self._adapt(["allgather"], _all_gather)
+        self._adapt(_compat.GATHER_INTO_ONE, _flat)
+        self._adapt(_compat.REDUCE_FROM_ONE, _reduce_scatter)
+        self._adapt(["barrier"], _barrier)
+        self._adapt(["send", "recv"], self._transfer)
+        self._adapt(_compat.GROUP_METHODS, self._note_work)
+        self._adapt([_compat.START_BATCH], self._start_batch)
+        self._adapt([_compat.END_BATCH], self._end_batch)
+        wrap(dist.Work, "wait", self._wait_once)
+        wrap(dist.Work, "get_future", self._future)
+        dist.batch_isend_irecv = wrap(c10d, "batch_isend_irecv", self._batch_isend_irecv)
+
+    def _adapt(self, names: Iterable[str], around: Original) -> None:
         def either(original: Original, group: dist.ProcessGroup, /, *a: Any, **k: Any) -> Any:
-            return around(original, group, *a, **k) if stands_in(group) else original(group, *a, **k)
+            call = partial(around, original) if self._stands_in(group) else original
+            return call(group, *a, **k)
 
         for name in names:
             if hasattr(dist.ProcessGroup, name):
                 wrap(dist.ProcessGroup, name, either)
 
-    adapt(("allreduce",), _all_reduce)
-    adapt(("allgather",), _all_gather)
-    adapt(_compat.GATHER_INTO_ONE, _flat)
-    adapt(_compat.REDUCE_FROM_ONE, _reduce_scatter)
-    adapt(("barrier",), _barrier)
-    adapt((_compat.START_BATCH,), lambda *_: None)
-    adapt((_compat.END_BATCH,), _end_batch)
-    adapt(tuple(_compat.GROUP_METHODS), _note_work)
-    wrap(dist.Work, "wait", _wait_once)
-    wrap(dist.Work, "get_future", _future)
+    def _transfer(self, original: Original, group: object, tensors: Any, peer: int, tag: int) -> Any:
+        """NCCL ignores tags. Here they keep its two communicators apart."""
+        return original(group, tensors, peer, int(self._batch is not None and not self.is_eager))
 
-    def batch(original: Original, p2p_op_list: list[dist.P2POp]) -> Any:
-        works = original(p2p_op_list)
-        is_nccls = stands_in(p2p_op_list[0].group or _compat.default_group())
-        return [_Batch(works)] if is_nccls else works
+    def _note_work(self, original: Original, group: object, /, *args: Any, **kwargs: Any) -> Any:
+        work = original(group, *args, **kwargs)
+        self._outputs[work] = _compat.tree_leaves(args[:1])
+        if self._batch is not None:
+            self._batch.append(work)
+        return work
 
-    dist.batch_isend_irecv = wrap(c10d, "batch_isend_irecv", batch)
+    def _start_batch(self, *_: object) -> None:
+        self._batch = []
+
+    def _end_batch(self, *_: object) -> dist.Work:
+        works, self._batch = self._batch or [], None
+        return _Batch(works)
+
+    def _batch_isend_irecv(self, original: Original, p2p_op_list: list[dist.P2POp]) -> Any:
+        _compat.check_p2p_ops(p2p_op_list)
+        if not self._stands_in(p2p_op_list[0].group or _compat.default_group()):
+            return original(p2p_op_list)
+        self._start_batch()
+        try:
+            original(p2p_op_list)
+        finally:
+            work = self._end_batch()
+        return [work]
+
+    def _wait_once(self, original: Original, work: dist.Work, /, *a: Any, **k: Any) -> Any:
+        """A second wait for one of Gloo's transfers never ends."""
+        if work in self._awaited:
+            return True
+        if work in self._outputs:
+            self._awaited.add(work)
+        return original(work, *a, **k)
+
+    def _future(self, original: Original, work: dist.Work) -> Any:
+        """NCCL's is complete at once, and what follows it runs on the spot."""
+        if work not in self._outputs:
+            return original(work)
+        work.wait()
+        future = torch.futures.Future[list[Tensor]]()
+        future.set_result(self._outputs[work])
+        return future
 
 
 class _Batch(dist.Work):
@@ -68,7 +115,13 @@ class _Batch(dist.Work):
         self._works = works
 
     def wait(self, timeout: object = None) -> bool:
-        return all([work.wait() for work in self._works])
+        for work in self._works:
+            work.wait()
+        return True
+
+    def is_completed(self) -> bool:
+        """Gloo's transfers cannot be polled."""
+        return self.wait()
 
 
 def _premultiplied(options: Any) -> Tensor | float | None:
@@ -110,45 +163,6 @@ def _all_gather(original: Original, group: Any, outputs: Any, inputs: Any, *a: A
 
 
 def _barrier(original: Original, group: object, *args: Any, **kwargs: Any) -> Any:
-    return original(group, opts=_on_the_cpu(*args, **kwargs))
-
-
-def _on_the_cpu(opts: object = None) -> dist.BarrierOptions:
     options = dist.BarrierOptions()
     options.device = CPU
-    return options
-
-
-def _end_batch(original: Original, group: Any, device: object) -> Any:
-    """Its calls have started one by one, and its work must stand for them all."""
-    torch.cuda.synchronize()
-    return _Batch([])
-
-
-def _note_work(original: Original, group: object, /, *args: Any, **kwargs: Any) -> Any:
-    work = original(group, *args, **kwargs)
-    _outputs[work] = _compat.tree_leaves(args[:1])
-    return work
-
-
-def _wait_once(original: Original, work: dist.Work, /, *args: Any, **kwargs: Any) -> Any:
-    """A second wait for one of Gloo's transfers never ends."""
-    if work in _awaited:
-        return True
-    if work in _outputs:
-        _awaited.add(work)
-    return original(work, *args, **kwargs)
-
-
-def _future(original: Original, work: dist.Work) -> Any:
-    """NCCL's is complete at once, and what follows it runs on the spot."""
-    if work not in _outputs:
-        return original(work)
-    work.wait()
-    return _complete(_outputs[work])
-
-
-def _complete(outputs: list[Tensor]) -> torch.futures.Future[list[Tensor]]:
-    future = torch.futures.Future[list[Tensor]]()
-    future.set_result(outputs)
-    return future
+    return original(group, opts=options)

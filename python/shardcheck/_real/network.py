@@ -16,8 +16,6 @@ from .._comm.network import Network
 from .._comm.wire import Header
 from .._cuda.streams import streams
 
-_wait_for_library: Callable[..., bool] = dist.Work.wait  # taken before it is watched
-
 
 class _Caller(threading.local):
     # The calls of the method that Python is in. None if C++ calls, which then waits unseen.
@@ -34,6 +32,7 @@ class WatchedNetwork(Network):
         self.on_offline: Callable[[], None] = lambda: None
         # Gloo's groups that stand in for NCCL's, and their works, which must keep NCCL's order.
         self.stand_ins: set[int] = set()
+        self._of_transfers: set[int] = set()
         self._ordered: dict[int, dist.Work] = {}
         self._dropped: list[int] = []  # works whose handle the script has let go of
         streams.before_device_wait = self.complete_all_on_gpu
@@ -42,6 +41,8 @@ class WatchedNetwork(Network):
         with self._starting:
             number = next(self._numbers)
             self.link.tell("group", group=number, work=number, by_everyone=by_everyone, **fields)
+        if fields.get("twin_of") in self.stand_ins:
+            self._of_transfers.add(number)
         if by_everyone:
             self.link.tell("wait", works=[number])
         return number
@@ -86,7 +87,7 @@ class WatchedNetwork(Network):
         for flight in flights:
             if flight.number not in self.in_flight:
                 continue
-            if flight.communicator.number in self.stand_ins:
+            if flight.communicator.number in self.stand_ins | self._of_transfers:
                 self._ordered[flight.number] = work
             else:
                 weakref.finalize(work, self._dropped.append, flight.number).atexit = False
@@ -94,14 +95,17 @@ class WatchedNetwork(Network):
     def wait(self, flight: Flight, holds_host: bool = False) -> None:
         """Says that the rank is about to wait in the library."""
         if flight.number in self.in_flight:
+            if self.watches_races and any(place.buffer.is_freed() for place in flight.places):
+                self.link.tell("race", work=flight.number, writes=True)
             self.link.tell("wait", works=[flight.number], **_origin())
             self.landed(flight)
 
     def landed(self, flight: Flight) -> None:
         """Ends its claims, and those of the collectives that it ran behind."""
-        for earlier in list(self.in_flight.values()):
-            is_ahead = earlier.communicator is flight.communicator and earlier.number < flight.number
-            if is_ahead and (flight.communicator.is_nccl or earlier.number in self._ordered):
+        communicator = flight.communicator
+        keeps_order = communicator.is_nccl or communicator.number in self.stand_ins
+        for earlier in list(self.in_flight.values()) if keeps_order else ():
+            if earlier.communicator is communicator and earlier.number < flight.number:
                 self._finish(earlier)
         self._release(flight.number)
 
@@ -125,8 +129,8 @@ class WatchedNetwork(Network):
                     self._finish(other)
 
     def _finish(self, flight: Flight) -> None:
-        if (work := self._ordered.get(flight.number)) is not None:
-            _wait_for_library(work)
+        if (work := self._ordered.pop(flight.number, None)) is not None:
+            work.wait()
         self._release(flight.number)
 
     def _release(self, number: int) -> None:

@@ -29,8 +29,21 @@ def cache_bytecode(monkeypatch):
 @dataclass
 class Run:
     status: int
-    result: dict
+    results: list  # one for each backend
     text: str  # the ranks' output, then the report
+
+    @property
+    def result(self):
+        return self.results[0]
+
+    @property
+    def gists(self):
+        """What backends must agree on."""
+        keys = ("kind", "site", "tensor", "culprits", "suspects")
+        return [
+            (each["verdict"], [[finding[key] for key in keys] for finding in each["findings"][:1]])
+            for each in self.results
+        ]
 
     @property
     def finding(self):
@@ -60,7 +73,7 @@ class Torch:
         options = ["--nproc", nproc, "--python", self.python, "--json", "-", *options]
         done = self.command("torch", *options, self.scripts / script, *arguments)
         assert done.stdout, done.stderr
-        return Run(done.returncode, json.loads(done.stdout)["results"][0], done.stderr)
+        return Run(done.returncode, json.loads(done.stdout)["results"], done.stderr)
 
     def site(self, script, text):
         """The "file:line" of the one line that ends with `text`."""

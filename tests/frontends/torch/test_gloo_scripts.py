@@ -19,7 +19,11 @@ BUGS = {
 
 
 def run(torch, script, *arguments):
-    return torch(FOLDER / script, *arguments, nproc=8 if script == "hybrid.py" else 4)
+    """On the simulator, whose verdict real Gloo must share."""
+    nproc = 8 if script == "hybrid.py" else 4
+    both = torch(FOLDER / script, *arguments, nproc=nproc, options=["--backend", "sim,gloo"])
+    assert both.gists[1] == both.gists[0], both.text
+    return both
 
 
 @pytest.mark.parametrize("script", [*BUGS, "all_ops.py", "zero_step.py"])

@@ -1,5 +1,5 @@
-// Like NCCL, it buffers sends, compares no arguments, refuses two ranks on one GPU of one host, and
-// puts a non-blocking call on its stream only while the communicator is being polled.
+// Like NCCL, it connects on first use, buffers sends, compares no arguments, refuses two ranks on
+// one GPU of one host, and puts a non-blocking call on its stream only while the communicator is being polled.
 #include <nccl.h>
 #include <unistd.h>
 
@@ -9,13 +9,14 @@
 #include <memory>
 #include <set>
 
-#include "tests/real/double/mailbox.h"
+#include "tests/real/double/handshake.h"
 #include "tests/real/double/stream.h"
 
 struct ncclComm {
   gpu_double::Mailbox mailbox;
   int rank = 0;
   int size = 1;
+  gpu_double::Handshakes handshakes{rank, size};
   std::function<ncclResult_t()> in_progress;
   ncclResult_t error = ncclSuccess;
   int splits = 0;
@@ -75,8 +76,12 @@ Task exchange(ncclComm_t comm, const void* given, std::size_t size,
   };
 }
 
-ncclResult_t add_to_group(ncclComm_t comm, int root, cudaStream_t stream, Task task) {
+ncclResult_t add_to_group(ncclComm_t comm, int root, cudaStream_t stream, Task task,
+                          Handshakes::Use use = Handshakes::kCollective) {
   if (comm->in_progress || root < 0 || root >= comm->size) return ncclInvalidArgument;
+  for (int peer = 0; peer < comm->size; ++peer) {
+    if (use == Handshakes::kCollective || peer == root) comm->handshakes.need(peer, use);
+  }
   ncclGroupStart();
   comm->stream = stream;
   library().group[comm].push_back(std::move(task));
@@ -204,8 +209,16 @@ ncclResult_t ncclGroupEnd() {
       std::erase_if(tasks, [](Task& task) { return task(); });
       return tasks.empty();
     };
+    entry.first->handshakes.begin(entry.first->mailbox);
     entry.first->in_progress = [together, comm = entry.first, polls = 0]() mutable {
-      if (++polls < 2) return ncclInProgress;
+      const ncclResult_t connected = comm->handshakes.poll();
+      if (connected == ncclInProgress || (connected == ncclSuccess && ++polls < 2)) {
+        return ncclInProgress;
+      }
+      if (connected != ncclSuccess) {
+        comm->error = connected;
+        return ncclSuccess;
+      }
       if (setting("DOUBLE_NETWORK_FAILS", 0) == 1) comm->error = ncclSystemError;
       comm->stream->tasks.push_back(together);
       return ncclSuccess;
@@ -257,7 +270,7 @@ ncclResult_t ncclSend(const void* in, size_t count, ncclDataType_t type, int pee
   return add_to_group(comm, peer, stream, [=, name = comm->mailbox.next_to(peer, 'p')] {
     Mailbox::put(name, bytes_at(in, count * size_of(dtype_of(type))));
     return true;
-  });
+  }, Handshakes::kSend);
 }
 
 ncclResult_t ncclRecv(void* out, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
@@ -268,7 +281,7 @@ ncclResult_t ncclRecv(void* out, size_t count, ncclDataType_t type, int peer, nc
     const std::size_t size = std::min(message->size(), count * size_of(dtype_of(type)));
     std::copy_n(message->begin(), size, static_cast<std::byte*>(out));
     return true;
-  });
+  }, Handshakes::kReceive);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

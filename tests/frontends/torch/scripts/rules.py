@@ -60,6 +60,15 @@ def values():
     assert x[0] == sum(range(WORLD)) * WORLD / 2
 
 
+def reshaped():
+    dist.all_gather_into_tensor(stacked := mine(WORLD, 2), mine())
+    assert stacked[:, 0].tolist() == list(range(WORLD))
+    dist.all_gather(pieces := [mine(1 + rank) for rank in range(WORLD)], mine(1 + RANK))
+    assert [piece[-1] for piece in pieces] == list(range(WORLD))
+    dist.reduce_scatter_tensor(x := mine(), mine(WORLD, 2), dist._make_nccl_premul_sum(2.0))
+    assert x[0] == 2 * sum(range(WORLD))
+
+
 def futures():
     order, x = [], mine()
     future = dist.all_reduce(x, async_op=True).get_future()
@@ -206,6 +215,18 @@ def read_too_soon():
     work = dist.all_reduce(x := mine(), async_op=True)
     x.sum()
     work.wait()
+
+
+def only_on_gloo():
+    host = dist.new_group(backend="gloo")
+    dist.all_reduce(bits := torch.tensor([1 << RANK]), dist.ReduceOp.BOR, host)
+    assert bits == 2**WORLD - 1
+    dist.all_reduce(torch.eye(WORLD)[: RANK + 1].sum(0).to_sparse(), group=host)
+    if RANK:
+        dist.send(torch.ones(1), 0, host)
+    else:
+        assert {dist.recv(torch.ones(1), group=host) for _ in range(1, WORLD)} == {*range(1, WORLD)}
+    dist.monitored_barrier(host)
 
 
 def any_source():
