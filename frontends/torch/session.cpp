@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <list>
+#include <thread>
 
 #include "base/errors.h"
 #include "base/lists.h"
@@ -24,6 +25,7 @@ constexpr int kMostRoundsAhead = 64;
 // A real library may buffer a call, or let the host run ahead, so its rank may only be computing.
 constexpr Seconds kRealStandstill{5};
 constexpr Seconds kRealTick{0.5};
+constexpr Seconds kNap{0.02};
 
 class Session {
  public:
@@ -40,9 +42,12 @@ class Session {
   SessionOutcome run(const std::stop_token& stop) && {
     Clock::time_point last_tick = Clock::now();
     while (!decided_ && !stop.stop_requested()) {
+      // While no rank asks, reading in batches leaves them the processor.
+      if (is_real_ && Clock::now() - last_question_ > kRealTick) std::this_thread::sleep_for(kNap);
       for (const std::size_t rank : real::await_channels(channels_, kTick)) {
         receive(static_cast<int>(rank));
       }
+      settle_departures();
       if (is_time_to_look_around(last_tick)) {
         notice_exits();
         expire_a_store_wait(false);
@@ -148,15 +153,32 @@ class Session {
     } catch (const std::invalid_argument& error) {
       return end_rank(origin, error.what());
     }
-    if (is_admitted) {
-      answer(origin, message.fields(), {});
-    } else {
-      note_failure();
-    }
     patience_.note_progress();
-    if (is_admitted && !message.fields().flag("is_awaited")) return;
-    message.header.erase("ticket");
-    begin_wait(origin, std::move(message));
+    if (message.fields().integer("ticket") > 0) last_question_ = Clock::now();
+    if (!is_admitted) note_failure();
+    if (is_admitted && message.fields().flag("departs")) {
+      return departures_.push_back({std::move(message), origin, Clock::now()});
+    }
+    settle_call(origin, std::move(message), is_admitted);
+  }
+
+  void settle_call(const Origin& origin, Message call, bool is_admitted) {
+    if (is_admitted) answer(origin, call.fields(), {});
+    if (is_admitted && !call.fields().flag("is_awaited")) return;
+    call.header.erase("ticket");
+    begin_wait(origin, std::move(call));
+  }
+
+  // Their partners may not ask, so they wait for those; but not for ever, as the library would not.
+  void settle_departures() {
+    departures_.remove_if([this](Wait& call) {
+      const bool has_matched =
+          !router_.is_pending(call.origin.rank, call.request.fields().integer("work"));
+      if (!has_matched && !has_failure_ && Clock::now() - call.since < standstill_) return false;
+      patience_.note_progress();
+      settle_call(call.origin, std::move(call.request), has_matched || !has_failure_);
+      return true;
+    });
   }
 
   // Rank 0 has shown that it is a rank, and no launcher.
@@ -454,6 +476,8 @@ class Session {
   Router router_;
   Connections connections_;
   Ranks unblocked_;  // and not yet woken
+  std::list<Wait> departures_;  // calls of real ranks that are not those that were due
+  Clock::time_point last_question_ = Clock::now();
   Store store_;
   std::set<Stack> stacks_;
   const Stack no_stack_;

@@ -1,5 +1,6 @@
-"""timed_steps.py ddp|fsdp2 WIDTH: prints the median time of a training step on Gloo, in seconds."""
+"""timed_steps.py ddp|fsdp2 WIDTH: prints the mean time of a training step on Gloo, in seconds."""
 
+import os
 import statistics
 import sys
 import time
@@ -10,7 +11,7 @@ from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-LAYERS, ROWS, STEPS, WARM_UP = 8, 512, 110, 10
+LAYERS, ROWS, STEPS, WARM_UP = 8, 512, 70, 10
 
 dist.init_process_group("gloo")
 width = int(sys.argv[2])
@@ -35,5 +36,6 @@ for _ in range(STEPS):
     dist.all_reduce(loss.detach())
     times.append(time.perf_counter() - started)
 if dist.get_rank() == 0:
-    print(f"step {statistics.median(times[WARM_UP:])}")
-dist.destroy_process_group()
+    print(f"step {statistics.mean(times[WARM_UP:])}", flush=True)
+dist.barrier()
+os._exit(0)  # Gloo's threads may abort an interpreter that is shutting down

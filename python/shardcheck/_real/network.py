@@ -1,5 +1,6 @@
 """A real rank's calls, as the program is told of them. The library moves the data."""
 
+import collections
 import sys
 import threading
 import weakref
@@ -15,6 +16,7 @@ from .._comm.link import Link
 from .._comm.network import Network
 from .._comm.wire import Header
 from .._cuda.streams import streams
+from .forecast import Fit, Forecast
 
 
 class _Caller(threading.local):
@@ -34,6 +36,7 @@ class WatchedNetwork(Network):
         self.stand_ins: set[int] = set()
         self._of_transfers: set[int] = set()
         self._ordered: dict[int, dist.Work] = {}
+        self._forecasts = collections.defaultdict[object, Forecast](Forecast)
         self._dropped: list[int] = []  # works whose handle the script has let go of
         streams.before_device_wait = self.complete_all_on_gpu
 
@@ -59,7 +62,7 @@ class WatchedNetwork(Network):
         waits: bool = False,
         **fields: Any,
     ) -> Flight:
-        """Returns once the program has found nothing against the calls, and else never."""
+        """Never returns if the calls disagree with their partners' and are not the ones due."""
         if self.is_offline:
             return self._start_alone(communicator, calls)
         fields |= {"group": communicator.number, "calls": [call.header() for call in calls]}
@@ -73,7 +76,9 @@ class WatchedNetwork(Network):
             flight = Flight(next(self._numbers), communicator, {}, places)
             overlaps = self._claim(flight) if places else []
             fields |= {"work": flight.number, "works": [flight.number], "is_awaited": is_awaited}
-            self.link.ask("post", overlaps=overlaps * self.watches_races, **_origin() | fields)
+            fit = max(self._fit(communicator, call) for call in fields["calls"])
+            fields |= {"overlaps": overlaps * self.watches_races, "departs": fit is Fit.DEPARTS}
+            (self.link.tell if fit is Fit.DUE else self.link.ask)("post", **_origin() | fields)
             self.in_flight[flight.number] = flight
         while self._dropped:
             self._release(self._dropped.pop())
@@ -118,6 +123,14 @@ class WatchedNetwork(Network):
     def go_offline(self) -> None:
         super().go_offline()
         self.on_offline()
+
+    def _fit(self, communicator: Communicator, call: Header) -> Fit:
+        is_transfer = call["op"] in ("send", "recv")
+        if not is_transfer and call["op"] not in ("barrier", "all_to_all"):
+            if not call["input"] + call["output"]:
+                return Fit.DUE  # an empty collective has no partners
+        sequence = (call["op"], call["peer"]) if is_transfer else None
+        return self._forecasts[communicator.number, sequence].advance(call)
 
     def _await_shared(self, communicator: Communicator, places: list[Place]) -> None:
         """NCCL runs a group's calls one after another. Gloo runs two at a time."""

@@ -22,13 +22,24 @@ def test_a_fault_on_one_rank_is_blamed_on_it_alone(torch, fault, kind):
     assert [(each["kind"], each["culprits"]) for each in findings] == [(kind, [2])]
 
 
-def test_a_mismatch_never_reaches_the_library(torch):
+@pytest.mark.parametrize(
+    ("step", "delays"),
+    [(1, "0 0 0 0"), (100, "1 1 0 1"), (100, "0 0 1 0")],
+    ids=["at once", "ahead of ranks that no longer ask", "behind them"],
+)
+def test_a_mismatch_never_reaches_the_library(torch, monkeypatch, step, delays):
+    monkeypatch.setenv("FAULTY_STEP", str(step))
+    monkeypatch.setenv("DELAYS", delays)
     run = torch(STEPS, "sends_more", options=GLOO)
     assert (run.finding["kind"], run.finding["culprits"]) == ("mismatch", [2])
     assert run.finding["site"] == torch.site(STEPS, "# logged")
-    assert "step 0 is over" in run.text
-    assert "step 1 is over" not in run.text
+    assert f"step {step - 1} is over" in run.text
+    assert f"step {step} is over" not in run.text
     assert "EnforceNotMet" not in run.text  # Gloo's abort
+
+
+def test_ranks_that_all_depart_from_their_habit_go_on(torch):
+    torch("rules.py", "lazy", "new_habits", nproc=2, options=GLOO).assert_clean()
 
 
 def test_a_rank_that_may_only_be_slow_is_shown_and_not_blamed(torch):

@@ -1,4 +1,4 @@
-"""steps.py [FAULT]: trains with DDP for a few steps. Rank 2 has the fault, in step 2."""
+"""steps.py [FAULT]: trains with DDP for a few steps. Rank 2 has the fault, in $FAULTY_STEP."""
 
 import os
 import sys
@@ -14,8 +14,9 @@ torch.manual_seed(0)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 2))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 batches = torch.arange(48.0).view(3, 4, 4).sin()
-for step in range(10**9 if fault == "endless" else 3):
-    is_faulty = (rank, step) == (2, 1)
+faulty_step = int(os.getenv("FAULTY_STEP", "1"))
+for step in range(10**9 if fault == "endless" else faulty_step + 2):
+    is_faulty = (rank, step) == (2, faulty_step)
     if is_faulty and fault == "endless":
         Path("running").touch()
     if is_faulty and fault == "sleeps":
@@ -30,6 +31,8 @@ for step in range(10**9 if fault == "endless" else 3):
     optimizer.zero_grad()
     if is_faulty and fault == "leaves":
         break
+    if step == faulty_step:
+        time.sleep(float(os.getenv("DELAYS", "0 0 0 0").split()[rank]))
     dist.all_reduce(loss.detach().repeat(1 + (is_faulty and fault == "sends_more")))  # logged
     print(f"step {step} is over")
 dist.destroy_process_group()

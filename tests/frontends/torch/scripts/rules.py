@@ -69,6 +69,14 @@ def reshaped():
     assert x[0] == 2 * sum(range(WORLD))
 
 
+def new_habits():
+    """Each rank starts its send before its receive, so neither can wait for its partner first."""
+    for size in [2] * 150 + [3]:
+        dist.all_reduce(mine(size))
+        ops = [dist.P2POp(dist.isend, mine(size), NEXT), dist.P2POp(dist.irecv, mine(size), PREVIOUS)]
+        dist.batch_isend_irecv(ops)[0].wait()
+
+
 def futures():
     order, x = [], mine()
     future = dist.all_reduce(x, async_op=True).get_future()
