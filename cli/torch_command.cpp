@@ -117,12 +117,12 @@ class TorchCommand final : public Command {
     if (!job) return job;
     if (backend_names_.empty()) backends_ = {"auto"};
     if (options_.as_torchrun) {
-      throw InputError(fmt::format("{} has started the ranks; leave out --nproc and --nnodes",
-                                   job->launcher));
+      throw InputError(
+          fmt::format("{} has started the ranks; leave out --nproc and --nnodes", job->launcher));
     }
     if (std::ssize(backends_) - std::ranges::count(backends_, "sim") != 1) {
-      throw InputError(fmt::format("--backend: the ranks of {} need gloo or nccl, and not both",
-                                   job->launcher));
+      throw InputError(
+          fmt::format("--backend: the ranks of {} need gloo or nccl, and not both", job->launcher));
     }
     return job;
   }

@@ -64,7 +64,8 @@ void admit(Channel channel, const Message& hello, const GuestList& guests, Arriv
 [[noreturn]] void miss(const GuestList& guests, const Arrivals& arrivals) {
   Ranks absent;
   for (int rank = guests.first_rank; rank < guests.size; ++rank) {
-    const auto count = std::distance(arrivals.lower_bound({rank, 0}), arrivals.lower_bound({rank + 1, 0}));
+    const auto count =
+        std::distance(arrivals.lower_bound({rank, 0}), arrivals.lower_bound({rank + 1, 0}));
     if (count < guests.connections) absent.push_back({rank});
   }
   throw CannotRun(
@@ -79,7 +80,8 @@ std::vector<std::vector<Arrival>> admit_ranks(const Descriptor& listener, const 
   Arrivals arrivals;
   std::list<Stranger> strangers;
   const auto deadline = Clock::now() + kStartLimit;
-  while (std::ssize(arrivals) < std::int64_t{guests.size - guests.first_rank} * guests.connections) {
+  while (std::ssize(arrivals) <
+         std::int64_t{guests.size - guests.first_rank} * guests.connections) {
     if (Clock::now() > deadline) miss(guests, arrivals);
     meanwhile();
     listener.readable_within(Seconds(0.01));

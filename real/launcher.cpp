@@ -62,7 +62,7 @@ constexpr std::array<LauncherVariables, 4> kLaunchers{
       {"SLURM_JOB_ID", "SLURM_STEP_ID"}}}};
 
 // Of launchers that are not known. Slurm sets some of them too.
-constexpr std::array kOtherRanks{"PMI_RANK",     "PMIX_RANK",      "MV2_COMM_WORLD_RANK",
+constexpr std::array kOtherRanks{"PMI_RANK",    "PMIX_RANK",      "MV2_COMM_WORLD_RANK",
                                  "PALS_RANKID", "FLUX_TASK_RANK", "JSM_NAMESPACE_RANK"};
 
 std::string variable(const char* name) {

@@ -47,8 +47,9 @@ WorkerGroup::~WorkerGroup() {
 }
 
 void WorkerGroup::assemble(const Descriptor& listener, const Rendezvous& rendezvous) {
-  auto arrivals = admit_ranks(listener, {.rendezvous = rendezvous, .size = size(), .connections = 2},
-                              [this] { check_children(); });
+  auto arrivals =
+      admit_ranks(listener, {.rendezvous = rendezvous, .size = size(), .connections = 2},
+                  [this] { check_children(); });
   for (int rank = 0; rank < size(); ++rank) {
     std::vector<Arrival>& own = arrivals[rank];
     members_[rank] = {std::move(own[kWorker].channel), std::move(own[kSupervisor].channel),

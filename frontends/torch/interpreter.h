@@ -20,8 +20,8 @@ struct ExtraLaunch {
 // What one process serves. It inherits the descriptors.
 struct Assignment {
   std::vector<int> ranks;
-  std::vector<real::Descriptor> sockets;  // each rank's, then those of the oracle's reruns
-  int hash_seed = 0;                      // 0 leaves it to the user, or to chance
+  std::vector<real::Descriptor> sockets;    // each rank's, then those of the oracle's reruns
+  int hash_seed = 0;                        // 0 leaves it to the user, or to chance
   std::optional<real::Descriptor> control;  // to rank 0's program, if that is another
 };
 

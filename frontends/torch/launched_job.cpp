@@ -27,9 +27,10 @@ real::Descriptor inheritable(const Channel& channel) {
 void adopt_job(const real::OuterJob& job, ScriptOptions& options) {
   const std::string& address = job.rendezvous.address;
   if (job.rendezvous.is_open_to_all()) {
-    throw CannotRun(fmt::format(
-        "anyone who can reach {} could join this job; give {} the same random text on every machine",
-        address, real::kSecretName));
+    throw CannotRun(
+        fmt::format("anyone who can reach {} could join this job; give {} the same random text on "
+                    "every machine",
+                    address, real::kSecretName));
   }
   options.world_size = job.size;
   options.nodes = job.size % job.local_size == 0 ? job.size / job.local_size : job.size;
@@ -72,8 +73,8 @@ int follow(const real::OuterJob& job, const ScriptOptions& options) {
   interpreter.reset();
   if (last_word) return WireReader(last_word->body).next<int>();
   std::this_thread::sleep_for(std::chrono::seconds(1));  // for rank 0 to say why, if it can
-  throw CannotRun(fmt::format("rank {}: rank 0 has ended without a verdict, or its machine is lost",
-                              job.rank));
+  throw CannotRun(
+      fmt::format("rank {}: rank 0 has ended without a verdict, or its machine is lost", job.rank));
 }
 
 }  // namespace shardcheck::torch

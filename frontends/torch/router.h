@@ -82,7 +82,7 @@ class Router final : MatchListener {
   Group world_;
   std::vector<RankCalls> ranks_;
   Matcher matcher_;
-  std::optional<Gate> gate_;  // for real ranks
+  std::optional<Gate> gate_;                  // for real ranks
   std::map<std::string, GroupSplit> splits_;  // by a key that all ranks derive alike
   std::set<std::uint64_t> group_ids_;
   std::set<GlobalRank> woken_;

@@ -41,7 +41,8 @@ void conclude(ForkServer& server, const ScriptOptions& options, const SessionOut
   }
   if (!result.findings.empty()) return;
   // Or else the error would pass for a hang, or for the fault of the rank that met it.
-  if (!ranks.network_error.empty()) return result.add_gap("the library failed on " + ranks.network_error);
+  if (!ranks.network_error.empty())
+    return result.add_gap("the library failed on " + ranks.network_error);
   if (ranks.timed_out) {
     run.stacks = current_stacks(server);
     result.add_gap(

@@ -84,7 +84,7 @@ class Session {
     std::vector<const Stack*> stacks;  // by the rank's own numbers
     std::list<Wait> waits;
     std::int64_t answers = 0;
-    bool idle = false;  // no thread can go on without an answer
+    bool idle = false;        // no thread can go on without an answer
     bool is_cut_off = false;  // by an error of its library, which is seldom its own fault
     const Stack* ended_at = nullptr;
     std::vector<Finding> before_expiry;  // the deadlock, should the rank not survive its timeout
@@ -394,7 +394,8 @@ class Session {
   }
 
   bool has_stopped(const RankState& rank) const {
-    return rank.ended_at != nullptr || (is_real_ ? rank.is_cut_off || !rank.waits.empty() : rank.idle);
+    return rank.ended_at != nullptr ||
+           (is_real_ ? rank.is_cut_off || !rank.waits.empty() : rank.idle);
   }
 
   bool is_stuck() const {
@@ -475,7 +476,7 @@ class Session {
   Incidents incidents_;
   Router router_;
   Connections connections_;
-  Ranks unblocked_;  // and not yet woken
+  Ranks unblocked_;             // and not yet woken
   std::list<Wait> departures_;  // calls of real ranks that are not those that were due
   Clock::time_point last_question_ = Clock::now();
   Store store_;
@@ -486,7 +487,7 @@ class Session {
   bool all_may_start_ = false;
   bool decided_ = false;
   bool has_failure_ = false;  // of a rank, or a call that was held back
-  bool is_over_ = false;  // an extra launch has taken the steps that are compared
+  bool is_over_ = false;      // an extra launch has taken the steps that are compared
   SessionOutcome outcome_;
 };
 

@@ -15,10 +15,10 @@ struct SessionOutcome {
   std::vector<Finding> findings;
   std::vector<std::string> notes;
   std::int64_t calls = 0;
-  bool timed_out = false;  // or was interrupted
-  Ranks busy;              // then: those that were in no wait, and had not ended
+  bool timed_out = false;     // or was interrupted
+  Ranks busy;                 // then: those that were in no wait, and had not ended
   std::string network_error;  // the first that a real rank's library raised
-  std::string limit;       // what a rank needed, and the simulation lacks
+  std::string limit;          // what a rank needed, and the simulation lacks
 };
 
 // Runs the ranks that a script starts by itself. Returns whether the script should go on.

@@ -306,7 +306,7 @@ def see_before_backend(
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         return see(args, lambda: op.redispatch(keys & _BELOW_SELECTION, *args, **kwargs))
 
-    library.impl(op, kernel, "BackendSelect", with_keyset=True)  # type: ignore[no-untyped-call]
+    library.impl(op, kernel, "BackendSelect", with_keyset=True)
 
 
 def source_of(work: dist.Work) -> int:

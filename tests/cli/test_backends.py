@@ -371,7 +371,10 @@ def test_the_gpu_packs_programs_start_in_a_root_without_our_libraries(cli, clean
     if not (PROGRAM.parent / "shardcheck-rank-nccl").exists():
         pytest.skip("the nccl backend is not built")
     pack = f"{ROOT}/tools/pack-gpu-tests --from {PROGRAM.parents[1]} pack.tar.gz"
-    assert cli.shell(f"{pack} && mkdir -p root/proc root/lib && tar xf pack.tar.gz -C root").returncode == 0
+    assert (
+        cli.shell(f"{pack} && mkdir -p root/proc root/lib && tar xf pack.tar.gz -C root").returncode
+        == 0
+    )
     listed = cli.shell("ldd root/shardcheck-gpu/build/bin/*").stdout
     loader = re.search(r"/\S*ld-linux\S+", listed)[0]
     mounts = {loader: loader}
@@ -386,7 +389,9 @@ def test_the_gpu_packs_programs_start_in_a_root_without_our_libraries(cli, clean
 
     def run(program):
         variables = "CUDA_VISIBLE_DEVICES= LD_LIBRARY_PATH=/lib:/shardcheck-gpu/build/lib"
-        start = f"mount --bind /proc root/proc && {variables} chroot root /shardcheck-gpu/build/bin/"
+        start = (
+            f"mount --bind /proc root/proc && {variables} chroot root /shardcheck-gpu/build/bin/"
+        )
         return cli.shell(f"unshare --mount bash -c '{bind}{start}{program}'")
 
     assert "CLEAN" in run("shardcheck run /clean.json").stdout
@@ -399,7 +404,11 @@ def test_a_gpu_stage_fails_if_its_test_skips_and_names_the_cure_for_a_small_shm(
     """The programs here are stubs: only the script is under test."""
     for name in ("gpu-tests", "setup.sh"):
         shutil.copy(ROOT / "tools" / name, cli.folder / cli.write(f"tools/{name}", ""))
-    stubs = {"shardcheck-rank-nccl": "true", "real_test": 'echo "[ $OUTCOME ] ${1#*=}"', "df": "echo $SHM"}
+    stubs = {
+        "shardcheck-rank-nccl": "true",
+        "real_test": 'echo "[ $OUTCOME ] ${1#*=}"',
+        "df": "echo $SHM",
+    }
     for name, line in stubs.items():
         (cli.folder / cli.write(f"build/bin/{name}", f"#!/bin/sh\n{line}\n")).chmod(0o755)
 

@@ -1,6 +1,6 @@
 """Runs scripts written for CUDA on the simulator and on a real backend, and compares the verdicts.
 
-On NCCL this holds the simulator's rules to the library's. The ranks pose as nodes, so one GPU will do.
+On NCCL this holds the simulator's rules to the library's. Ranks pose as nodes, so one GPU will do.
 """
 
 import argparse
@@ -29,6 +29,7 @@ CASES = {
         (3, "rules.py mixed by_device batched_ring", None),
         (3, "rules.py eager first_batch_of_two batch_against_lone", None),
         (3, "rules.py lazy lone_ring", "deadlock"),
+        (3, "rules.py eager lone_ring", "deadlock"),
         (3, "rules.py lazy batch_against_lone", "deadlock"),
         (3, "rules.py lazy first_batch_of_two", "deadlock"),
         (3, "rules.py lazy first_calls_crossed", "deadlock"),
@@ -56,7 +57,16 @@ CASES = {
 def fault(python, backend, ranks, command, kind):
     """Why the case falls short, or None."""
     words = [SCRIPTS / word if word.endswith(".py") else word for word in command.split()]
-    launch = ["--python", python, "--backend", f"sim,{backend}", "--nnodes", str(ranks), "--nproc=1"]
+    words += ["finish"] * (kind == "deadlock")
+    launch = [
+        "--python",
+        python,
+        "--backend",
+        f"sim,{backend}",
+        "--nnodes",
+        str(ranks),
+        "--nproc=1",
+    ]
     with tempfile.TemporaryDirectory() as folder:
         command = [PROGRAM, "torch", *launch, "--json", "-", *words]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
@@ -66,6 +76,8 @@ def fault(python, backend, ranks, command, kind):
         for result in results
     ]
     kinds = [outcome[1][0] if outcome[1:] else outcome[0] for outcome in outcomes]
+    if len(set(re.findall(r"\[rank\d+\] finished", done.stderr))) == ranks:
+        return "the library did not hang"
     if kinds == [kind or "clean"] * 2 and outcomes[0] == outcomes[1]:
         return None
     return f"{outcomes}\n{done.stderr[-3000:]}"

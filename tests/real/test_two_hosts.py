@@ -72,7 +72,9 @@ class Hosts:
 
     def kill(self, node):
         while processes := self.processes(node):
-            subprocess.run(["kill", f"-{signal.SIGKILL}", *map(str, processes)], capture_output=True)
+            subprocess.run(
+                ["kill", f"-{signal.SIGKILL}", *map(str, processes)], capture_output=True
+            )
 
     def log(self, node):
         return (self.folder / f"node-{node}.log").read_text()

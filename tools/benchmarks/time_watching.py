@@ -1,4 +1,4 @@
-"""Times steps of about 50 ms on 2 real Gloo ranks, under torchrun with and without -m shardcheck."""
+"""Times steps of about 50 ms on 2 Gloo ranks, under torchrun with and without -m shardcheck."""
 
 import argparse
 import re
@@ -34,7 +34,9 @@ def main() -> None:
         ]
         plain, watched = (1000 * statistics.median(each) for each in zip(*pairs, strict=True))
         print(f"{kind}, width {width}: {plain:.1f} ms a step, {watched:.1f} ms watched", end="")
-        print(f": {watched / plain - 1:+.1%} (medians of {options.repeats} runs in turn)", flush=True)
+        print(
+            f": {watched / plain - 1:+.1%} (medians of {options.repeats} runs in turn)", flush=True
+        )
 
 
 if __name__ == "__main__":

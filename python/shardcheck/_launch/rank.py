@@ -43,7 +43,9 @@ class Runtime:
     """What the fork server prepares for every rank."""
 
     def __init__(self, settings: Settings) -> None:
-        self._distributed = Distributed() if settings.backend == "sim" else RealDistributed(settings)
+        self._distributed = (
+            Distributed() if settings.backend == "sim" else RealDistributed(settings)
+        )
         self._distributed.install()
         self._early_warnings: list[str] = []  # those from before the fork
         self._warn: Callable[[str], None] = self._early_warnings.append

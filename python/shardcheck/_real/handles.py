@@ -88,7 +88,9 @@ class Handles:
             shadow.recv(tensors, _compat.source_of(work), tag)
         return result
 
-    def _hand_to_reducer(self, original: Original, reducer: object, work: dist.Work, *a: Any) -> None:
+    def _hand_to_reducer(
+        self, original: Original, reducer: object, work: dist.Work, *a: Any
+    ) -> None:
         self._announce_wait(work)
         original(reducer, work, *a)
 

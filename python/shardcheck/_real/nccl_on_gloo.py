@@ -60,7 +60,9 @@ class NcclOnGloo:
             if hasattr(dist.ProcessGroup, name):
                 wrap(dist.ProcessGroup, name, either)
 
-    def _transfer(self, original: Original, group: object, tensors: Any, peer: int, tag: int) -> Any:
+    def _transfer(
+        self, original: Original, group: object, tensors: Any, peer: int, tag: int
+    ) -> Any:
         """NCCL ignores tags. Here they keep its two communicators apart."""
         return original(group, tensors, peer, int(self._batch is not None and not self.is_eager))
 
@@ -127,7 +129,7 @@ class _Batch(dist.Work):
 def _premultiplied(options: Any) -> Tensor | float | None:
     """The factor of a PREMUL_SUM, which becomes a SUM."""
     op = getattr(options, "reduceOp", None)
-    if op is None or op.op != dist.ReduceOp.RedOpType.PREMUL_SUM:
+    if op is None or op.op.name != "PREMUL_SUM":
         return None
     factor: Tensor | float = op.__getstate__()[1]
     options.reduceOp = dist.ReduceOp.SUM
@@ -154,7 +156,9 @@ def _reduce_scatter(
     return _flat(original, group, output, whole, *a, **k)
 
 
-def _all_gather(original: Original, group: Any, outputs: Any, inputs: Any, *a: Any, **k: Any) -> Any:
+def _all_gather(
+    original: Original, group: Any, outputs: Any, inputs: Any, *a: Any, **k: Any
+) -> Any:
     if isinstance(inputs, Tensor) or all(each.shape == inputs[0].shape for each in outputs[0]):
         return original(group, outputs, inputs, *a, **k)
     with torch.no_grad():

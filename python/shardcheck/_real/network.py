@@ -126,9 +126,9 @@ class WatchedNetwork(Network):
 
     def _fit(self, communicator: Communicator, call: Header) -> Fit:
         is_transfer = call["op"] in ("send", "recv")
-        if not is_transfer and call["op"] not in ("barrier", "all_to_all"):
-            if not call["input"] + call["output"]:
-                return Fit.DUE  # an empty collective has no partners
+        is_empty = not call["input"] + call["output"]
+        if is_empty and not is_transfer and call["op"] not in ("barrier", "all_to_all"):
+            return Fit.DUE  # it has no partners
         sequence = (call["op"], call["peer"]) if is_transfer else None
         return self._forecasts[communicator.number, sequence].advance(call)
 

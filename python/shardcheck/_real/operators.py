@@ -27,7 +27,7 @@ _REDUCTIONS = {
 class Operators:
     def __init__(self, shadow_of: Callable[[dist.ProcessGroup], Group | None]) -> None:
         self._shadow_of = shadow_of
-        self._library = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
+        self._library = torch.library.Library("c10d", "IMPL")
 
     def install(self) -> None:
         for name, method in _compat.COLLECTIVE_OPERATORS.items():
@@ -36,7 +36,9 @@ class Operators:
                 names = [argument.name for argument in _compat.arguments_of(op)]
                 _compat.see_before_backend(self._library, op, partial(self._see, method, names))
 
-    def _see(self, method: str, names: list[str], args: tuple[Any, ...], run: Callable[[], Any]) -> Any:
+    def _see(
+        self, method: str, names: list[str], args: tuple[Any, ...], run: Callable[[], Any]
+    ) -> Any:
         given = dict(zip(names, args, strict=False))
         data = args[: names.index("process_group")]
         shadow = self._shadow_of(dist.ProcessGroup.unbox(given["process_group"]))
@@ -49,12 +51,14 @@ class Operators:
         except (RuntimeError, TypeError, ValueError, IndexError) as error:
             if shadow.network.is_offline:
                 raise
-            refusal = error
+            refusal = str(error)
         else:
-            return run()
-        run()  # which should refuse it too, in its own words
-        link = shadow.network.link
-        link.give_up(f"the call at {link.site()} cannot be recorded ({refusal})")
+            refusal = ""
+        result = run()  # which should refuse such a call too, in its own words
+        if refusal:
+            link = shadow.network.link
+            link.give_up(f"the call at {link.site()} cannot be recorded ({refusal})")
+        return result
 
 
 def _describe(shadow: Group, method: str, data: tuple[Any, ...], given: dict[str, Any]) -> None:

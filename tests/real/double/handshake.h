@@ -58,7 +58,7 @@ class Handshakes {
   int rank_;
   int size_;
   std::set<std::pair<int, Use>> known_;
-  std::map<int, unsigned> wanted_;          // by peer
+  std::map<int, unsigned> wanted_;           // by peer
   std::map<std::string, unsigned> awaited_;  // by message: the uses that it must offer
 };
 

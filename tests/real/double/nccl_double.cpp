@@ -1,5 +1,6 @@
 // Like NCCL, it connects on first use, buffers sends, compares no arguments, refuses two ranks on
-// one GPU of one host, and puts a non-blocking call on its stream only while the communicator is being polled.
+// one GPU of one host, and puts a non-blocking call on its stream only while the communicator is
+// being polled.
 #include <nccl.h>
 #include <unistd.h>
 
@@ -267,21 +268,27 @@ ncclResult_t ncclAllGather(const void* in, void* out, size_t count, ncclDataType
 
 ncclResult_t ncclSend(const void* in, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
-  return add_to_group(comm, peer, stream, [=, name = comm->mailbox.next_to(peer, 'p')] {
-    Mailbox::put(name, bytes_at(in, count * size_of(dtype_of(type))));
-    return true;
-  }, Handshakes::kSend);
+  return add_to_group(
+      comm, peer, stream,
+      [=, name = comm->mailbox.next_to(peer, 'p')] {
+        Mailbox::put(name, bytes_at(in, count * size_of(dtype_of(type))));
+        return true;
+      },
+      Handshakes::kSend);
 }
 
 ncclResult_t ncclRecv(void* out, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
-  return add_to_group(comm, peer, stream, [=, name = comm->mailbox.next_from(peer, 'p')] {
-    const std::optional<Bytes> message = Mailbox::take(name);
-    if (!message) return false;
-    const std::size_t size = std::min(message->size(), count * size_of(dtype_of(type)));
-    std::copy_n(message->begin(), size, static_cast<std::byte*>(out));
-    return true;
-  }, Handshakes::kReceive);
+  return add_to_group(
+      comm, peer, stream,
+      [=, name = comm->mailbox.next_from(peer, 'p')] {
+        const std::optional<Bytes> message = Mailbox::take(name);
+        if (!message) return false;
+        const std::size_t size = std::min(message->size(), count * size_of(dtype_of(type)));
+        std::copy_n(message->begin(), size, static_cast<std::byte*>(out));
+        return true;
+      },
+      Handshakes::kReceive);
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

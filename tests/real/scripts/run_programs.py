@@ -13,8 +13,13 @@ import torch
 import torch.distributed as dist
 
 TYPES = {
-    **{"fp64": torch.float64, "fp32": torch.float32, "bf16": torch.bfloat16},
-    **{"fp16": torch.float16, "int64": torch.int64, "int32": torch.int32, "uint8": torch.uint8},
+    "fp64": torch.float64,
+    "fp32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "int64": torch.int64,
+    "int32": torch.int32,
+    "uint8": torch.uint8,
 }
 backend, file, folder = sys.argv[1:]
 device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if backend == "nccl" else None
@@ -49,7 +54,9 @@ def start(line, number):
         whole = values(line, number, count * size)
         return [dist.all_gather_into_tensor(whole, own, **options)], [whole]
     if op == "reduce_scatter":
-        return [dist.reduce_scatter_tensor(own, values(line, number, count * size), **options)], [own]
+        return [dist.reduce_scatter_tensor(own, values(line, number, count * size), **options)], [
+            own
+        ]
     if op == "all_to_all":
         sent, received = line["send_counts"], line["recv_counts"]
         source, target = values(line, number, sum(sent)), values(line, number, sum(received))

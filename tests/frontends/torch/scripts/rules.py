@@ -73,7 +73,10 @@ def new_habits():
     """Each rank starts its send before its receive, so neither can wait for its partner first."""
     for size in [2] * 150 + [3]:
         dist.all_reduce(mine(size))
-        ops = [dist.P2POp(dist.isend, mine(size), NEXT), dist.P2POp(dist.irecv, mine(size), PREVIOUS)]
+        ops = [
+            dist.P2POp(dist.isend, mine(size), NEXT),
+            dist.P2POp(dist.irecv, mine(size), PREVIOUS),
+        ]
         dist.batch_isend_irecv(ops)[0].wait()
 
 
@@ -240,6 +243,11 @@ def only_on_gloo():
 def any_source():
     host = dist.new_group(backend="gloo")
     dist.recv(torch.ones(1), group=host)
+
+
+def finish():
+    torch.cuda.synchronize()
+    print("finished")
 
 
 for name in sys.argv[2:]:
