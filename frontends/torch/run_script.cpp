@@ -124,14 +124,26 @@ CallRecord outline_of(const ScriptRun& run) {
   return outline;
 }
 
+// Threads interleave their calls differently from run to run.
+CallRecord by_line(CallRecord outline) {
+  for (History& history : outline.launches.front()) {
+    std::ranges::stable_sort(history.events, {},
+                             [&](const Event& event) { return history.strings[event.label.site]; });
+  }
+  return outline;
+}
+
 }  // namespace
 
 void compare_runs(const ScriptRun& first, ScriptRun& later) {
   if (first.histories.size() != later.histories.size()) return;
   const CallComparison comparison = compare_calls(outline_of(first), outline_of(later));
-  std::string note = fmt::format("it made the same {} calls as on {}, from the same lines",
-                                 comparison.same, first.result.backend);
-  if (comparison.difference) {
+  std::string note =
+      fmt::format("it made the same calls as on {}, from the same lines", first.result.backend);
+  if (comparison.difference &&
+      !compare_calls(by_line(outline_of(first)), by_line(outline_of(later))).difference) {
+    note += ", in another order";
+  } else if (comparison.difference) {
     const auto& difference = std::get<calls::BackendDifference>(comparison.difference->evidence);
     const auto side = [](const std::optional<calls::Side>& call) {
       if (!call) return std::string("none");

@@ -33,7 +33,8 @@ class Session {
       : server_(server),
         spawn_(spawn),
         is_real_(server.backend() != Backend::kSim),
-        standstill_(std::min(kRealStandstill, Seconds(timeout_seconds))),
+        timeout_(timeout_seconds),
+        standstill_(std::min(kRealStandstill, timeout_)),
         patience_(timeout_seconds),
         channels_(server.launch(rerun)),
         ranks_(channels_.size()),
@@ -59,7 +60,8 @@ class Session {
                    : is_stuck() && !let_hosts_run_ahead() && !expire_a_store_wait(true)) {
         if (!is_over_) outcome_.findings = final_findings();
         decided_ = true;
-      } else if (InterruptWatch::has_arrived() || patience_.is_over(server_)) {
+      } else if (InterruptWatch::has_arrived() ||
+                 (!(is_real_ && is_stuck()) && patience_.is_over(server_))) {
         outcome_.findings = proven_so_far();
         outcome_.timed_out = decided_ = true;
         for (GlobalRank rank; rank.value < std::ssize(ranks_); ++rank.value) {
@@ -405,8 +407,14 @@ class Session {
   bool stands_still() const {
     const auto has_ended = [](const RankState& rank) { return rank.ended_at != nullptr; };
     const Seconds quiet = Clock::now() - patience_.last_progress();
-    return is_stuck() && (std::ranges::all_of(ranks_, has_ended) ||
-                          quiet >= (has_failure_ ? 2 * kRealTick : standstill_));
+    if (!is_stuck()) return false;
+    if (std::ranges::all_of(ranks_, has_ended)) return true;
+    if (has_failure_) return quiet >= 2 * kRealTick;
+    // Another thread of a waiting rank may only be slow.
+    const auto has_company = [](const RankState& rank) {
+      return !rank.waits.empty() && rank.waits.back().request.fields().flag("has_company");
+    };
+    return quiet >= (std::ranges::any_of(ranks_, has_company) ? timeout_ : standstill_);
   }
 
   // When nothing can run, time jumps to the first deadline. Otherwise a wait expires only after
@@ -469,6 +477,7 @@ class Session {
   ForkServer& server_;
   const Spawner& spawn_;
   bool is_real_;
+  Seconds timeout_;
   Seconds standstill_;
   Patience patience_;
   std::vector<Channel*> channels_;

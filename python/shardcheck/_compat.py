@@ -317,5 +317,14 @@ def is_registered(group: dist.ProcessGroup) -> bool:
     return group in c10d._world.pg_group_ranks
 
 
+def gloo_group(store: dist.Store, like: dist.ProcessGroup, timeout: Any) -> dist.ProcessGroup:
+    """One that PyTorch's own tables know nothing of."""
+    group = dist.ProcessGroup(store, like.rank(), like.size())
+    backend = dist.ProcessGroupGloo(store, like.rank(), like.size(), timeout)
+    group._set_default_backend(dist.ProcessGroup.BackendType.GLOO)
+    group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, backend)
+    return group
+
+
 def rename_backend(group: dist.ProcessGroup, name: str) -> None:
     c10d._world.pg_map[group] = (dist.Backend(name), store_of(group))

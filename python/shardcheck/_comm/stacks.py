@@ -22,6 +22,7 @@ Trace = list[tuple[CodeType, int]]  # innermost first, by instruction: quicker t
 
 _MOST_ROWS = 16
 _OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
+_DISPATCHER = "/torch/_ops.py"
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _WRAPPER = re.compile(r"\w*(wrapper|wrapped|decorat)\w*|inner")
 _WRAPPER_FILE = re.compile(r"/(typing_extensions\.py|deepspeed/comm/\w+\.py)$")
@@ -66,6 +67,8 @@ def dumped_frames(dump: str) -> list[Frames]:
 
 def describe(frames: Sequence[Frame]) -> Header:
     shown = [frame for frame in frames if owner(frame[0]) != "shardcheck"]
+    while shown and shown[-1][0].endswith(_DISPATCHER):
+        shown.pop()
     if not shown:
         return {"frames": []}
     outside = [at for at, frame in enumerate(shown) if owner(frame[0]) == "user"]

@@ -3,6 +3,7 @@
 import _thread
 import sys
 import threading
+import weakref
 from collections.abc import Collection
 from types import FrameType
 
@@ -10,9 +11,29 @@ from .reach import may_communicate
 
 Position = tuple[int, int, int]  # thread, frame, instruction
 
+_may_communicate = weakref.WeakKeyDictionary[threading.Thread, bool]()
+
 
 def is_alone() -> bool:
     return _thread._count() == 0 and threading.active_count() == 1
+
+
+def has_company() -> bool:
+    """Whether another of the script's threads is under way, and may yet make a call."""
+    if is_alone():
+        return False
+    own, frames = threading.current_thread(), sys._current_frames()
+    if isinstance(own, threading._DummyThread):  # the backward pass's, for which the script waits
+        own = threading.main_thread()
+    for thread in threading.enumerate():
+        frame = frames.get(thread.ident or 0)
+        if thread is own or frame is None or isinstance(thread, threading._DummyThread):
+            continue
+        if thread not in _may_communicate:
+            _may_communicate[thread] = not thread.daemon or may_communicate(thread, frame)
+        if _may_communicate[thread] and not _is_parked(frame):
+            return True
+    return False
 
 
 def parked_positions(

@@ -5,6 +5,7 @@ import os
 import re
 import weakref
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -116,7 +117,17 @@ class RealDistributed(Distributed):
             shadow.backends[0].stands_in = True
             self.network.stand_ins.add(shadow.backends[0].communicator.number)
             _compat.rename_backend(group, asked)
+            if "gloo" in asked:
+                self._add_cpu_half(group, own_store, shadow.members, options["timeout"])
         return group, own_store
+
+    def _add_cpu_half(
+        self, group: dist.ProcessGroup, store: dist.Store, members: list[int], timeout: timedelta
+    ) -> None:
+        name = f"{group.group_name}/cpu"
+        shadow = self._make_shadow("gloo", name, f"{group.group_desc} (cpu)", members, None)
+        half = _compat.gloo_group(dist.PrefixStore(name, store), group, timeout)
+        self._shadows[half], self._on_gloo.cpu_halves[group] = shadow, half
 
     def _make_shadow(
         self, backend: str, name: str, description: str | None, members: list[int], device: object

@@ -12,14 +12,15 @@ from torch import Tensor
 from torch.distributed import distributed_c10d as c10d
 
 from .. import _compat
-from .._cuda.devices import CPU
+from .._cuda.devices import CPU, is_gpu, place_of
 from .._patching import wrap
 
 Original = Callable[..., Any]
 
 _REFUSAL = re.compile(
     r"[Gg]loo (does not|doesn't) (support|implement)|Cannot use .* with Gloo|"
-    r"getFuture not implemented|Invalid scalar type|ProcessGroupGloo::"
+    r"getFuture not implemented|Invalid scalar type|ProcessGroupGloo::|"
+    r"Gloo cannot send to its own rank"
 )
 
 
@@ -34,7 +35,11 @@ class NcclOnGloo:
         self._stands_in = stands_in
         self._outputs = weakref.WeakKeyDictionary[dist.Work, list[Tensor]]()  # of their works
         self._awaited = weakref.WeakSet[dist.Work]()
+        self._last_steps = weakref.WeakKeyDictionary[dist.Work, Callable[[], object]]()
         self._batch: list[dist.Work] | None = None
+        self._with_itself: dict[str, list[Tensor]] = {"send": [], "recv": []}  # of the batch
+        # The other half of a "cpu:gloo,cuda:nccl", whose calls have an order of their own.
+        self.cpu_halves = weakref.WeakKeyDictionary[dist.ProcessGroup, dist.ProcessGroup]()
         self.is_eager = False  # NCCL's lone transfers then pair with batches
 
     def install(self) -> None:
@@ -43,8 +48,13 @@ class NcclOnGloo:
         self._adapt(_compat.GATHER_INTO_ONE, _flat)
         self._adapt(_compat.REDUCE_FROM_ONE, _reduce_scatter)
         self._adapt(["barrier"], _barrier)
-        self._adapt(["send", "recv"], self._transfer)
+        self._adapt(["allreduce", "reduce", "reduce_scatter"], self._average)
+        self._adapt(_compat.REDUCE_FROM_ONE, self._average)
+        self._adapt(["alltoall"], self._all_to_all)
+        for op in self._with_itself:
+            self._adapt([op], partial(self._transfer, op))
         self._adapt(_compat.GROUP_METHODS, self._note_work)
+        self._adapt(_compat.GROUP_METHODS, self._by_device)
         self._adapt([_compat.START_BATCH], self._start_batch)
         self._adapt([_compat.END_BATCH], self._end_batch)
         wrap(dist.Work, "wait", self._wait_once)
@@ -60,11 +70,50 @@ class NcclOnGloo:
             if hasattr(dist.ProcessGroup, name):
                 wrap(dist.ProcessGroup, name, either)
 
+    def _by_device(self, original: Original, group: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (half := self.cpu_halves.get(group)) is not None:
+            given = _compat.tree_leaves((args, kwargs))
+            if tensors := [each for each in given if isinstance(each, Tensor)]:
+                is_for_cuda = any(is_gpu(place_of(each)) for each in tensors)
+            else:
+                is_for_cuda = any(getattr(each, "device_ids", None) for each in given)
+                is_for_cuda |= self.is_eager
+            group = group if is_for_cuda else half
+        return original(group, *args, **kwargs)
+
     def _transfer(
-        self, original: Original, group: object, tensors: Any, peer: int, tag: int
+        self, op: str, original: Original, group: Any, tensors: Any, peer: int, tag: int
     ) -> Any:
-        """NCCL ignores tags. Here they keep its two communicators apart."""
+        if peer == group.rank():
+            if self._batch is None:
+                raise RuntimeError("Gloo cannot send to its own rank")
+            self._with_itself[op] += tensors
+            return _Batch([])
+        # NCCL ignores tags. Here they keep its two communicators apart.
         return original(group, tensors, peer, int(self._batch is not None and not self.is_eager))
+
+    def _average(self, original: Original, group: Any, outputs: Any, *a: Any, **k: Any) -> Any:
+        """Gloo has none of integers. NCCL's is rounded towards zero."""
+        (output, *_), options = _compat.tree_leaves(outputs), a[-1] if a else None
+        is_average = getattr(options, "reduceOp", None) == dist.ReduceOp.AVG
+        if not is_average or output.is_floating_point() or output.is_complex():
+            return original(group, outputs, *a, **k)
+        a[-1].reduceOp = dist.ReduceOp.SUM
+        work = original(group, outputs, *a, **k)
+        if getattr(options, "rootRank", group.rank()) == group.rank():
+            self._last_steps[work] = partial(output.div_, group.size(), rounding_mode="trunc")
+        return work
+
+    def _all_to_all(
+        self, _: Original, group: Any, outputs: Any, inputs: Any, *a: Any, **k: Any
+    ) -> Any:
+        """Gloo takes pieces that differ in size only as parts of one tensor."""
+        sent, received = ([each.numel() for each in side] for side in (inputs, outputs))
+        source = torch.cat([each.detach().reshape(-1) for each in inputs])
+        target = outputs[0].new_empty(sum(received))
+        work = group.alltoall_base(target, source, received, sent, *a, **k)
+        self._last_steps[work] = lambda: _copy(outputs, target.split(received))
+        return work
 
     def _note_work(self, original: Original, group: object, /, *args: Any, **kwargs: Any) -> Any:
         work = original(group, *args, **kwargs)
@@ -74,10 +123,14 @@ class NcclOnGloo:
         return work
 
     def _start_batch(self, *_: object) -> None:
-        self._batch = []
+        self._batch, self._with_itself = [], {"send": [], "recv": []}
 
     def _end_batch(self, *_: object) -> dist.Work:
         works, self._batch = self._batch or [], None
+        sent, received = self._with_itself.values()
+        if [each.numel() for each in sent] != [each.numel() for each in received]:
+            raise RuntimeError("Gloo cannot send to its own rank, and the batch does not pair up")
+        _copy(received, sent)
         return _Batch(works)
 
     def _batch_isend_irecv(self, original: Original, p2p_op_list: list[dist.P2POp]) -> Any:
@@ -97,7 +150,11 @@ class NcclOnGloo:
             return True
         if work in self._outputs:
             self._awaited.add(work)
-        return original(work, *a, **k)
+        result = original(work, *a, **k)
+        if self._last_steps and (last_step := self._last_steps.pop(work, None)):
+            with _compat.unobserved():
+                last_step()
+        return result
 
     def _future(self, original: Original, work: dist.Work) -> Any:
         """NCCL's is complete at once, and what follows it runs on the spot."""
@@ -124,6 +181,11 @@ class _Batch(dist.Work):
     def is_completed(self) -> bool:
         """Gloo's transfers cannot be polled."""
         return self.wait()
+
+
+def _copy(targets: Iterable[Tensor], sources: Iterable[Tensor]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target.data.copy_(source.detach().reshape(target.shape))
 
 
 def _premultiplied(options: Any) -> Tensor | float | None:

@@ -10,7 +10,7 @@ from typing import Any
 import torch.distributed as dist
 
 from .. import _compat
-from .._comm import stacks
+from .._comm import stacks, threads
 from .._comm.calls import Call, Communicator, Flight, Place, places_of
 from .._comm.link import Link
 from .._comm.network import Network
@@ -156,8 +156,8 @@ class WatchedNetwork(Network):
 
 def _origin() -> Header:
     """CUDA's backward pass has a thread of its own, whose stack says nothing of the script."""
-    main = threading.main_thread().ident
+    main, origin = threading.main_thread().ident, {"has_company": threads.has_company()}
     if threading.get_ident() == main or _compat.current_graph_task_id() == -1:
-        return {}
+        return origin
     caller = stacks.live_frames(sys._current_frames()[main or 0])
-    return {"frames": caller + stacks.live_frames(sys._getframe(1)), "thread": 0}
+    return origin | {"frames": caller + stacks.live_frames(sys._getframe(1)), "thread": 0}

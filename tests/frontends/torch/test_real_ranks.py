@@ -56,6 +56,16 @@ def test_a_script_for_cuda_runs_with_gloo_in_nccls_place(torch):
     assert "Gloo stands in for NCCL" in "".join(run.results[1]["notes"])
 
 
+def test_gloo_is_made_to_take_nccls_calls(torch):
+    calls = ["integer_averages", "uneven_lists", "batch_with_itself", "two_orders_in_one_group"]
+    run = torch("rules.py", "lazy", *calls, nproc=2, options=BOTH)
+    assert run.gists == [("clean", [])] * 2, run.text
+
+
+def test_a_slow_thread_is_no_deadlock(torch):
+    torch("rules.py", "lazy", "slow_thread", nproc=2, options=GLOO).assert_clean()
+
+
 def test_what_only_nccl_takes_is_no_failure(torch):
     run = torch("rules.py", "lazy", "values", nproc=2, options=GLOO)
     assert (run.status, run.result["findings"]) == (3, [])

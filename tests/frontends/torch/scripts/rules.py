@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 
 import torch
 import torch.distributed as dist
@@ -238,6 +239,47 @@ def only_on_gloo():
     else:
         assert {dist.recv(torch.ones(1), group=host) for _ in range(1, WORLD)} == {*range(1, WORLD)}
     dist.monitored_barrier(host)
+
+
+def integer_averages():
+    dist.all_reduce(x := torch.tensor(-3 * RANK).cuda(), dist.ReduceOp.AVG)
+    assert x == int(-1.5 * (WORLD - 1))
+    whole = torch.arange(WORLD).cuda() + 2 * RANK
+    dist.reduce_scatter_tensor(own := x.new_empty(1), whole, dist.ReduceOp.AVG)
+    assert own == RANK + WORLD - 1
+
+
+def uneven_lists():
+    received = [torch.empty(RANK + 1).cuda() for _ in range(WORLD)]
+    dist.all_to_all(received, [torch.full((to + 1,), float(RANK)).cuda() for to in range(WORLD)])
+    assert [each.tolist() for each in received] == [[by] * (RANK + 1) for by in range(WORLD)]
+
+
+def batch_with_itself():
+    sent, received = mine(), torch.empty_like(mine())
+    calls = [dist.P2POp(dist.isend, sent, RANK), dist.P2POp(dist.irecv, received, RANK)]
+    for work in dist.batch_isend_irecv(calls):
+        work.wait()
+    assert torch.equal(received, sent)
+
+
+def two_orders_in_one_group():
+    both = dist.new_group(backend="cpu:gloo,cuda:nccl")
+    dist.all_reduce(mine(), group=both)
+    tensors = [torch.ones(3), torch.ones(5).cuda()][:: 1 if RANK else -1]
+    for work in [dist.all_reduce(each, group=both, async_op=True) for each in tensors]:
+        work.wait()
+    assert [each[0] for each in tensors] == [WORLD] * 2
+
+
+def slow_thread():
+    host = dist.new_group(backend="gloo")
+    upload = threading.Timer(0 if RANK else 7, dist.barrier, [host])
+    upload.start()
+    if RANK:
+        upload.join()
+    dist.barrier()
+    upload.join()
 
 
 def any_source():
