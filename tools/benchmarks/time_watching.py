@@ -21,7 +21,7 @@ def step_seconds(kind: str, width: int, is_watched: bool) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
     ENVIRONMENT["PYTHONPATH"] = str(ROOT / "python")
     for kind in ("ddp", "fsdp2"):
@@ -32,10 +32,13 @@ def main() -> None:
             (step_seconds(kind, width, False), step_seconds(kind, width, True))
             for _ in range(options.repeats)
         ]
-        plain, watched = (1000 * statistics.median(each) for each in zip(*pairs, strict=True))
-        print(f"{kind}, width {width}: {plain:.1f} ms a step, {watched:.1f} ms watched", end="")
+        # A machine's speed drifts, so each run is held against its neighbour.
+        costs = sorted(watched / plain - 1 for plain, watched in pairs)
+        step = statistics.median(plain for plain, _ in pairs)
         print(
-            f": {watched / plain - 1:+.1%} (medians of {options.repeats} runs in turn)", flush=True
+            f"{kind}, width {width}, {1000 * step:.0f} ms a step: {statistics.median(costs):+.1%} "
+            f"(median of {len(costs)} pairs, {costs[0]:+.0%} to {costs[-1]:+.0%})",
+            flush=True,
         )
 
 
