@@ -161,6 +161,7 @@ REARRANGEMENTS = frozenset(
 )
 DispatchMode = _python_dispatch.TorchDispatchMode
 Operator = torch._ops.OpOverload
+OPERATOR_FILE = torch._ops.__file__
 unobserved = torch._C._DisableTorchDispatch  # hides operations from every mode, ours or a script's
 without_subclass_functions = torch._C.DisableTorchFunctionSubclass
 push_dispatch_mode = torch._C._push_on_torch_dispatch_stack

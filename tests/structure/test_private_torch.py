@@ -17,7 +17,7 @@ PRIVATE = re.compile(r"(?<!\w)_[A-Za-z]\w*")
 OF_PYTHON_AND_TQDM = {
     *("_getframe", "_current_frames", "_run_exitfuncs", "_run_module_as_main", "_exit", "_make"),
     *("_bootstrap_inner", "_wait_for_tstate_lock", "_waiters", "_worker", "_python_exit"),
-    *("_monitor", "_thread", "_count"),
+    *("_monitor", "_thread", "_count", "_DummyThread"),
 }
 OF_FRAMEWORKS = {  # which adapters name
     *("_clip_grad_norm", "_take_model_step", "_layer_specs", "_strategy", "_sanitize_gpu_ids"),

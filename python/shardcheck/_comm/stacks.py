@@ -22,7 +22,6 @@ Trace = list[tuple[CodeType, int]]  # innermost first, by instruction: quicker t
 
 _MOST_ROWS = 16
 _OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
-_DISPATCHER = "/torch/_ops.py"
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _WRAPPER = re.compile(r"\w*(wrapper|wrapped|decorat)\w*|inner")
 _WRAPPER_FILE = re.compile(r"/(typing_extensions\.py|deepspeed/comm/\w+\.py)$")
@@ -66,8 +65,10 @@ def dumped_frames(dump: str) -> list[Frames]:
 
 
 def describe(frames: Sequence[Frame]) -> Header:
+    from .. import _compat  # the server imports this module before PyTorch
+
     shown = [frame for frame in frames if owner(frame[0]) != "shardcheck"]
-    while shown and shown[-1][0].endswith(_DISPATCHER):
+    while shown and shown[-1][0] == _compat.OPERATOR_FILE:  # it says nothing of the call
         shown.pop()
     if not shown:
         return {"frames": []}

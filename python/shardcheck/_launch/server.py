@@ -102,10 +102,10 @@ def _prepare(settings: Settings) -> tuple[Settings, Runtime, list[str]]:
             "name an interpreter that has PyTorch with --python"
         ) from error
     notes = version_notes(torch.__version__)
-    settings = _settle_backend(settings)
     try:
         from .. import _compat
 
+        settings = _settle_backend(settings)
         if preload.will_import_dynamo(settings):
             importlib.import_module(_compat.DYNAMO)
             if settings.oracle_steps:
@@ -113,6 +113,8 @@ def _prepare(settings: Settings) -> tuple[Settings, Runtime, list[str]]:
         from .rank import Runtime
 
         runtime = Runtime(settings)
+    except _SetUpError:
+        raise
     except Exception as error:
         tested = f"shardcheck is tested with PyTorch {TESTED_TORCH}, and relies on its internals"
         text = "; ".join([f"cannot use this PyTorch: {error!r}", *notes, tested])
