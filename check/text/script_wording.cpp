@@ -18,15 +18,15 @@ RuleText text_of(Rule rule) {
   switch (rule) {
     case Rule::kFirstUse:
       return {
-          "without device_id, a group's first call blocks the host until every member has made "
-          "one, even if it is asynchronous or a batch among a few",
-          "begin with a barrier on the group, or pass device_id to init_process_group"};
+          "a group's first collective blocks the host until every member has made one, even if it "
+          "is asynchronous; without device_id, so does a batch among a few",
+          "begin with a barrier on the group"};
     case Rule::kFirstTransfer:
       return {
-          "without device_id, the first lone send or receive between two ranks blocks the host "
-          "until the peer makes one, even as isend or irecv",
-          "put the transfers that need each other in one batch_isend_irecv, or let even ranks send "
-          "first and odd ranks receive first"};
+          "the first transfer from one rank to another blocks both hosts until both have come to "
+          "it, even as isend, irecv or part of a batch or an all_to_all",
+          "put the transfers that need each other in one batch_isend_irecv, or begin with a small "
+          "transfer each way, in which even ranks send first and odd ranks receive first"};
     case Rule::kLoneAgainstBatch:
       return {
           "without device_id, a lone send or receive uses another communicator than "

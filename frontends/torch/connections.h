@@ -1,4 +1,5 @@
-// Communicators that are made on first use. Their members meet under a name, as in PyTorch's store.
+// Communicators, and NCCL's connections within them, which are made on first use. Their members
+// meet under a name, as in PyTorch's store. One request may be for several.
 #pragma once
 
 #include <map>
@@ -9,7 +10,7 @@
 
 namespace shardcheck::torch {
 
-// A host that waits for a communicator.
+// A host that waits for a connection.
 struct Connecting {
   Group group;
   Ranks arrived;
@@ -27,6 +28,8 @@ class Connections {
   Connecting describe(const Fields& request, const Group& group, bool call_is_pending) const;
 
  private:
+  bool has_all_members(const Fields& connection) const;
+
   // By name, then by the members that those who arrived expect.
   std::map<std::string, std::map<Ranks, std::set<GlobalRank>>> arrived_;
 };

@@ -26,6 +26,31 @@ std::vector<SharedStack> current_stacks(ForkServer& server) {
   return shared_stacks(stacks, {});
 }
 
+// A finding shows where a rank's stream has stopped. Its host may be held further on.
+void note_hosts_ahead(ForkServer& server, const Finding& hang, Result& result) {
+  const Message report = server.ask("stacks");
+  std::map<GlobalRank, std::string> sites;
+  for (const Fields& thread : report.fields().objects("stacks")) {
+    sites[{thread.index("rank")}] = thread.text("site");  // the main thread comes last
+  }
+  std::map<std::string, Ranks> ahead;
+  for (const SharedStack& shown : hang.stacks) {
+    for (const GlobalRank rank : shown.ranks) {
+      const std::string& site = sites[rank];
+      const auto is_there = [&](const std::string& row) { return row.starts_with(site + " "); };
+      if (!site.empty() && std::ranges::none_of(shown.frames, is_there)) {
+        ahead[site].push_back(rank);
+      }
+    }
+  }
+  for (const auto& [site, ranks] : ahead) {
+    result.notes.push_back(fmt::format(
+        "the host of {} has gone on to {}; a host waits for the calls in flight when it reads a "
+        "value from the GPU, launches a kernel for the first time or empties the cache",
+        name_ranks(sorted_set(ranks)), site));
+  }
+}
+
 void add_notes(const std::vector<std::string>& notes, Result& result) {
   const std::set<std::string> in_a_fixed_order(notes.begin(), notes.end());
   for (const std::string& note : in_a_fixed_order) {
@@ -44,6 +69,10 @@ void conclude(ForkServer& server, const ScriptOptions& options, const SessionOut
   const auto lets_ranks_go_on = [](const Finding& finding) {
     return finding.kind == FindingKind::kRace || finding.kind == FindingKind::kOrderHazard;
   };
+  const auto hang = std::ranges::find(result.findings, FindingKind::kDeadlock, &Finding::kind);
+  if (server.backend() == Backend::kNccl && hang != result.findings.end()) {
+    note_hosts_ahead(server, *hang, result);
+  }
   if (result.has_new_findings()) return;
   if (!std::ranges::all_of(result.findings, lets_ranks_go_on)) {
     return result.notes.push_back(

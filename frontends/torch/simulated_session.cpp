@@ -64,10 +64,11 @@ class SimulatedSession final : public Session {
                                    [&](const Wait& wait) { return wanted(wait.request.fields()); });
       });
     };
-    const bool uses_store =
-        has_wait([](const Fields& wait) { return wait.text("kind") == "store"; });
+    const bool a_host_awaits_others = has_wait([](const Fields& wait) {
+      return wait.text("kind") == "store" || wait.text("kind") == "connect";
+    });
     const auto may_pass = [&](const Fields& wait) {
-      return wait.flag("holds_a_stream") && (uses_store || wait.flag("has_other_queues"));
+      return wait.flag("holds_a_stream") && (a_host_awaits_others || wait.flag("has_other_queues"));
     };
     if (is_over_ || !has_wait(may_pass)) return false;
     if (!stays_stuck()) first_stuck_ = {explain(), router_.histories()};

@@ -17,7 +17,8 @@ class WatchedSession final : public Session {
   explicit WatchedSession(const SessionPlan& plan)
       : Session(plan),
         timeout_(plan.timeout_seconds),
-        standstill_(std::min(kStandstill, timeout_)) {}
+        standstill_(std::min(kStandstill, timeout_)),
+        unawaited_(ranks_.size()) {}
 
  private:
   void read_messages() override {
@@ -52,9 +53,41 @@ class WatchedSession final : public Session {
 
   void settle_call(const Origin& origin, Message call, bool is_admitted) {
     if (is_admitted) answer(origin, call.fields(), {});
-    if (is_admitted && !call.fields().flag("is_awaited")) return;
     call.header.erase("ticket");
+    if (is_admitted && !call.fields().flag("is_awaited")) {
+      unawaited_[origin.rank.value] = Wait{std::move(call), origin};
+      return;
+    }
+    unawaited_[origin.rank.value].reset();
     begin_wait(origin, std::move(call));
+  }
+
+  void look_around() override {
+    Session::look_around();
+    const Clock::time_point progress = patience_.last_progress();
+    if (Clock::now() - progress < standstill_ || last_look_at_stacks_ > progress) return;
+    last_look_at_stacks_ = Clock::now();
+    notice_held_hosts();
+  }
+
+  // NCCL holds the host in a call that should return at once, whenever it needs a new connection.
+  // Only the stacks show that, and they take a signal, so a job that may go on is left alone.
+  void notice_held_hosts() {
+    std::set<int> unaccounted;
+    for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+      if (has_stopped(ranks_[rank])) continue;
+      const std::optional<Wait>& call = unawaited_[rank];
+      if (!call || !router_.is_pending({rank}, call->request.fields().integer("work"))) return;
+      unaccounted.insert(rank);
+    }
+    if (unaccounted.empty()) return;
+    const Message report = server_.ask("stacks");
+    for (const Fields& thread : report.fields().objects("stacks")) {
+      if (!thread.flag("is_in_library") || unaccounted.erase(thread.index("rank")) == 0) continue;
+      if (auto call = std::exchange(unawaited_[thread.index("rank")], {})) {
+        begin_wait(call->origin, std::move(call->request));
+      }
+    }
   }
 
   // Their partners may not ask, so they wait for those; but not for ever, as the library would not.
@@ -101,6 +134,8 @@ class WatchedSession final : public Session {
 
   Seconds timeout_;
   Seconds standstill_;
+  std::vector<std::optional<Wait>> unawaited_;  // each rank's last call, unless it blocks
+  Clock::time_point last_look_at_stacks_;
   std::list<Wait> departures_;  // calls that are not those that were due
   Clock::time_point last_question_ = Clock::now();
 };

@@ -16,6 +16,7 @@ _LAST_THREAD, _SPARE_THREADS = 255, 128  # of the numbers that the program gives
 _BUFFER_BYTES = 4 << 20  # NCCL_BUFFSIZE's default
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _WITHOUT_NCCL_TYPE = {torch.int16: "Short"}
+_BETWEEN_PAIRS = ("send", "recv", "all_to_all")
 _WRAPPERS = ("shardcheck.", "torch.distributed.", "typing_extensions")
 
 
@@ -64,6 +65,9 @@ class Backend:
         for flight in flights if blocks else ():
             self._network.wait(flight)
         return flights
+
+    def add_to_batch(self, call: Call) -> None:
+        """The batch starts later."""
 
     def _start_small(self, call: Call) -> Flight:
         """Each direction has a buffer, so neither waits for the other."""
@@ -115,16 +119,23 @@ class Gloo(Backend):
 
 
 class Nccl(Backend):
-    """`meets_as` is the name of its communicator, or None if that was made with the group."""
+    """Its communicator, under `name`, is made on first use, or with the group if it is eager."""
 
     is_nccl = True
 
     def __init__(
-        self, network: Network, number: int, members: list[int], title: str, meets_as: str | None
+        self,
+        network: Network,
+        number: int,
+        members: list[int],
+        title: str,
+        name: str,
+        is_eager: bool,
     ) -> None:
         super().__init__(network, number, members, title)
-        self._meets_as = meets_as
+        self._name, self._is_eager = name, is_eager
         self._connected: set[str] = set()
+        self._has_all_ways = False
 
     def buffer(self, tensor: Tensor, need: Need) -> Buffer:
         if tensor.is_sparse:
@@ -147,32 +158,57 @@ class Nccl(Backend):
     def start(
         self, calls: list[Call], *, batched: bool, blocks: bool = False, tag: int = 0
     ) -> Flight:
-        call, name, network = calls[0], self._meets_as, self._network
+        call, name, network = calls[0], self._name, self._network
         is_lone = call.op in ("send", "recv") and not batched
         communicator, members = self.communicator, self.communicator.members
-        if is_lone and name is not None:
+        if is_lone and not self._is_eager:
             members = sorted({network.rank, call.peer})
             pair = ":".join(str(self.communicator.members.index(rank)) for rank in members)
             communicator = self._pair(call.peer)
             name = f"{name}/{pair}"
-        is_first = name is not None and name not in self._connected
+        is_new = not self._is_eager and name not in self._connected
+        connections = self._new_connections(name, calls)
         # A batch of one queues behind everything else on its group.
-        fields = {"batched": batched or (is_lone and name is None), "is_lone": is_lone}
+        fields = {"batched": batched or (is_lone and self._is_eager), "is_lone": is_lone}
+        is_first = is_new or bool(connections)
         flight = network.start(communicator, calls, blocks, blocks and not is_first, **fields)
-        if name is not None and is_first:
-            self._connected.add(name)
-            rule = "first_transfer" if is_lone else "first_use"
-            network.connect(
-                name,
-                members,
-                group=communicator.number,
-                works=[flight.number],
-                op=call.op,
-                rule=rule if not blocks and _is_meant_to_return() else "",
-            )
+        if is_first:
+            is_surprise = not blocks and _is_meant_to_return()
+            about = {"group": communicator.number, "works": [flight.number], "op": call.op}
+            if is_new:
+                self._connected.add(name)
+                rule = "first_transfer" if is_lone else "first_use"
+                network.connect({name: members}, rule=rule * is_surprise, **about)
+            rule = "first_transfer" if call.op in _BETWEEN_PAIRS else "first_use"
+            network.connect(connections, rule=rule * is_surprise, **about)
             if blocks:
                 network.wait(flight)
         return flight
+
+    def add_to_batch(self, call: Call) -> None:
+        """PyTorch makes the communicator here, so a real rank may never reach the batch's end."""
+        if self._network.is_real and not self._is_eager and self._name not in self._connected:
+            group = self.communicator
+            self._network.connect(
+                {self._name: group.members}, group=group.number, op=call.op, rule="first_use"
+            )
+
+    def _new_connections(self, name: str, calls: list[Call]) -> dict[str, list[int]]:
+        """Those that NCCL makes on their first use, each with the ranks that shake hands on it."""
+        own, members, op = self._network.rank, self.communicator.members, calls[0].op
+        if op in ("send", "recv"):
+            ways = [(own, call.peer) if call.op == "send" else (call.peer, own) for call in calls]
+        elif op == "all_to_all" and not self._has_all_ways:
+            self._has_all_ways = True
+            ways = [way for peer in members for way in ((own, peer), (peer, own))]
+        else:
+            ways = []
+        needed = {f"{name}/{source}>{target}": sorted({source, target}) for source, target in ways}
+        if op == "barrier" or (op not in _BETWEEN_PAIRS and _size_of(calls[0])):
+            needed[f"{name}/ring of {members[0]}"] = members  # the parts of a split share a name
+        new = {each: ranks for each, ranks in needed.items() if each not in self._connected}
+        self._connected.update(new)
+        return new
 
     def _pair(self, peer: int) -> Communicator:
         """The program keeps a lane for each peer, so one group of its serves for all pairs."""
@@ -199,7 +235,11 @@ class Nccl(Backend):
 
 
 def _fits_the_buffer(call: Call) -> bool:
-    return sum(each.wire_size for each in call.sources + call.targets) <= _BUFFER_BYTES
+    return _size_of(call) <= _BUFFER_BYTES
+
+
+def _size_of(call: Call) -> int:
+    return sum(each.wire_size for each in call.sources + call.targets)
 
 
 def _is_meant_to_return() -> bool:

@@ -46,7 +46,7 @@ class GroupMaker:
             self._worlds += 1
             self._world_is_eager = has_nccl and has_device
 
-        is_local = len(name) == _HASHED_NAME_LENGTH and not is_world
+        is_local = bool(self._split) or (len(name) == _HASHED_NAME_LENGTH and not is_world)
         if has_nccl:  # with a device, it is split from the world's communicator
             by_everyone = self._world_is_eager and not is_local
         else:
@@ -63,7 +63,7 @@ class GroupMaker:
             return []
         has_met = by_everyone or is_world or bool(self._split)
         if not has_met and (has_gloo or (has_nccl and has_device)):
-            network.connect(meets_as, members, group=number, op="new_group")
+            network.connect({meets_as: members}, group=number, op="new_group")
 
         title = "the world group" if is_world else f"group {shown}"
         backends: list[Backend] = []
@@ -71,7 +71,5 @@ class GroupMaker:
             backends.append((Gloo if has_gloo else Backend)(network, number, members, title))
         if has_nccl or is_open:
             own = network.declare_group(twin_of=number, purpose="nccl") if backends else number
-            backends.append(
-                Nccl(network, own, members, title, None if has_device else f"{meets_as}/nccl")
-            )
+            backends.append(Nccl(network, own, members, title, f"{meets_as}/nccl", has_device))
         return backends

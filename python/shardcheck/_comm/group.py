@@ -285,6 +285,7 @@ class Group(dist.ProcessGroup):
         backend = self.backend_for(tensors)
         call = self._transfer(op, backend.buffer(tensors[0], Need.DENSE), peer)
         if self._batch is not None:
+            backend.add_to_batch(call)
             self._batch[0].setdefault(backend, []).append(call)
             return self._batch[1]
         work = Work(self.network, tensors, self._waits_block)

@@ -55,10 +55,18 @@ class Network:
             self.link.ask("wait", works=[number])
         return number
 
-    def connect(self, name: str, members: list[int], **fields: Any) -> None:
-        """Holds the host until all of `members` have come to the communicator of that name."""
-        if len(members) > 1 and not self.is_offline:
-            self.link.ask("connect", name=name, members=sorted(members), **fields)
+    def connect(self, members_by_name: dict[str, list[int]], **fields: Any) -> None:
+        """Holds the host until the members of each connection have all come to it."""
+        connections = [
+            {"name": name, "members": sorted(members)}
+            for name, members in members_by_name.items()
+            if len(members) > 1
+        ]
+        if connections and not self.is_offline:
+            self._await_peers(connections=connections, **fields)
+
+    def _await_peers(self, **fields: Any) -> None:
+        self.link.ask("connect", **fields)
 
     def start(
         self,

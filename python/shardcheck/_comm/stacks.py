@@ -21,7 +21,7 @@ Frames = tuple[Frame, ...]  # outermost first
 Trace = list[tuple[CodeType, int]]  # innermost first, by instruction: quicker to take than frames
 
 _MOST_ROWS = 16
-_START = "run_as_rank"
+_START, _INTO_LIBRARY = "run_as_rank", "call_library"
 _HARNESS = re.compile(r"/(_pytest|pluggy|unittest)/")
 _OWN_FOLDER = str(Path(__file__).parents[1]) + os.sep
 _DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
@@ -101,6 +101,11 @@ def describe(frames: Sequence[Frame]) -> Header:
         rows[2 : 3 - _MOST_ROWS] = [f"[{len(rows) - _MOST_ROWS + 1} more frames]"]
     is_guarded = any(guards.is_for_some_ranks(*shown[at][:2]) for at in own)
     return {"site": _line(site), "subject": subject, "frames": rows, "is_guarded": is_guarded}
+
+
+def is_in_library(frames: Sequence[Frame]) -> bool:
+    """Whether a real rank has reported a call, and the library has not returned from it."""
+    return any(name == _INTO_LIBRARY and owner(file) == "shardcheck" for file, _, name in frames)
 
 
 def is_harness(file: str) -> bool:

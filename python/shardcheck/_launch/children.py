@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from .._comm.stacks import describe, dumped_frames
+from .._comm.stacks import describe, dumped_frames, is_in_library
 from .._comm.wire import Header
 
 _DUMP_SIGNAL = signal.SIGVTALRM  # scripts often claim SIGUSR1 and SIGUSR2
@@ -131,7 +131,14 @@ class Child:
     def stacks(self) -> list[Header]:
         """Of each thread, as last dumped."""
         dump = os.pread(self._dump.fileno(), 1 << 20, 0).decode(errors="replace")
-        return [{"rank": self.rank, **describe(f)} for f in dumped_frames(dump)]
+        return [
+            {"rank": self.rank, "is_in_library": is_in_library(frames), **describe(frames)}
+            for frames in dumped_frames(dump)
+        ]
+
+    def forget_stacks(self) -> None:
+        self._dump.truncate(0)
+        os.lseek(self._dump.fileno(), 0, os.SEEK_SET)  # the process writes at the same offset
 
 
 class Children:
@@ -170,6 +177,8 @@ class Children:
             before, stacks = stacks, [stack for child in running for stack in child.stacks()]
             if stacks == before and len({stack["rank"] for stack in stacks}) == len(running):
                 break
+        for child in running:
+            child.forget_stacks()
         return stacks
 
     def keep_only_judge(self) -> bool:

@@ -143,6 +143,8 @@ class Runtime:
         self._warn = link.note
         for text in self._early_warnings:
             link.note(text)
+        if settings.backend == "nccl" and watches_races:
+            link.note("races between streams are looked for only with --backend sim")
         if not is_real:
             work.drive_futures(network)
         Steps(link).install()

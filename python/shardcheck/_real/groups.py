@@ -1,5 +1,6 @@
 """Lets PyTorch make the groups, and gives each a shadow that has the rules of its backend."""
 
+import inspect
 import itertools
 import os
 import re
@@ -7,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch.distributed as dist
@@ -57,7 +59,8 @@ class RealDistributed(Distributed):
         if self._settings.backend == "gloo":
             self._on_gloo.install()
             self._pretend_to_have_nccl()
-            dist.split_group = wrap(c10d, "split_group", self._split_by_members)
+        split = self._split_by_members if self._settings.backend == "gloo" else self._split_group
+        dist.split_group = wrap(c10d, "split_group", split)
 
     def connect(self, network: Network, settings: Settings, is_rerun: bool) -> None:
         super().connect(network, settings, is_rerun)
@@ -147,15 +150,32 @@ class RealDistributed(Distributed):
     def _recorded(self, group: dist.ProcessGroup) -> Group | None:
         if not self.network.link.is_owner() and not self.network.is_offline:
             return None
-        if group not in self._shadows:  # split_group makes its groups in C++
-            self._shadows[group] = None
-            if _compat.is_registered(group):
-                members = dist.get_process_group_ranks(group)
-                with self._maker.splitting(group.group_name):
-                    self._shadows[group] = self._make_shadow(
-                        dist.get_backend(group), "", "split", members, group.bound_device_id
-                    )
+        if group not in self._shadows:
+            self._adopt(group, group.group_name if _compat.is_registered(group) else "")
         return self._shadows[group]
+
+    def _adopt(self, group: dist.ProcessGroup, name: str) -> None:
+        """For a group that C++ has made. Without a name it is not watched."""
+        self._shadows[group] = None
+        if name:
+            members = dist.get_process_group_ranks(group)
+            with self._maker.splitting(name):
+                self._shadows[group] = self._make_shadow(
+                    dist.get_backend(group), "", "split", members, group.bound_device_id
+                )
+
+    def _split_group(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        parent = given.get("parent_pg") or _compat.default_group()
+        shadow = self._recorded(parent)
+        if shadow is None or _compat.default_group().bound_device_id is None:
+            return original(*args, **kwargs)
+        shadow.barrier(SimpleNamespace(device_ids=[0]))  # a split is a collective of the parent
+        shadow.splits += 1
+        group = original(*args, **kwargs)
+        if isinstance(group, dist.ProcessGroup):
+            self._adopt(group, f"{parent.group_name}/{shadow.splits}")
+        return group
 
     def _stands_in(self, group: dist.ProcessGroup) -> bool:
         shadow = self._shadows.get(group)

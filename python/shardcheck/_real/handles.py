@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from .._comm.group import Group
 from .._patching import wrap
 from .early_access import EarlyAccess
 from .network import WatchedNetwork
+from .operators import call_library
 
 Original = Callable[..., Any]
 
@@ -36,9 +38,10 @@ class Handles:
         wrap(dist.ProcessGroup, "recv_anysource", self._receive_from_anyone)
         wrap(dist.ProcessGroup, _compat.START_BATCH, self._start_batch)
         wrap(dist.ProcessGroup, _compat.END_BATCH, self._end_batch)
-        for name in ("wait", "synchronize", "block_current_stream", "get_future"):
+        for name in ("wait", "synchronize", "block_current_stream"):
             if hasattr(dist.Work, name):
                 wrap(dist.Work, name, self._wait)
+        wrap(dist.Work, "get_future", self._give_future)
         wrap(dist.Work, "is_completed", self._poll)
         wrap(dist.Reducer, _compat.JOIN_WORK_SETTER, self._hand_to_reducer)
 
@@ -52,6 +55,7 @@ class Handles:
             caller.flights = outer
         if work is None:
             for flight in flights:
+                self._network.hold_stream(flight)
                 self._network.wait(flight)
         elif flights:
             self._flights[work] = flights
@@ -68,7 +72,7 @@ class Handles:
         def end() -> Any:
             if (shadow := self._shadow_of(group)) and shadow.backends[-1].is_nccl:
                 self._network.caller.flights[:] = shadow.end_batch().flights  # type: ignore[index]
-            return original(group, device)
+            return call_library(partial(original, group, device))
 
         return self._call(end)
 
@@ -81,12 +85,18 @@ class Handles:
         return work
 
     def _wait(self, original: Original, work: dist.Work, /, *args: Any, **kwargs: Any) -> Any:
+        for flight in self._flights.get(work, ()):
+            self._network.hold_stream(flight)
         self._announce_wait(work)
         result = original(work, *args, **kwargs)
         if self._from_anyone and (receive := self._from_anyone.pop(work, None)):
             shadow, tensors, tag = receive
             shadow.recv(tensors, _compat.source_of(work), tag)
         return result
+
+    def _give_future(self, original: Original, work: dist.Work) -> Any:
+        self._announce_wait(work)
+        return original(work)
 
     def _hand_to_reducer(
         self, original: Original, reducer: object, work: dist.Work, *a: Any

@@ -17,6 +17,7 @@ from .._comm.network import Network
 from .._comm.wire import Header
 from .._cuda.streams import streams
 from .forecast import Fit, Forecast
+from .stream_order import StreamOrder, needs_its_partners
 
 _MOST_DESCRIPTIONS = 10_000  # sizes that follow the data never come again
 
@@ -44,6 +45,8 @@ class WatchedNetwork(Network):
         self._forecasts = collections.defaultdict[object, Forecast](Forecast)
         self._dropped: list[int] = []  # works whose handle the script has let go of
         self._descriptions: dict[Hashable, list[_Post]] = {}
+        self._stream_order = StreamOrder()
+        self._unbuffered: set[int] = set()  # NCCL's work in flight that needs its partners
         streams.before_device_wait = self.complete_all_on_gpu
         streams.keep_order = False
 
@@ -58,9 +61,8 @@ class WatchedNetwork(Network):
             self.link.tell("wait", works=[number])
         return number
 
-    def connect(self, name: str, members: list[int], **fields: Any) -> None:
-        if len(members) > 1:
-            self.link.tell("connect", name=name, members=sorted(members), **_origin(), **fields)
+    def _await_peers(self, **fields: Any) -> None:
+        self.link.tell("connect", **_origin(), **fields)
 
     def describe_once(self, likeness: Hashable, describe: Callable[[], None]) -> None:
         """A call that blocks, while no other is in flight, has no buffers to be followed."""
@@ -107,6 +109,9 @@ class WatchedNetwork(Network):
             flight = Flight(next(self._numbers), communicator, {}, places)
             overlaps = self._claim(flight) if places else []
             fields |= {"is_awaited": is_awaited, "overlaps": overlaps * self.watches_races}
+            if communicator.is_nccl and needs_its_partners(fields["calls"]):
+                self._unbuffered.add(flight.number)
+                fields["holds_its_stream"] = blocks
             self._post(communicator, flight.number, fields)
             self.in_flight[flight.number] = flight
         if self.caller.posts is not None:
@@ -136,6 +141,10 @@ class WatchedNetwork(Network):
             self.link.tell("wait", works=[flight.number], **_origin())
             self.landed(flight)
 
+    def hold_stream(self, flight: Flight) -> None:
+        if flight.number in self._unbuffered:
+            self._stream_order.hold(flight.communicator, flight.number)
+
     def landed(self, flight: Flight) -> None:
         """Ends its claims, and those of the collectives that it ran behind."""
         communicator = flight.communicator
@@ -158,7 +167,11 @@ class WatchedNetwork(Network):
     def _post(self, communicator: Communicator, work: int, fields: Header) -> None:
         fit = max([self._fit(communicator, call) for call in fields["calls"]])
         send = self.link.tell if fit is Fit.DUE else self.link.ask
-        send("post", work=work, works=[work], departs=fit is Fit.DEPARTS, **_origin() | fields)
+        after = self._stream_order.ahead_of(communicator) if communicator.is_nccl else []
+        own = {"work": work, "works": [work], "departs": fit is Fit.DEPARTS, "after": after}
+        send("post", **_origin() | fields | own)
+        if fields.get("holds_its_stream"):
+            self._stream_order.hold(communicator, work)
 
     def _fit(self, communicator: Communicator, call: Header) -> Fit:
         is_transfer = call["op"] in ("send", "recv")
@@ -185,6 +198,7 @@ class WatchedNetwork(Network):
     def _release(self, number: int) -> None:
         with self._claiming:
             self._ordered.pop(number, None)
+            self._unbuffered.discard(number)
             if (flight := self.in_flight.pop(number, None)) is not None:
                 self._claims.remove(flight)
                 flight.places = []

@@ -26,6 +26,11 @@ _REDUCTIONS = {
 }
 
 
+def call_library(run: Callable[[], Any]) -> Any:
+    """Its frame shows, in a dump of the stack, that the library holds the host."""
+    return run()
+
+
 class Operators:
     def __init__(self, shadow_of: Callable[[dist.ProcessGroup], Group | None]) -> None:
         self._shadow_of = shadow_of
@@ -62,7 +67,7 @@ class Operators:
             refusal = str(error)
         else:
             refusal = ""
-        result = run()  # which should refuse such a call too, in its own words
+        result = call_library(run)  # which should refuse such a call too, in its own words
         if refusal:
             link = shadow.network.link
             link.give_up(f"the call at {link.site()} cannot be recorded ({refusal})")
@@ -73,7 +78,9 @@ def _describe(shadow: Group, method: str, data: tuple[Any, ...], given: dict[str
     options = SimpleNamespace(asyncOp=given.get("async_op", True), rootRank=given.get("root_rank"))
     options.reduceOp = _REDUCTIONS[given["reduce_op"].op()] if "reduce_op" in given else None
     if method == "barrier":
-        shadow.barrier(SimpleNamespace(device_ids=[0] * data[0].is_cuda))
+        work = shadow.barrier(SimpleNamespace(device_ids=[0] * data[0].is_cuda))
+        if not options.asyncOp:  # NCCL's then waits inside the call
+            work.wait()
     elif method in ("send", "recv"):
         getattr(shadow, method)(*data, given.get("dst", given.get("src")), given["tag"])
     elif method == "all_to_all_single":

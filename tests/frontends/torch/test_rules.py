@@ -13,8 +13,11 @@ EVERYWHERE = "batched_ring refusals values futures ddp_with_a_hook device_wide_w
         f"lazy late_new_group receives_on_a_side_stream {EVERYWHERE}",
         f"eager split {EVERYWHERE}",
         "mixed by_device batched_ring",
+        "eager first_receive_before_a_collective",
+        "lazy one_way_connected first_send_before_a_host_call",
+        "eager all_ways_connected first_send_before_a_host_call first_batch_before_a_host_call",
     ],
-    ids=["lazy", "eager", "mixed"],
+    ids=["lazy", "eager", "mixed", "running ahead", "one way", "all ways"],
 )
 def test_what_works_on_nccl_is_clean(torch, arguments):
     run = torch("rules.py", *arguments.split(), nproc=3)
@@ -25,11 +28,16 @@ def test_what_works_on_nccl_is_clean(torch, arguments):
 @pytest.mark.parametrize(
     ("arguments", "rule", "cure"),
     [
-        ("lazy lone_ring", "the first lone send or receive", "batch_isend_irecv"),
-        ("eager lone_ring", "run one after another", "batch_isend_irecv"),
+        ("lazy lone_ring", "the first transfer", "batch_isend_irecv"),
+        ("eager lone_ring", "the first transfer", "batch_isend_irecv"),
+        ("eager all_ways_connected lone_ring", "run one after another", "batch_isend_irecv"),
+        ("eager first_send_before_a_host_call", "the first transfer", "a small transfer"),
+        ("eager first_batch_before_a_host_call", "the first transfer", "a small transfer"),
+        ("lazy other_way_connected first_send_before_a_host_call", "first transfer", "each way"),
         ("lazy batch_against_lone", "never pairs with them", "batch both sides"),
-        ("lazy first_batch_of_two", "a group's first call blocks", "begin with a barrier"),
-        ("lazy first_calls_crossed", "a group's first call blocks", "pass device_id"),
+        ("lazy first_batch_of_two", "so does a batch among a few", "begin with a barrier"),
+        ("lazy first_calls_crossed", "first collective blocks", "begin with a barrier"),
+        ("eager first_calls_crossed", "first collective blocks", "begin with a barrier"),
         ("lazy group_of_one_first", "under the group's name", "on every rank"),
         ("lazy each_makes_its_own_group", "under the group's name", "the same ranks"),
     ],
@@ -40,7 +48,7 @@ def test_a_hang_that_rests_on_a_rule_says_the_rule_and_the_cure(torch, arguments
     assert finding["kind"] == "deadlock"
     assert [rule in text for label, text in rows if label == "rule"] == [True]
     assert [cure in text for label, text in rows if label == "cure"] == [True]
-    assert "buffering" not in finding["message"] or arguments.startswith("eager")
+    assert "buffering" not in finding["message"] or "all_ways_connected" in arguments
 
 
 def test_a_device_cures_what_rests_on_first_use(torch):

@@ -96,6 +96,20 @@ def run(program):
     return [tensor.tolist() for tensor in results]
 
 
+def connect(name):
+    """A scenario's calls never hold the host, which on NCCL is true only once it has connected."""
+    size = dist.get_world_size(groups.get(name))
+    line = {"group": name, "dtype": "fp32", "count": 1}
+    line["root"] = programs[0]["groups"].get(name, [0])[0]
+    line |= {"send_counts": [1] * size, "recv_counts": [1] * size}
+    for op in ("all_reduce", "all_gather", "broadcast", "all_to_all"):
+        start(line | {"op": op}, 0)[0][0].wait()
+
+
+for name, members in {"world": [rank], **programs[0]["groups"]}.items():
+    if rank in members:
+        connect(name)
+
 with Path(folder, f"rank-{rank}.jsonl").open("w", buffering=1) as output:
     for each in programs:
         print(json.dumps(run(each["program"])), file=output)

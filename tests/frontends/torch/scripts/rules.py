@@ -120,8 +120,12 @@ def late_new_group():
         dist.barrier(group)
 
 
+def kernel_loaded():
+    mine() * 2
+
+
 def receives_on_a_side_stream():
-    """Once the pairs are connected, no call holds the host."""
+    """Once the pairs are connected, no call holds the host. Loading a kernel would."""
     for sender in range(WORLD):
         if sender in (RANK, PREVIOUS):
             dist.send(mine(), NEXT) if sender == RANK else dist.recv(mine(), PREVIOUS)
@@ -134,6 +138,54 @@ def receives_on_a_side_stream():
         dist.send(mine() * factor, NEXT)
     torch.cuda.current_stream().wait_stream(side)
     assert [each[0] for each in got] == [PREVIOUS, 2 * PREVIOUS]
+
+
+def one_way_connected():
+    if RANK < 2:
+        dist.recv(mine(), 0) if RANK else dist.send(mine(), 1)
+
+
+def other_way_connected():
+    if RANK < 2:
+        dist.send(mine(), 0) if RANK else dist.recv(mine(), 1)
+
+
+def all_ways_connected():
+    dist.all_to_all_single(mine(WORLD), mine(WORLD))
+
+
+def first_receive_before_a_collective():
+    """Rank 0's host goes past its all_reduce, and so comes to the send that rank 1 waits for."""
+    other, sent, total = dist.new_group(), mine(), mine()
+    dist.barrier(other)
+    dist.all_reduce(total)
+    if RANK == 1:
+        work = dist.irecv(sent, 0, other)
+    dist.all_reduce(total)
+    if RANK == 0:
+        work = dist.isend(sent, 1, other)
+    if RANK < 2:
+        work.wait()
+        assert sent[0] == 0
+
+
+def crossed_on_two_streams():
+    """Only the stream that has waited for a call is behind it."""
+    other, side, x, y = dist.new_group(), torch.cuda.Stream(), mine(), mine()
+    for group in (other, None):
+        dist.all_reduce(mine(), group=group)
+    torch.cuda.synchronize()
+    if RANK == 1:
+        dist.send(y, 0, other)
+    if RANK == 0:
+        dist.recv(y, 1, other)
+        side.wait_stream(torch.cuda.current_stream())
+        with side:
+            dist.recv(y, 1, other)
+    dist.all_reduce(x)
+    if RANK == 1:
+        dist.send(y, 0, other)
+    torch.cuda.synchronize()
 
 
 def gloo_beside():
@@ -174,6 +226,12 @@ def lone_ring():
         work.wait()
 
 
+def lone_ring_of_large_tensors():
+    """Too large for NCCL's buffers, which would let the sends finish."""
+    for work in [dist.isend(mine(1 << 24), NEXT), dist.irecv(mine(1 << 24), PREVIOUS)]:
+        work.wait()
+
+
 def batch_against_lone():
     dist.barrier()
     if RANK == 0:
@@ -192,6 +250,44 @@ def first_calls_crossed():
     groups = [dist.new_group(), dist.new_group()][:: -1 if RANK else 1]
     for work in [dist.all_reduce(mine(), group=group, async_op=True) for group in groups]:
         work.wait()
+
+
+def first_send_before_a_host_call():
+    """A barrier connects the ring, and none of the ways that transfers take."""
+    host = dist.new_group(backend="gloo")
+    dist.barrier()
+    if RANK == 0:
+        work = dist.isend(mine(), 1)  # first send
+    dist.barrier(host)
+    if RANK == 1:
+        work = dist.irecv(mine(), 0)
+    if RANK < 2:
+        work.wait()
+
+
+def first_batch_before_a_host_call():
+    host = dist.new_group(backend="gloo")
+    dist.barrier()
+    ops = [dist.P2POp(dist.isend, mine(), NEXT), dist.P2POp(dist.irecv, mine(), PREVIOUS)]
+    works = dist.batch_isend_irecv(ops) if RANK == 0 else []
+    dist.barrier(host)
+    (works or dist.batch_isend_irecv(ops))[0].wait()
+
+
+def barrier_left_out():
+    dist.barrier()
+    if RANK != 1:
+        dist.barrier()
+
+
+def first_gather_crossed():
+    """NCCL connects for each algorithm, and takes another for this than for a small all_reduce."""
+    host = dist.new_group(backend="gloo")
+    dist.barrier()
+    works = [dist.all_gather_into_tensor(mine(WORLD, 2), mine(), async_op=True)] if RANK else []
+    dist.barrier(host)
+    if not works:
+        dist.all_gather_into_tensor(mine(WORLD, 2), mine())
 
 
 def group_of_one_first():
@@ -216,6 +312,16 @@ def a_stream_is_stuck():
     if RANK == 0:
         dist.all_reduce(mine())  # stuck
     dist.all_reduce(mine(3), group=dist.new_group())
+
+
+def a_stream_waits_for_a_stuck_call():
+    other = dist.new_group()
+    dist.barrier(other)
+    dist.all_reduce(x := mine())
+    if RANK == 0:
+        dist.all_reduce(x, async_op=True).wait()
+    dist.all_reduce(x, group=other)
+    x.tolist()
 
 
 def another_size():

@@ -74,6 +74,8 @@ def with_fabric():
 lightning.seed_everything(0)
 rows = STEPS * BATCH * args.accumulation * WORLD
 data = TensorDataset(torch.randn(rows, 7), torch.randint(5, (rows,)))
-machine = {"accelerator": "cuda", "devices": WORLD, "strategy": args.way}
+devices = int(os.environ.get("LOCAL_WORLD_SIZE", WORLD))
+machine = {"accelerator": "cuda", "devices": devices, "num_nodes": WORLD // devices}
+machine["strategy"] = args.way
 machine["precision"] = PRECISIONS.get(args.precision, args.precision)
 with_trainer() if args.loop == "trainer" else with_fabric()
