@@ -159,7 +159,8 @@ def loader_parts(iterator: Any) -> tuple[object, object]:
 
 # The dispatcher
 NO_DISPATCH = Tensor.__torch_dispatch__
-COPIES, COPY_EACH, NORM_OF_EACH = ("clone", "_to_copy"), "_foreach_copy_", "_foreach_norm"
+COPIES = ("clone", "_to_copy", "_pin_memory")
+COPY_EACH, NORM_OF_EACH = "_foreach_copy_", "_foreach_norm"
 REARRANGEMENTS = frozenset(
     """cat stack constant_pad_nd index index_select gather repeat flip roll split_with_sizes_copy
     _chunk_cat""".split()  # noqa: SIM905

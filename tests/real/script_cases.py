@@ -68,12 +68,15 @@ CASES = {
         (2, f"{JOB} --dp fsdp2 --scale-gradient 1.00001", "divergence"),
         (2, f"{JOB} --dp ddp --precision fp16 --model lm --clip 0.05", None),
         (2, f"{JOB} --dp fsdp2 --precision bf16 --model lm --dropout 0.1", None),
+        (2, "--oracle habits/oracle_idioms.py lstm_dropout", None),
+        (2, "--oracle habits/oracle_idioms.py drop_path", None),
     ],
     # These need their framework in the interpreter; pick them with -k.
     "frameworks": [
         (2, f"{DEEPSPEED} --stage 2 --clip 0.05 --accumulate 2", None),
         (2, f"{DEEPSPEED} --stage 2 --precision bf16 --overlap", None),
         (2, f"{DEEPSPEED} --stage 3 --zero-init --precision bf16", None),
+        (2, f"{DEEPSPEED} --stage 2 --offload optimizer", None),
         (2, f"{DEEPSPEED} --stage 1 --pp 2 --accumulate 2", None),
         (2, f"{DEEPSPEED} --stage 1 --experts 4 --ep 2", None),
         (2, f"{DEEPSPEED} --stage 2 --scale-gradient 1.00001", "divergence"),

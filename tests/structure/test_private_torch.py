@@ -24,7 +24,7 @@ OF_PYTEST = {"_pytest", "_tw", "_file", "_setupstate"}
 OF_FRAMEWORKS = {  # which adapters name
     *("_clip_grad_norm", "_take_model_step", "_layer_specs", "_strategy", "_sanitize_gpu_ids"),
     *("_SubprocessScriptLauncher", "_MultiProcessingLauncher", "_setup_model", "_dist_run"),
-    *("_dist_destroy", "_launch_daemonic_procs", "_launch_non_daemonic_procs"),
+    *("_dist_destroy", "_launch_daemonic_procs", "_launch_non_daemonic_procs", "_init_pynvml"),
 }
 
 

@@ -1,8 +1,8 @@
 """One module for each training framework, which `install` finds by itself.
 
 Its `AFTER_IMPORT` says, for modules of the framework, what to do once the script imports them. It
-must not import the framework itself, which may be absent. One that `STANDS_IN` for a GPU is left
-out on a real one.
+must not import the framework itself, which may be absent. One that stands in for a GPU has an
+`ON_A_GPU` too, which takes its place on a real one.
 """
 
 import functools
@@ -49,9 +49,8 @@ class _Finder:
 def install(has_gpus: bool) -> None:
     for found in pkgutil.iter_modules(__path__, f"{__name__}."):
         adapter = importlib.import_module(found.name)
-        if has_gpus and getattr(adapter, "STANDS_IN", False):
-            continue
-        for name, patch in adapter.AFTER_IMPORT.items():
+        patches = adapter.AFTER_IMPORT
+        for name, patch in (getattr(adapter, "ON_A_GPU", patches) if has_gpus else patches).items():
             _after_import.setdefault(name, []).append(patch)
             if name in sys.modules:  # a part of PyTorch
                 _apply(patch, sys.modules[name])

@@ -1,10 +1,13 @@
 """Stands in for ColossalAI's compiled optimizers."""
 
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from .._cuda import kernels
-from .._patching import replace
+from .._oracle.twins import with_plain_form
+from .._patching import replace, wrap
 
 
 class _CpuAdam:
@@ -17,16 +20,29 @@ class _CpuAdam:
         kernels.adam(tensors, lr, beta1, beta2, eps, step, decoupled, corrects, decay, divisor)
 
 
-def _without_compiling(module: ModuleType) -> None:
-    cpu = SimpleNamespace(CPUAdamOptimizer=_CpuAdam)
-    fused = SimpleNamespace(
+_BY_LOADER = {
+    "CPUAdamLoader": SimpleNamespace(CPUAdamOptimizer=_CpuAdam),
+    "FusedOptimizerLoader": SimpleNamespace(
         multi_tensor_adam=kernels.multi_tensor_adam,
         multi_tensor_l2norm=kernels.multi_tensor_l2norm,
         multi_tensor_scale=kernels.multi_tensor_scale,
-    )
-    replace(module.CPUAdamLoader, "load", lambda *_, **__: cpu)
-    replace(module.FusedOptimizerLoader, "load", lambda *_, **__: fused)
+    ),
+}
 
 
-STANDS_IN = True
-AFTER_IMPORT = {"colossalai.kernel.kernel_loader": _without_compiling}
+def _without_compiling(module: ModuleType) -> None:
+    for loader, plain in _BY_LOADER.items():
+        replace(getattr(module, loader), "load", lambda *_, plain=plain, **__: plain)
+
+
+def _load_both(plain: object, original: Callable[..., object], *a: Any, **k: Any) -> object:
+    return with_plain_form(original(*a, **k), plain)
+
+
+def _beside_the_compiled(module: ModuleType) -> None:
+    for loader, plain in _BY_LOADER.items():
+        wrap(getattr(module, loader), "load", partial(_load_both, plain))
+
+
+_LOADERS = "colossalai.kernel.kernel_loader"
+AFTER_IMPORT, ON_A_GPU = {_LOADERS: _without_compiling}, {_LOADERS: _beside_the_compiled}

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from .._cuda import kernels
+from .._oracle.twins import with_plain_form
 from .._patching import wrap
 
 
@@ -65,5 +66,18 @@ def _without_compiling(module: ModuleType) -> None:
     vars(module)["installed_cuda_version"] = lambda name="": (12, 8)  # there is no nvcc to ask
 
 
-STANDS_IN = True
-AFTER_IMPORT = {"deepspeed.ops.op_builder.builder": _without_compiling}
+def _without_nvml(module: ModuleType) -> None:
+    """It would ask the machine's own GPUs, which the script is not on, for their free memory."""
+    module.CUDA_Accelerator._init_pynvml = lambda _: None
+
+
+def _load_both(original: Callable[..., object], builder: Any, *args: Any, **kwargs: Any) -> object:
+    return with_plain_form(original(builder, *args, **kwargs), _OPERATIONS.get(builder.name))
+
+
+_BUILDER = "deepspeed.ops.op_builder.builder"
+AFTER_IMPORT = {
+    _BUILDER: _without_compiling,
+    "deepspeed.accelerator.cuda_accelerator": _without_nvml,
+}
+ON_A_GPU = {_BUILDER: lambda module: wrap(module.OpBuilder, "load", _load_both)}

@@ -96,5 +96,5 @@ def _both(package: ModuleType) -> None:
     _fsdp2(package)
 
 
-STANDS_IN = True
+ON_A_GPU: dict[str, object] = {}
 AFTER_IMPORT = {_PACKAGE: _both}

@@ -25,7 +25,7 @@ def _patch(method: str) -> Callable[[ModuleType], object]:
     return lambda module: wrap(module.DDPStrategy, method, _between_waits)
 
 
-STANDS_IN = True
+ON_A_GPU: dict[str, object] = {}
 AFTER_IMPORT = {
     "lightning.fabric.strategies.ddp": _patch("setup_module"),
     "lightning_fabric.strategies.ddp": _patch("setup_module"),

@@ -4,7 +4,7 @@ from types import ModuleType
 
 from .._compat import SYMMETRIC_MEMORY
 
-STANDS_IN = True
+ON_A_GPU: dict[str, object] = {}
 
 
 def _accept_any_backend(module: ModuleType) -> None:

@@ -63,9 +63,9 @@ class Network:
             if len(members) > 1
         ]
         if connections and not self.is_offline:
-            self._await_peers(connections=connections, **fields)
+            self.await_peers(connections=connections, **fields)
 
-    def _await_peers(self, **fields: Any) -> None:
+    def await_peers(self, **fields: Any) -> None:
         self.link.ask("connect", **fields)
 
     def start(

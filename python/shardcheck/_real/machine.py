@@ -49,4 +49,5 @@ def prepare(settings: Settings, rank: int) -> None:
         os.environ.update(_BETWEEN_HOSTS, NCCL_HOSTID=f"shardcheck-node-{node}")
     if settings.oracle_steps:
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # it rounds as no type on the CPU does
+        torch.backends.cudnn.enabled = False  # nor do its LSTMs, and it hides their dropout
         torch.autograd.set_multithreading_enabled(False)  # the observer follows one thread

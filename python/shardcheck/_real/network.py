@@ -61,7 +61,7 @@ class WatchedNetwork(Network):
             self.link.tell("wait", works=[number])
         return number
 
-    def _await_peers(self, **fields: Any) -> None:
+    def await_peers(self, **fields: Any) -> None:
         self.link.tell("connect", **_origin(), **fields)
 
     def describe_once(self, likeness: Hashable, describe: Callable[[], None]) -> None:

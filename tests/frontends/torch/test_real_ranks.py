@@ -69,6 +69,11 @@ def test_gloo_is_made_to_take_nccls_calls(torch):
     assert run.gists == [("clean", [])] * 2, run.text
 
 
+def test_a_host_that_the_library_holds_in_a_call_counts_as_waiting(torch):
+    finding = torch("rules.py", "lazy", "first_receive_of_nothing", nproc=2, options=GLOO).finding
+    assert (finding["kind"], finding["site"]) == ("deadlock", torch.site("rules.py", "# held"))
+
+
 def test_a_slow_thread_is_no_deadlock(torch):
     torch("rules.py", "lazy", "slow_thread", nproc=2, options=GLOO).assert_clean()
 

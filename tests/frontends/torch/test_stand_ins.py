@@ -39,6 +39,12 @@ def test_deepspeeds_optimizers_equal_pytorchs(framework):
     check(framework("deepspeed"), "deepspeed_optimizers", nproc=1)
 
 
+def test_deepspeed_does_not_ask_the_machines_own_gpus(framework, tmp_path, monkeypatch):
+    (tmp_path / "pynvml.py").write_text("def nvmlInit(): ...  # as where there is a driver\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    framework("deepspeed")("jobs/deepspeed_job.py", "--steps=1", nproc=2).assert_clean()
+
+
 def test_colossalais_optimizers_equal_pytorchs_and_its_randomizer_forks(framework):
     check(framework("colossalai"), "colossalai_optimizers", "colossalai_randomizer")
 

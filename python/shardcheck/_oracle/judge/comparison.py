@@ -21,7 +21,7 @@ OPTIMIZER, GRADIENTS, MASTERS = "optimizer", "gradients", "masters"
 class Comparison:
     def __init__(self, run: Run, checker: Checker, means: Means) -> None:
         self._run, self._checker, self._means = run, checker, means
-        self._reference = Reference(means.examples)
+        self._reference = Reference(means.examples, means.has_real_kernels)
         self._checkpoints = invariants.Checkpoints(run)
         self._started: set[str] = set()
         self._replicas_agree = True  # bit for bit, in every tensor so far

@@ -13,4 +13,5 @@ class Means:
     examples: dict[type, dict[str, Any]]
     rounding: Rounding
     is_logic_pass: bool
+    has_real_kernels: bool
     off: dict[str, str] = field(default_factory=dict)  # parts that do not fit this script, and why

@@ -1,8 +1,9 @@
 """How far rounding alone can move a tensor. docs/pytorch-oracle.md gives the rules in words."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -48,6 +49,13 @@ def for_few_operations(size: float, dtype: torch.dtype) -> float:
     """On inputs that both sides share exactly."""
     unit = roundoff(dtype)
     return unit * (2 if unit > FP32 else 32) * size
+
+
+def for_fp32_betas(options: Mapping[str, Any]) -> float:
+    """A GPU's kernel holds each beta in fp32. This is the relative error of 1 - beta."""
+    return max(
+        (FP32 / (1 - float(beta)) for beta in options.get("betas", ()) if beta < 1), default=0
+    )
 
 
 def without_replay(size: float, largest: float, unit: float) -> float:

@@ -13,6 +13,7 @@ from torch.optim import Optimizer
 
 from ..._comm import stacks
 from ..._cuda.devices import gpus
+from ..._patching import is_pytorchs
 from ..journal import Recipe, States, Update
 from ..run import Run, Sharded
 from ..tensors import magnitude, roundoff
@@ -97,9 +98,9 @@ def by_optimizer(run: Run, number: int) -> list[Stepped]:
 
 
 class Reference:
-    def __init__(self, examples: dict[type, dict[str, Any]]) -> None:
+    def __init__(self, examples: dict[type, dict[str, Any]], has_real_kernels: bool) -> None:
         """`examples` are the attributes of this process's own optimizers."""
-        self._examples = examples
+        self._examples, self._has_real_kernels = examples, has_real_kernels
         self._own: dict[str, State] = {}  # `...` where the ranks' state was right, and is used
         self._left: dict[str, object] = {}  # the identity of the ranks' states after the last step
 
@@ -139,6 +140,7 @@ class Reference:
                 slack = tolerances.for_few_operations(magnitude(expected), found.dtype)
                 slack += 4 * magnitude(other - expected) + torch.finfo(found.dtype).tiny
                 if is_elementwise:
+                    slack += self._kernel_error(stepped, name) * magnitude(expected)
                     self._own[name][part] = ...
                 before = given[name].get(part)
                 previous = before if isinstance(before, Tensor) else None
@@ -148,9 +150,17 @@ class Reference:
         for name, (expected, _) in exact.items():
             found = weights[1][name]
             slack = 2 * roundoff(found.dtype) * magnitude(expected)
-            slack += tolerances.for_few_operations(magnitude(expected - start[name]), found.dtype)
+            change = magnitude(expected - start[name])
+            slack += tolerances.for_few_operations(change, found.dtype)
+            slack += self._kernel_error(stepped, name) * change
             slack += 4 * magnitude(rough[name][0] - expected) + weights[0][name].spread()
             yield Claim(f"param.{name}", number, found, expected, slack, site, True, start[name])
+
+    def _kernel_error(self, stepped: Stepped, name: str) -> float:
+        """PyTorch's optimizers work out their factors in Python, unless they are fused."""
+        options = stepped.options[name]
+        is_plain = is_pytorchs(stepped.first.kind.__module__) and not options.get("fused")
+        return tolerances.for_fp32_betas(options) if self._has_real_kernels and not is_plain else 0
 
     def _state(self, name: str, theirs: State, stepped: Stepped) -> State:
         def taken(part: str) -> object:

@@ -94,7 +94,8 @@ class _Judge:
         self._ranks = ranks = Run(observer.spool, RANKS, settings.world_size)
         models = PlainModels(ranks, observer.models)
         rounding = Rounding.of(ranks.types)
-        self._means = Means(models, observer.optimizers.examples, rounding, bool(settings.widened))
+        examples, is_on_gpus = observer.optimizers.examples, settings.backend == "nccl"
+        self._means = Means(models, examples, rounding, bool(settings.widened), is_on_gpus)
         self._reruns = Reruns(program, settings, ranks)
         self._checker = Checker(program)
         self._wants_rerun = True

@@ -78,6 +78,8 @@ class Operations(_compat.DispatchMode):
             return self._run(op, args, kwargs)
         if self.weights and _writes(op) and not observer.backward.is_running:
             self._notice_update(args[0])
+        if op is torch.ops.aten.native_dropout.default and args[0].is_cuda and args[2]:
+            return observer.randomness.drop_as_on_the_cpu(*args[:2])
         result = self._run(op, args, kwargs)
         if is_draw(op):
             if type(result) is Tensor and not result.is_meta:

@@ -70,6 +70,13 @@ class Randomness:
                 observer.passes.current.record.draws.append(observer.spool.put(values))
         return values
 
+    def drop_as_on_the_cpu(self, values: Tensor, rate: float) -> tuple[Tensor, Tensor]:
+        """For dropout that C++ applies, as in an LSTM. CUDA's kernel would not show its draw."""
+        kept = torch.empty_like(values).bernoulli_(1 - rate)
+        with self._observer.aside():
+            self.drew(torch.ops.aten.bernoulli_.float, kept, is_in_place=True)
+        return values * (kept / (1 - rate)), kept.bool()
+
     def _remember(self, values: Tensor) -> None:
         observer, digest = self._observer, identify(values).digest
         if not observer.backward.is_running:

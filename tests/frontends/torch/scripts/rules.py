@@ -274,6 +274,14 @@ def first_batch_before_a_host_call():
     (works or dist.batch_isend_irecv(ops))[0].wait()
 
 
+def first_receive_of_nothing():
+    """Gloo is made to hold the host, as NCCL does while it connects."""
+    library = torch.library.Library("c10d", "IMPL")
+    library.impl("recv_", lambda *_: threading.Event().wait(), "CPU")
+    if RANK == 0:
+        dist.irecv(mine(), 1)  # held
+
+
 def barrier_left_out():
     dist.barrier()
     if RANK != 1:
