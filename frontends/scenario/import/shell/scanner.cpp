@@ -117,6 +117,12 @@ void Scanner::skip_blanks() {
   if (rest_.starts_with('#')) take_until("\n");
 }
 
+void Scanner::skip_blank_lines() {
+  do {
+    skip_blanks();
+  } while (take("\n"));
+}
+
 std::string_view Scanner::assigned_name() const {
   const std::string_view name = leading_name(rest_);
   const std::string_view after = rest_.substr(name.size());

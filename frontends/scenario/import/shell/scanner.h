@@ -26,6 +26,7 @@ class Scanner {
   std::string_view take_until(std::string_view stops);
   // Blanks, continuations and a comment, but not the line's end.
   void skip_blanks();
+  void skip_blank_lines();
   // The name before `=` or `+=`, if an assignment comes next; else empty.
   std::string_view assigned_name() const;
 

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "base/json.h"
+#include "frontends/scenario/import/shell/assignments.h"
 #include "frontends/scenario/import/shell/builtins.h"
 #include "frontends/scenario/import/shell/condition.h"
 #include "frontends/scenario/import/shell/scanner.h"
@@ -75,32 +76,23 @@ struct ScriptReader {
   }
 
   void call(const Function& function, const Words& words, const Variables::Saved& prefix) {
-    locals.emplace_back();
-    for (const auto& [name, value] : prefix) variables.save(name, locals.back());
-    variables.restore(prefix);
-    const Words names = argument_names();
-    for (std::size_t i = 0; i < names.size(); ++i) {
-      variables.save(names[i], locals.back());
-      const Words rest(words.begin() + 1, words.end());
-      variables.assign(names[i], i == 0 ? join(rest, " ") : i < words.size() ? words[i] : "");
-    }
+    assignments.enter_function(words, prefix);
     run(function.body, function.line);
-    variables.restore(locals.back());
-    locals.pop_back();
+    assignments.leave_function();
     if (std::exchange(has_returned, false)) has_ended = false;
   }
 
   void read_command() {
     Command command;
     Variables::Saved prefix;  // first the earlier values, and then those for this command alone
-    declaration.clear();
-    declaration_converts = false;
+    assignments.begin_command();
     for (scanner.skip_blanks(); !at_separator(); scanner.skip_blanks()) {
       if (command.words.empty()) command.line = scanner.line();
       if (read_redirection()) continue;
       if (command.words.empty() && !scanner.assigned_name().empty()) {
-        if (declaration.empty()) variables.save(std::string(scanner.assigned_name()), prefix);
-        read_assignment();
+        if (!assignments.is_declaring())
+          variables.save(std::string(scanner.assigned_name()), prefix);
+        assignments.read();
         continue;
       }
       if (command.words.empty()) prefix = exchange_values(prefix);
@@ -191,7 +183,7 @@ struct ScriptReader {
     after_or = scanner.take("||");
     if (after_or || scanner.take("&&")) {
       guard = after_or ? !status : status;
-      return skip_blank_lines();
+      return scanner.skip_blank_lines();
     }
     if (scanner.take("((")) {
       scanner.arithmetic();
@@ -204,12 +196,6 @@ struct ScriptReader {
     if (scanner.take(";;")) return read_pattern();
     if (scanner.take("\n")) return read_here_document();
     if (at_separator()) scanner.take(scanner.rest().substr(0, 1));
-  }
-
-  void skip_blank_lines() {
-    do {
-      scanner.skip_blanks();
-    } while (scanner.take("\n"));
   }
 
   bool read_redirection() {
@@ -241,47 +227,6 @@ struct ScriptReader {
     std::string expanded = text;
     if (!document.is_quoted) scanner.digress(text, line, [&] { expanded = scanner.expand_rest(); });
     run_in_new_shell(expanded, line, {});
-  }
-
-  void declare(const std::string& name) {
-    if (declaration == "export") variables.mark_exported(name);
-    if (declaration_converts) converted.insert(name);
-    const bool is_local = !declaration.empty() && !contains({"export", "readonly"}, declaration);
-    if (is_local && !locals.empty() && !reached().is_false()) variables.save(name, locals.back());
-  }
-
-  void read_assignment() {
-    const std::string name(scanner.assigned_name());
-    scanner.take(name);
-    const bool appends = scanner.take("+");
-    scanner.take("=");
-    const bool is_array = scanner.take("(");
-    std::string value = is_array ? read_array() : scanner.word();
-    if (appends && variables.find(name) != nullptr) {
-      value.insert(0, scanner.value_of(name) + (is_array ? " " : ""));
-    }
-    if (is_array) variables.mark_array(name);
-    declare(name);
-    const bool is_converted = converted.contains(name) && (appends || !parse_number<int>(value));
-    if (is_converted || (is_array && variables.find("IFS") != nullptr))
-      value = made_from(value, changed_cause(name));
-    if (!reached().doubt.empty()) scanner.value_of(name);  // which counts the copy that is kept
-    // As a part of a pipeline, or in the background, it is made in a subshell.
-    scanner.skip_blanks();
-    const std::string_view next = scanner.rest().substr(0, 2);
-    if ((next.starts_with('|') || next.starts_with('&')) && next != "||" && next != "&&") return;
-    variables.assign(name, std::move(value), reached());
-  }
-
-  std::string read_array() {
-    const int opened_on = scanner.line();
-    Words items;
-    for (skip_blank_lines(); !scanner.take(")"); skip_blank_lines()) {
-      const std::size_t left = scanner.rest().size();
-      items.push_back(scanner.word());
-      if (scanner.rest().size() == left) scanner.fail("this array is never closed", opened_on);
-    }
-    return join(items, " ");
   }
 
   Block& push(Block::Kind kind) {
@@ -343,17 +288,9 @@ struct ScriptReader {
 
   // Whether `word`, the first of a command, only shapes the script.
   bool read_keyword(const std::string& word) {
-    if (!declaration.empty()) {
-      if (!word.starts_with('-')) declare(word);
-      variables.forget(
-          word.find('=') != std::string::npos ? Words{word.substr(0, word.find('='))} : Words{},
-          reached());
-      const bool is_computed = !first_unknown(word.substr(0, word.find('='))).empty();
-      if (is_computed && !reached().is_false()) add({{"export"}, scanner.line()});
-      declaration_converts |=
-          word.starts_with('-') && word.find_first_of("ilu") != std::string::npos;
-      if (word == "-x") declaration = "export";
-      if (word == "-g") declaration = "readonly";
+    if (assignments.is_declaring()) {
+      if (!assignments.declare_word(word) && !reached().is_false())
+        add({{"export"}, scanner.line()});
     } else if (word == "if" || word == "case") {
       push(Block::kBranching);
       if (word == "case") read_case();
@@ -380,10 +317,8 @@ struct ScriptReader {
       open_group(Block::kGroup);
     } else if (word == "}") {
       close_group();
-    } else if (contains({"export", "local", "declare", "typeset", "readonly"}, word)) {
-      declaration = word;
     } else {
-      return contains({"while", "until", "time"}, word);
+      return assignments.begin_declaration(word) || contains({"while", "until", "time"}, word);
     }
     return true;
   }
@@ -403,13 +338,13 @@ struct ScriptReader {
   void read_case() {
     scanner.skip_blanks();
     open.back().subject = scanner.word();
-    skip_blank_lines();
+    scanner.skip_blank_lines();
     scanner.take("in");
     read_pattern();
   }
 
   void read_pattern() {
-    skip_blank_lines();
+    scanner.skip_blank_lines();
     if (open.size() == floor || scanner.rest().starts_with("esac")) return;
     scanner.take("(");
     Truth matched{false};
@@ -434,6 +369,7 @@ struct ScriptReader {
   Variables variables{
       [this](std::string_view value) { scanner.count_expansion(value, "what it changes"); }};
   Scanner scanner{script, variables, [this] { return reached(); }};
+  Assignments assignments{scanner, variables, [this] { return reached(); }};
   std::vector<Command> commands;
   std::vector<Block> open;
   std::size_t floor = 0;  // the blocks below it are outside the text in hand
@@ -442,15 +378,11 @@ struct ScriptReader {
   bool after_or = false;
   bool has_ended = false;
   bool has_returned = false;
-  std::string doubtful_end;  // why the script may have ended after an earlier command
-  std::string declaration;   // the `export` or `local` of the command in hand
-  bool declaration_converts = false;
-  std::set<std::string> converted;  // declared as integers, or in one case of letters
-  bool has_case_option = false;     // patterns may ignore case
-  std::string loop_variable;        // of the last `for`
-  std::string defining;             // the function whose body comes next
+  std::string doubtful_end;      // why the script may have ended after an earlier command
+  bool has_case_option = false;  // patterns may ignore case
+  std::string loop_variable;     // of the last `for`
+  std::string defining;          // the function whose body comes next
   std::map<std::string, Function> functions;
-  std::vector<Variables::Saved> locals;  // by call
   HereDocument here_document;
 };
 
