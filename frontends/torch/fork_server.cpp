@@ -20,7 +20,9 @@ bool hash_seed_is_fixed() {
 }  // namespace
 
 ForkServer::ForkServer(const ScriptOptions& options, const ExtraLaunch& extra)
-    : channels_(options.world_size + kMostReruns), world_size_(options.world_size) {
+    : channels_(options.world_size + kMostReruns),
+      world_size_(options.world_size),
+      python_(options.python) {
   allow_many_files();
   // The logic pass needs the most memory, and the first launch has tried the seeds.
   const bool needs_one = hash_seed_is_fixed() || !extra.scratch.empty() || options.forked_by >= 0;
@@ -34,11 +36,11 @@ ForkServer::ForkServer(const ScriptOptions& options, const ExtraLaunch& extra)
     }
     interpreters_.emplace_back(options, extra, own);
   }
-  await_imports(options);
+  if (extra.scratch.empty()) await_imports();
 }
 
 ForkServer::ForkServer(const ScriptOptions& options, Followers& followers)
-    : channels_(options.world_size), world_size_(options.world_size) {
+    : channels_(options.world_size), world_size_(options.world_size), python_(options.python) {
   {
     Assignment own{.ranks = {0}};
     channels_.front().emplace(open_pair(own.sockets), real::Backlog::kQueue);
@@ -48,10 +50,11 @@ ForkServer::ForkServer(const ScriptOptions& options, Followers& followers)
     channels_[rank] = followers.take_calls(rank);
     interpreters_.emplace_back(rank, followers.take_control(rank));
   }
-  await_imports(options);
+  await_imports();
 }
 
-void ForkServer::await_imports(const ScriptOptions& options) {
+void ForkServer::await_imports() {
+  if (std::exchange(has_imported_, true)) return;
   for (Interpreter& interpreter : interpreters_) {
     const std::string whose =
         interpreter.remote_rank ? fmt::format("rank {}: ", *interpreter.remote_rank) : "";
@@ -60,7 +63,7 @@ void ForkServer::await_imports(const ScriptOptions& options) {
       throw CannotRun(fmt::format(
           "{}{} did not start the ranks; if it could not import shardcheck, set {} to the python "
           "folder",
-          whose, options.python, kPackageVariable));
+          whose, python_, kPackageVariable));
     }
     const Message ready = decode(std::move(*answer));
     const std::string error = ready.fields().text("error");
@@ -79,6 +82,7 @@ void ForkServer::await_imports(const ScriptOptions& options) {
 }
 
 std::vector<Channel*> ForkServer::launch(const Json& rerun) {
+  await_imports();
   const Words errors =
       ask("launch", {{"rerun", rerun}, {"scratch", scratch_}}).fields().texts("errors");
   if (!errors.empty()) throw CannotRun(errors.front());

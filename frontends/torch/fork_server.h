@@ -12,6 +12,7 @@ namespace shardcheck::torch {
 class ForkServer {
  public:
   // Both return once the imports are done, and throw InputError or CannotRun if they fail.
+  // An extra launch's imports go on beside the judge, and `launch` awaits them.
   explicit ForkServer(const ScriptOptions& options, const ExtraLaunch& extra = {});
   ForkServer(const ScriptOptions& options, Followers& followers);
 
@@ -29,11 +30,13 @@ class ForkServer {
   const std::string& scratch() const { return scratch_; }
 
  private:
-  void await_imports(const ScriptOptions& options);
+  void await_imports();
 
   std::vector<std::optional<Channel>> channels_;  // each rank's, then those of the reruns
   std::size_t launched_ = 0;
   int world_size_;
+  std::string python_;
+  bool has_imported_ = false;
   std::deque<Interpreter> interpreters_;  // the first has rank 0 and the reruns
   Backend backend_ = Backend::kSim;
   std::vector<std::string> notes_;

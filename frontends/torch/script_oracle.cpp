@@ -115,7 +115,12 @@ class ScriptOracle {
     if (kind == "check") return check_claim(message, checker_);
     if (kind == "report") report_claim(message, checker_);
     if (kind == "fault") report_fault(message.fields(), checker_);
-    if (kind == "logic") return logic_pass(server, message.fields().texts("widened"));
+    if (kind ==
+        "begin_logic") {  // frameworks keep types in their tables, so they are imported anew
+      for_logic_ = std::make_unique<ForkServer>(
+          options_, ExtraLaunch{message.fields().texts("widened"), server.scratch()});
+    }
+    if (kind == "logic") return logic_pass(std::move(for_logic_));
     if (!kind.ends_with("rerun")) return Json::object();
     if (server.backend() != Backend::kSim && !for_reruns_) {
       for_reruns_.emplace(options_, ExtraLaunch{.scratch = server.scratch()});
@@ -128,16 +133,14 @@ class ScriptOracle {
     return {{"failure", failure_of(single)}};
   }
 
-  // Frameworks keep types in their tables, so they are imported anew.
-  Json logic_pass(const ForkServer& first, const Words& widened) {
+  Json logic_pass(const std::unique_ptr<ForkServer> server) {
     try {
-      ForkServer server(options_, ExtraLaunch{widened, first.scratch()});
-      const SessionOutcome ranks = run_session(server, {}, options_.timeout_seconds);
+      const SessionOutcome ranks = run_session(*server, {}, options_.timeout_seconds);
       if (const std::string failure = failure_of(ranks); !failure.empty()) {
         return {{"failure", failure}};
       }
       logic_calls_ = ranks.calls;
-      Json verdict = serve(server);
+      Json verdict = serve(*server);
       if (verdict.is_null()) return {{"failure", "it may have run out of memory"}};
       for (const char* key : {"kind", "arrays"}) verdict.erase(key);
       return {{"verdict", std::move(verdict)}};
@@ -148,6 +151,7 @@ class ScriptOracle {
 
   ScriptOptions options_;
   std::optional<ForkServer> for_reruns_;  // beside a real backend
+  std::unique_ptr<ForkServer> for_logic_;
   ValueChecker checker_;
   std::int64_t logic_calls_ = 0;
 };

@@ -76,6 +76,8 @@ def _set_environment(settings: Settings) -> None:
     else:
         os.environ.update(_ONE_THREAD if "OMP_NUM_THREADS" not in os.environ else {})
         os.environ.update(_NO_COMPILER if settings.oracle_steps else {})
+    if settings.oracle_steps:  # faulting pages in 4 KiB at a time would take a tenth of the run
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     set_torchrun_variables(settings)
 
 

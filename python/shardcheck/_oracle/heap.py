@@ -10,7 +10,7 @@ _libc = ctypes.CDLL(None)
 def keep_freed_memory() -> None:
     """Each pass frees what the next needs again, and fresh pages cost more than the arithmetic."""
     _libc.mallopt(_M_MMAP_MAX, 0)
-    _libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+    _libc.mallopt(_M_TRIM_THRESHOLD, -1)  # never
 
 
 def give_back_memory() -> None:

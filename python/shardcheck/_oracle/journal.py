@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .spool import Blob
+from .tensors import long_norm
 
 Shape = tuple[int, ...]
 Key = tuple[int, str]  # the process's own number for a model, and a tensor's name in that model
@@ -39,9 +40,9 @@ class Probe:
     @staticmethod
     def of(tensor: Tensor) -> "Probe":
         flat = tensor.detach().reshape(-1)
-        rms = torch.linalg.vector_norm(flat, dtype=torch.float64) / max(len(flat), 1) ** 0.5
+        rms = long_norm(flat) / max(len(flat), 1) ** 0.5
         sample = flat[:: len(flat) // _PROBE_SIZE | 1].tolist()
-        return Probe(tuple(tensor.shape), array.array("d", [*sample, float(rms)]))
+        return Probe(tuple(tensor.shape), array.array("d", [*sample, rms]))
 
     def values(self) -> Tensor:
         return torch.tensor(self.sample, dtype=torch.float64)

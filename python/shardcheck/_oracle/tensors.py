@@ -12,6 +12,7 @@ from .. import _compat
 
 # Taken before the logic pass makes their names mean float64.
 HALF_TYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+_IN_CACHE = 1 << 16  # elements
 
 
 def local_part(tensor: Tensor) -> Tensor:
@@ -79,14 +80,23 @@ def magnitude(tensor: Tensor) -> float:
     return float(tensor.nan_to_num(0, 0, 0).abs().max())
 
 
+def long_norm(flat: Tensor) -> float:
+    """Summed in fp64, a piece at a time: PyTorch would first widen the whole."""
+    norms = (torch.linalg.vector_norm(each, dtype=torch.float64) for each in flat.split(_IN_CACHE))
+    return math.hypot(*map(float, norms))
+
+
 def largest_gap(a: Tensor, b: Tensor) -> float:
     """Infinite if either is not finite."""
     if not a.numel():
         return 0.0
     # The difference of two numbers that are close is exact, unless their type is narrow.
     wide = a.dtype if a.dtype == b.dtype == torch.float32 else torch.float64
-    low, high = map(float, (a.to(wide) - b.to(wide)).aminmax())
-    return max(-low, high) if high - low < math.inf else math.inf
+    gap = 0.0
+    for x, y in zip(a.split(_IN_CACHE), b.split(_IN_CACHE), strict=True):
+        low, high = map(float, (x.to(wide) - y.to(wide)).aminmax())
+        gap = max(gap, -low, high) if high - low < math.inf else math.inf
+    return gap
 
 
 def multiple(values: Tensor, basis: Tensor) -> float:

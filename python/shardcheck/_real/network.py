@@ -168,8 +168,8 @@ class WatchedNetwork(Network):
         fit = max([self._fit(communicator, call) for call in fields["calls"]])
         send = self.link.tell if fit is Fit.DUE else self.link.ask
         after = self._stream_order.ahead_of(communicator) if communicator.is_nccl else []
-        own = {"work": work, "works": [work], "departs": fit is Fit.DEPARTS, "after": after}
-        send("post", **_origin() | fields | own)
+        departs = fit is Fit.DEPARTS
+        send("post", work=work, works=[work], departs=departs, after=after, **_origin() | fields)
         if fields.get("holds_its_stream"):
             self._stream_order.hold(communicator, work)
 

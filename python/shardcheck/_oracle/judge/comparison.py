@@ -135,25 +135,23 @@ class Comparison:
             run, [(rank, update.states_after) for rank, update in run.updates(number)]
         )
         self._replicas_agree &= not any(tensor.spread() for tensor in gradients.final.values())
-        clipped = math.prod(clip.coefficient(0) for clip in gradients.clips)
         for each in stepped:
             try:
                 if reason := self._means.off.get("update") or _obstacle(each, hidden):
                     raise NotRepeatableError(reason)
-                given = {
-                    name: (hidden[name][0] * clipped, hidden[name][1] * clipped)
-                    if name in hidden
-                    else (
-                        gradients.final[name].whole(),
-                        gradients.final[name].whole(from_last=True),
+                by_part = (
+                    claim
+                    for part in each.parts()
+                    for claim in self._reference.claims(
+                        number,
+                        part,
+                        (masters, after),
+                        (before, states),
+                        _given(part, gradients, hidden),
                     )
-                    for name in each.options
-                }
-                weights = masters, after
-                wrong = self._checker.wrong(
-                    self._reference.claims(number, each, weights, (before, states), given),
-                    OPTIMIZER,
                 )
+                wrong = self._checker.wrong(by_part, OPTIMIZER)
+                wrong.sort(key=lambda claim: claim.name.startswith("param."))  # states come first
             except NotRepeatableError as error:
                 self.unstepped[number] = str(error)
                 continue
@@ -176,6 +174,17 @@ class Comparison:
         leads = [lead("optimizer", stepped.first.kind.__name__, stepped.site)]
         leads += origins.unequal_options(self._run, number, name, stepped.options[name])
         return Evidence(leads + origins.writers(self._run, number, phase, name))
+
+
+def _given(stepped: Stepped, gradients: Gradients, hidden: Hidden) -> Hidden:
+    """Two roundings of each gradient that the optimizer should have had."""
+    clipped, final = math.prod(clip.coefficient(0) for clip in gradients.clips), gradients.final
+    return {
+        name: (hidden[name][0] * clipped, hidden[name][1] * clipped)
+        if name in hidden
+        else (final[name].whole(), final[name].whole(from_last=True))
+        for name in stepped.options
+    }
 
 
 def _obstacle(stepped: Stepped, hidden: Hidden) -> str:

@@ -4,7 +4,7 @@ import collections
 import copy
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -72,6 +72,12 @@ class Stepped:
         """Those whose gradient the framework has already changed when it steps."""
         option, _ = FIRST_HALVES.get(self.recipe.kind.__name__, ("", None))
         return {name for name, options in self.options.items() if options.get(option)}
+
+    def parts(self) -> list["Stepped"]:
+        """PyTorch's optimizers step each tensor by itself, so one at a time need be in memory."""
+        if not self.recipe.kind.__module__.startswith("torch.optim."):
+            return [self]
+        return [replace(self, options={name: own}) for name, own in self.options.items()]
 
     @property
     def site(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import socket
@@ -42,6 +43,8 @@ _CONTROLLED = {  # the parts that a script may rightly do in another way, and wh
     "update": "the optimizer does something else on whole tensors, in one process too",
     "scaler": "the script sets the loss scale or skips steps itself, in one process too",
 }
+
+Attempt = tuple[Comparison, DepartureError | None]
 
 
 @dataclass
@@ -114,9 +117,11 @@ class _Judge:
         elif not ranks.step_count:
             verdict.gaps.append(self._unequal_steps() or _NOTHING)
         else:
-            logic = self._logic_pass()
-            if not (logic and logic.found):
-                self._compare()
+            logic, first = self._logic_pass()
+            if logic and logic.found:
+                self._checker = Checker(self._program)
+            else:
+                self._compare(first)
         name = "logic" if self._settings.widened else "script"
         verdict.passes = [{"name": name, "phases": list(self._checker.rows.values())}]
         if logic is not None:
@@ -127,20 +132,25 @@ class _Judge:
             verdict.notes += [note for note in logic.notes if note not in verdict.notes]
             verdict.steps, verdict.gaps = verdict.steps or logic.steps, logic.gaps
 
-    def _logic_pass(self) -> Verdict | None:
-        """None if none is due, or it does not run."""
+    def _logic_pass(self) -> tuple[Verdict | None, Attempt | None]:
+        """Its verdict, if it is due and runs; and this pass's attempt, made during its imports."""
         halves = [name for name, dtype in HALF_TYPES.items() if dtype in self._ranks.types]
         if not halves or self._settings.widened:
-            return None
-        answer = self._program.ask("logic", widened=halves)
+            return None, None
+        self._program.ask("begin_logic", widened=halves)
+        first = None
+        with contextlib.suppress(Exception):  # it comes again, unless the logic pass has a finding
+            first = self._attempt()
+        heap.give_back_memory()
+        answer = self._program.ask("logic")
         logic = Verdict(**answer["verdict"]) if answer.get("verdict") else None
         if logic is None or not (logic.found or any(each["phases"] for each in logic.passes)):
             failure = logic.gaps[0] if logic and logic.gaps else answer.get("failure")
             reason = f"the script does not run with {halves[0]} widened to float64 ({failure})"
             self._verdict.leave_out("errors smaller than 16-bit rounding", reason)
-            return None
+            return None, first
         self._wants_rerun = False
-        return logic
+        return logic, first
 
     def _compare_declared(self) -> None:
         single, steps = self._reruns.run, dict[int, Header]()
@@ -159,14 +169,17 @@ class _Judge:
             self._verdict.gaps += [gap] if gap else []
         self._verdict.steps = list(steps.values())
 
-    def _compare(self) -> None:
+    def _attempt(self) -> Attempt:
+        self._checker = Checker(self._program)
+        comparison = Comparison(self._ranks, self._checker, self._means)
+        return comparison, _first_departure(comparison, self._ranks.step_count)
+
+    def _compare(self, first: Attempt | None) -> None:
         ranks, verdict = self._ranks, self._verdict
         if self._wants_rerun:
             self._reruns.begin()
         while True:
-            self._checker = Checker(self._program)
-            comparison = Comparison(ranks, self._checker, self._means)
-            departure = _first_departure(comparison, ranks.step_count)
+            (comparison, departure), first = first or self._attempt(), None
             verdict.steps = list(comparison.summaries.values())
             if departure is None or self._unequal_steps():
                 break

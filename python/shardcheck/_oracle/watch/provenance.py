@@ -17,8 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import _compat
 from ..tensors import on_cpu
-
-_NUMBER = torch.int32  # 0 is no weight
+from .numbering import NUMBER, Runs
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Origin:
 @dataclass
 class _Marks:
     dtype: torch.dtype
-    numbers: Tensor | Origin  # an Origin fills the storage, in order
+    numbers: Tensor | Runs  # spelt out once anything but a range of them is used
 
 
 Selection = slice | Tensor
@@ -52,11 +51,11 @@ class Provenance:
     def number(self, parameter: Tensor) -> Origin:
         last = self._origins[-1] if self._origins else Origin(0, torch.Size([0]))
         origin = Origin(last.first + last.shape.numel() + 1, parameter.shape)  # no run spans two
-        if origin.first + parameter.numel() > torch.iinfo(_NUMBER).max:
+        if origin.first + parameter.numel() > torch.iinfo(NUMBER).max:
             raise OverflowError("the script makes over two billion weights")
         self._origins.append(origin)
         self._made_as[parameter] = origin
-        self._mark(parameter, origin)
+        self._mark(parameter, Runs([(parameter.numel(), origin.first)]))
         return origin
 
     def origin_of(self, parameter: Tensor) -> Origin | None:
@@ -74,27 +73,19 @@ class Provenance:
     def trace(self, tensor: Tensor) -> Iterator[tuple[Origin, Selection, Selection]]:
         """For each origin in the flattened tensor: which elements, and which of the origin's."""
         numbers = self._numbers(tensor)
-        if isinstance(numbers, Origin):
-            yield numbers, slice(0, tensor.numel()), slice(0, tensor.numel())
-            return
-        flat = numbers.reshape(-1)
-        if not len(flat):
-            return
-        breaks = (flat[1:] != flat[:-1] + (flat[:-1] != 0)).nonzero().flatten() + 1
-        starts = [0, *breaks.tolist()]
-        runs: dict[int, list[slice]] = {}
-        firsts = [origin.first for origin in self._origins]
-        for start, stop, number in zip(
-            starts, [*starts[1:], len(flat)], flat[starts].tolist(), strict=True
-        ):
+        runs = numbers if isinstance(numbers, Runs) else Runs.of(numbers)
+        by_origin: dict[int, list[tuple[slice, int]]] = {}
+        for place, number in runs:
             if number:
-                runs.setdefault(bisect.bisect(firsts, number) - 1, []).append(slice(start, stop))
-        for index, own in runs.items():
-            origin, span = self._origins[index], slice(own[0].start, own[-1].stop)
-            elements = flat[span].long() - origin.first
+                index = bisect.bisect(self._origins, number, key=lambda origin: origin.first) - 1
+                by_origin.setdefault(index, []).append((place, number))
+        for index, own in by_origin.items():
+            origin, span = self._origins[index], slice(own[0][0].start, own[-1][0].stop)
             if len(own) == 1:
-                yield origin, span, slice(int(elements[0]), int(elements[-1]) + 1)
+                start = own[0][1] - origin.first
+                yield origin, span, slice(start, start + span.stop - span.start)
                 continue
+            elements = _span_of(numbers, span).long() - origin.first
             held = (elements >= 0) & (elements < origin.shape.numel())
             yield origin, span if held.all() else held.nonzero()[:, 0] + span.start, elements[held]
 
@@ -114,6 +105,9 @@ class Provenance:
         elif name in _compat.COPIES or (name == "empty_like" and args[0].is_meta):
             self._copy(args[0], result)
         elif name in _compat.REARRANGEMENTS and any(map(self.knows, _tensors(args[0]))):
+            if name == "cat" and (runs := self._end_to_end(args[0])) is not None:
+                self._mark(result, runs)
+                return
             sources = _compat.tree_map_only(Tensor, self._spelt_out, args[0])
             rest = args[1:2] if name == "constant_pad_nd" else args[1:]
             rest = _compat.tree_map_only(Tensor, on_cpu, rest)
@@ -128,32 +122,43 @@ class Provenance:
         if isinstance(source, Tensor) and self.knows(source) and source.numel() == target.numel():
             self._mark(target, self._numbers(source))
 
-    def _numbers(self, tensor: Tensor) -> Tensor | Origin:
+    def _numbers(self, tensor: Tensor) -> Tensor | Runs:
+        if not self.knows(tensor):
+            return Runs([(tensor.numel(), 0)])
         marks = self._marks[tensor.untyped_storage()]
-        if isinstance(marks.numbers, Origin) and _fills(tensor, marks.numbers.shape.numel()):
-            return marks.numbers
+        if isinstance(marks.numbers, Runs) and tensor.is_contiguous():
+            start = int(tensor.storage_offset())
+            return marks.numbers.part(start, start + tensor.numel())
         return self._view(tensor, marks)
 
+    def _end_to_end(self, tensors: list[Tensor]) -> Runs | None:
+        """Of flat tensors, if none of their numbers is spelt out."""
+        parts = [self._numbers(each) for each in tensors if each.dim() == 1]
+        runs = [part for part in parts if isinstance(part, Runs)]
+        return Runs.joined(runs) if len(runs) == len(tensors) else None
+
     def _spelt_out(self, tensor: Tensor) -> Tensor:
-        if not self.knows(tensor):
-            return torch.zeros(tensor.shape, dtype=_NUMBER)
         return _as_tensor(self._numbers(tensor)).reshape(tensor.shape)
 
-    def _mark(self, tensor: Tensor, numbers: Tensor | Origin, is_fresh: bool = False) -> None:
+    def _mark(self, tensor: Tensor, numbers: Tensor | Runs, is_fresh: bool = False) -> None:
         """Fresh numbers are nobody else's, and need no copy."""
         if not _is_plain(tensor) or not tensor.numel() or not tensor.is_floating_point():
             return
         self.changes += 1
         storage = tensor.untyped_storage()
         if _fills(tensor, storage.nbytes() // tensor.itemsize) and (
-            isinstance(numbers, Origin) or (is_fresh and _fills(numbers, tensor.numel()))
+            isinstance(numbers, Runs) or (is_fresh and _fills(numbers, tensor.numel()))
         ):
-            flat = numbers if isinstance(numbers, Origin) else numbers.view(-1)
+            flat = numbers if isinstance(numbers, Runs) else numbers.view(-1)
             self._marks[storage] = _Marks(tensor.dtype, flat)
             return
         if not self.knows(tensor):
-            self._marks[storage] = _Marks(tensor.dtype, torch.zeros(0, dtype=_NUMBER))
-        values, target = _as_tensor(numbers), self._view(tensor, self._marks[storage])
+            self._marks[storage] = _Marks(tensor.dtype, Runs(()))
+        marks = self._marks[storage]
+        if isinstance(numbers, Runs) and isinstance(marks.numbers, Runs) and tensor.is_contiguous():
+            marks.numbers = marks.numbers.with_part(int(tensor.storage_offset()), numbers)
+            return
+        values, target = _as_tensor(numbers), self._view(tensor, marks)
         may_overlap = _compat.storage_id(values) == _compat.storage_id(target)
         target.copy_((values.clone() if may_overlap else values).reshape(tensor.shape))
 
@@ -168,10 +173,14 @@ def _tensors(value: object) -> list[Tensor]:
     return [leaf for leaf in _compat.tree_leaves(value) if isinstance(leaf, Tensor)]
 
 
-def _as_tensor(numbers: Tensor | Origin) -> Tensor:
+def _as_tensor(numbers: Tensor | Runs) -> Tensor:
+    return numbers if isinstance(numbers, Tensor) else numbers.spelt_out()
+
+
+def _span_of(numbers: Tensor | Runs, span: slice) -> Tensor:
     if isinstance(numbers, Tensor):
-        return numbers
-    return torch.arange(numbers.first, numbers.first + numbers.shape.numel(), dtype=_NUMBER)
+        return numbers.reshape(-1)[span]
+    return numbers.part(span.start, span.stop).spelt_out()
 
 
 def _fills(tensor: Tensor, size: int) -> bool:
