@@ -115,8 +115,8 @@ class ScriptOracle {
     if (kind == "check") return check_claim(message, checker_);
     if (kind == "report") report_claim(message, checker_);
     if (kind == "fault") report_fault(message.fields(), checker_);
-    if (kind ==
-        "begin_logic") {  // frameworks keep types in their tables, so they are imported anew
+    // Frameworks keep types in their tables, so they are imported anew.
+    if (kind == "begin_logic") {
       for_logic_ = std::make_unique<ForkServer>(
           options_, ExtraLaunch{message.fields().texts("widened"), server.scratch()});
     }
