@@ -21,6 +21,16 @@ bool Connections::is_made(const Fields& request) const {
                              [this](const Fields& each) { return has_all_members(each); });
 }
 
+Ranks Connections::absent(const Fields& request) const {
+  Ranks all;
+  for (const Fields& connection : request.objects("connections")) {
+    const Ranks members = connection.ranks("members");
+    const auto& arrived = arrived_.at(connection.text("name")).at(members);
+    append(all, without(members, Ranks(arrived.begin(), arrived.end())));
+  }
+  return all;
+}
+
 // Two groups of one name would read each other's addresses from the store.
 bool Connections::has_all_members(const Fields& connection) const {
   const auto& claims = arrived_.at(connection.text("name"));

@@ -25,6 +25,8 @@ class Connections {
   // Returns the ranks that may now go on.
   Ranks join(GlobalRank rank, const Fields& request);
   bool is_made(const Fields& request) const;
+  // The ranks that have yet to come, to any of its connections.
+  Ranks absent(const Fields& request) const;
   Connecting describe(const Fields& request, const Group& group, bool call_is_pending) const;
 
  private:

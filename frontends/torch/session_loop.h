@@ -72,6 +72,7 @@ class Session {
   Patience patience_;
   std::vector<Channel*> channels_;
   std::vector<RankState> ranks_;
+  Connections connections_;
   Incidents incidents_;
   Router router_;
   double simulated_seconds_ = 0;
@@ -93,7 +94,6 @@ class Session {
   bool end_waits();
 
   const Spawner& spawn_;
-  Connections connections_;
   Ranks unblocked_;  // and not yet woken
   Store store_;
   std::set<Stack> stacks_;

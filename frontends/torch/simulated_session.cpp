@@ -44,7 +44,9 @@ class SimulatedSession final : public Session {
     return rank.ended_at != nullptr || rank.idle;
   }
 
-  bool stands_still() override { return !let_hosts_run_ahead() && !expire_a_store_wait(true); }
+  bool stands_still() override {
+    return !let_hosts_run_ahead() && !let_hosts_connect() && !expire_a_store_wait(true);
+  }
 
   std::vector<Finding> final_findings() const override {
     return stays_stuck() ? first_stuck_->findings : explain();
@@ -83,6 +85,27 @@ class SimulatedSession final : public Session {
       });
     }
     return true;
+  }
+
+  // A host stops here at an operation on a result, where a GPU's would queue it and might go on to
+  // a connection. So that is not held against those that wait for it. Returns whether any did.
+  bool let_hosts_connect() {
+    const auto would_go_on = [this](GlobalRank rank) {
+      return std::ranges::any_of(ranks_[rank.value].waits, [](const Wait& wait) {
+        return wait.request.fields().flag("would_go_on");
+      });
+    };
+    std::size_t freed = 0;
+    for (RankState& rank : ranks_) {
+      freed += rank.waits.remove_if([&](const Wait& wait) {
+        const Fields fields = wait.request.fields();
+        const Ranks absent = connections_.absent(fields);
+        if (absent.empty() || !std::ranges::all_of(absent, would_go_on)) return false;
+        answer(wait.origin, fields, {});
+        return true;
+      });
+    }
+    return freed > 0;
   }
 
   // Running ahead has freed none of the waits that were left behind.

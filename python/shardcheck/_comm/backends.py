@@ -69,6 +69,10 @@ class Backend:
     def add_to_batch(self, call: Call) -> None:
         """The batch starts later."""
 
+    def start_split(self) -> Flight:
+        """A split is a collective of the parent."""
+        return self.start([Call("barrier")], batched=False)
+
     def _start_small(self, call: Call) -> Flight:
         """Each direction has a buffer, so neither waits for the other."""
         goes_up = (call.op == "send") == (self._network.rank < call.peer)
@@ -166,7 +170,8 @@ class Nccl(Backend):
             pair = ":".join(str(self.communicator.members.index(rank)) for rank in members)
             communicator = self._pair(call.peer)
             name = f"{name}/{pair}"
-        is_new = not self._is_eager and name not in self._connected
+        is_made = self._is_eager or (is_lone and network.allows_buffering)
+        is_new = not is_made and name not in self._connected
         connections = self._new_connections(name, calls)
         # A batch of one queues behind everything else on its group.
         fields = {"batched": batched or (is_lone and self._is_eager), "is_lone": is_lone}
@@ -193,10 +198,16 @@ class Nccl(Backend):
                 {self._name: group.members}, group=group.number, op=call.op, rule="first_use"
             )
 
+    def start_split(self) -> Flight:
+        """The ranks meet outside the communicator's connections, and make none."""
+        return self._network.start(self.communicator, [Call("barrier")])
+
     def _new_connections(self, name: str, calls: list[Call]) -> dict[str, list[int]]:
         """Those that NCCL makes on their first use, each with the ranks that shake hands on it."""
         own, members, op = self._network.rank, self.communicator.members, calls[0].op
-        if op in ("send", "recv"):
+        if self._network.allows_buffering:  # small transfers then bypass this, so nothing is known
+            ways = []
+        elif op in ("send", "recv"):
             ways = [(own, call.peer) if call.op == "send" else (call.peer, own) for call in calls]
         elif op == "all_to_all" and not self._has_all_ways:
             self._has_all_ways = True

@@ -190,8 +190,7 @@ class Distributed:
             raise RuntimeError(
                 "No device associated with the default pg, not safe to split any process groups"
             )
-        parent.barrier().wait()  # a split is a collective of the parent
-        parent.splits += 1
+        parent.meet_to_split()
         for places in given["split_ranks"]:
             if parent.rank() in places:
                 with self._maker.splitting(f"{parent.getGroupName()}/{parent.splits}"):

@@ -191,6 +191,10 @@ class Group(dist.ProcessGroup):
         work.flights.append(backend.start([Call("barrier")], batched=False))
         return work
 
+    def meet_to_split(self) -> None:
+        self.splits += 1
+        self.network.wait(self.backends[-1].start_split(), holds_host=True)
+
     def monitored_barrier(self, timeout: object = None, wait_all_ranks: bool = False) -> None:
         self.barrier().wait()
 

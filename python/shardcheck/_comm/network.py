@@ -179,7 +179,7 @@ class Network:
     def _touch(self, storage: int, extent: Extent, writes: bool) -> None:
         for flight, _ in self._claims.conflicts(storage, extent, writes):
             if self.is_ahead and _is_awaited(flight, streams.current().queue):
-                self._await_data(flight)
+                self._await_data(flight, would_go_on=True)
             else:
                 self.link.tell("race", work=flight.number, writes=writes)
 
@@ -229,10 +229,10 @@ class Network:
         if self._callbacks:
             self._run_callbacks()
 
-    def _await_data(self, flight: Flight) -> None:
+    def _await_data(self, flight: Flight, would_go_on: bool = False) -> None:
         """Operations run at once here, so the host waits where a GPU's stream would."""
         if flight.number in self.in_flight:
-            self.link.ask("wait", works=[flight.number])
+            self.link.ask("wait", works=[flight.number], would_go_on=would_go_on)
 
     def _awaited_by(self, queue: Queue) -> list[Flight]:
         return [flight for flight in list(self.in_flight.values()) if _is_awaited(flight, queue)]

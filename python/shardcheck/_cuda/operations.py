@@ -158,6 +158,9 @@ class _Operations(_compat.DispatchMode):
         if not gpus.are_in_use or _subclasses(types) or (facts := _facts(op)) is None:
             return run_and_touch(self.network, op, types, args, kwargs)
         uses = _uses(facts, args, kwargs)
+        is_ahead = self.network.is_ahead and any(is_gpu(use.place) for use in uses)
+        if is_ahead and _waits_for_gpu(facts, uses, args):
+            self.network.catch_up()  # a GPU's host would stop here too
         _touch(self.network, facts, uses)
 
         source = self._source(facts, uses)
@@ -249,9 +252,11 @@ def watch(network: Network) -> None:
     def read_directly(method: Callable[..., Any], tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
         if type(tensor).__torch_dispatch__ is _compat.NO_DISPATCH and _compat.is_observed():
             network = mode.network
+            place = place_in(storage_of(tensor)) if gpus.are_in_use else None
+            if is_gpu(place):
+                network.catch_up()
             if network.in_flight:
                 network.touch(tensor, writes=False)
-            place = place_in(storage_of(tensor)) if gpus.are_in_use else None
             _note_access(network, tensor, place, False, method.__name__.strip("_"), is_gpu(place))
             if is_gpu(place):
                 if method.__name__ == "numpy" and not kwargs.get("force"):

@@ -8,7 +8,6 @@ import weakref
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch.distributed as dist
@@ -170,8 +169,7 @@ class RealDistributed(Distributed):
         shadow = self._recorded(parent)
         if shadow is None or _compat.default_group().bound_device_id is None:
             return original(*args, **kwargs)
-        shadow.barrier(SimpleNamespace(device_ids=[0]))  # a split is a collective of the parent
-        shadow.splits += 1
+        shadow.meet_to_split()
         group = original(*args, **kwargs)
         if isinstance(group, dist.ProcessGroup):
             self._adopt(group, f"{parent.group_name}/{shadow.splits}")

@@ -34,6 +34,9 @@ def test_what_works_on_nccl_is_clean(torch, arguments):
         ("eager first_send_before_a_host_call", "the first transfer", "a small transfer"),
         ("eager first_batch_before_a_host_call", "the first transfer", "a small transfer"),
         ("lazy other_way_connected first_send_before_a_host_call", "first transfer", "each way"),
+        ("eager first_receive_before_an_item", "the first transfer", "a small transfer"),
+        ("eager first_receive_before_a_list", "the first transfer", "a small transfer"),
+        ("eager first_collective_after_a_split", "first collective blocks", "a barrier"),
         ("lazy batch_against_lone", "never pairs with them", "batch both sides"),
         ("lazy first_batch_of_two", "so does a batch among a few", "begin with a barrier"),
         ("lazy first_calls_crossed", "first collective blocks", "begin with a barrier"),
@@ -53,6 +56,11 @@ def test_a_hang_that_rests_on_a_rule_says_the_rule_and_the_cure(torch, arguments
 
 def test_a_device_cures_what_rests_on_first_use(torch):
     torch("rules.py", "eager", "first_batch_of_two", "batch_against_lone").assert_clean()
+
+
+def test_allowed_buffering_lets_a_large_transfer_follow_a_small_one(torch):
+    calls = ["one_way_connected", "large_send_before_a_host_call"]
+    torch("rules.py", "lazy", *calls, options=["--allow-buffering"]).assert_clean()
 
 
 def test_a_device_makes_new_group_a_collective(torch):

@@ -53,9 +53,8 @@ def for_few_operations(size: float, dtype: torch.dtype) -> float:
 
 def for_fp32_betas(options: Mapping[str, Any]) -> float:
     """A GPU's kernel holds each beta in fp32. This is the relative error of 1 - beta."""
-    return max(
-        (FP32 / (1 - float(beta)) for beta in options.get("betas", ()) if beta < 1), default=0
-    )
+    betas = [float(beta) for beta in options.get("betas") or () if beta is not None]
+    return max((FP32 / (1 - beta) for beta in betas if beta < 1), default=0)
 
 
 def without_replay(size: float, largest: float, unit: float) -> float:

@@ -154,14 +154,16 @@ def all_ways_connected():
     dist.all_to_all_single(mine(WORLD), mine(WORLD))
 
 
-def first_receive_before_a_collective():
+def first_receive_before_a_collective(use=torch.Tensor.neg):
     """Rank 0's host goes past its all_reduce, and so comes to the send that rank 1 waits for."""
     other, sent, total = dist.new_group(), mine(), mine()
     dist.barrier(other)
     dist.all_reduce(total)
+    use(total)  # which loads its kernel
     if RANK == 1:
         work = dist.irecv(sent, 0, other)
     dist.all_reduce(total)
+    use(total)
     if RANK == 0:
         work = dist.isend(sent, 1, other)
     if RANK < 2:
@@ -252,17 +254,21 @@ def first_calls_crossed():
         work.wait()
 
 
-def first_send_before_a_host_call():
+def first_send_before_a_host_call(size=2):
     """A barrier connects the ring, and none of the ways that transfers take."""
     host = dist.new_group(backend="gloo")
     dist.barrier()
     if RANK == 0:
-        work = dist.isend(mine(), 1)  # first send
+        work = dist.isend(mine(size), 1)
     dist.barrier(host)
     if RANK == 1:
-        work = dist.irecv(mine(), 0)
+        work = dist.irecv(mine(size), 0)
     if RANK < 2:
         work.wait()
+
+
+def large_send_before_a_host_call():
+    first_send_before_a_host_call(1 << 21)
 
 
 def first_batch_before_a_host_call():
@@ -280,6 +286,29 @@ def first_receive_of_nothing():
     library.impl("recv_", lambda *_: threading.Event().wait(), "CPU")
     if RANK == 0:
         dist.irecv(mine(), 1)  # held
+
+
+def first_receive_before_an_item():
+    first_receive_before_a_collective(lambda total: total[0].item())
+
+
+def first_receive_before_a_list():
+    first_receive_before_a_collective(torch.Tensor.tolist)
+
+
+def first_collective_after_a_split():
+    host = dist.new_group(backend="gloo")
+    dist.split_group(split_ranks=[[0, 1]])
+    works = [dist.all_reduce(mine(), async_op=True)] if RANK else []
+    dist.barrier(host)
+    if not works:
+        dist.all_reduce(mine())
+
+
+def both_send_first():
+    if RANK < 2:
+        for work in [dist.isend(mine(), 1 - RANK), dist.irecv(mine(), 1 - RANK)]:
+            work.wait()
 
 
 def barrier_left_out():
