@@ -19,7 +19,8 @@ SCRIPTS = ROOT / "tests/frontends/torch/scripts"
 EVERYWHERE = "batched_ring futures ddp_with_a_hook device_wide_wait gloo_beside"
 JOB = "--oracle jobs/pytorch_job.py"
 DEEPSPEED, MEGATRON = "--oracle jobs/deepspeed_job.py", "--oracle jobs/megatron_job.py"
-ONLY_ON_NCCL = "a deadlock that the simulator is documented to miss"
+# The differences that docs/pytorch-gpu.md lists: the simulator's outcome, and NCCL's.
+ONLY_ON_NCCL, FAILS_ON_NCCL = ["clean", "deadlock"], ["deadlock", "rank_failed"]
 # By stage: the ranks, the command, and the kind of the first finding.
 CASES = {
     "rules": [
@@ -41,7 +42,7 @@ CASES = {
         (3, "rules.py eager first_calls_crossed", "deadlock"),
         (3, "rules.py eager first_receive_before_an_item", "deadlock"),
         (3, "rules.py eager first_collective_after_a_split", "deadlock"),
-        (2, "rules.py lazy both_send_first", "deadlock"),
+        (2, "rules.py lazy both_send_first", FAILS_ON_NCCL),
         (3, "rules.py lazy barrier_left_out", "deadlock"),
         (3, "rules.py lazy lone_ring", "deadlock"),
         (3, "rules.py eager lone_ring", "deadlock"),
@@ -121,7 +122,7 @@ def fault(python, backend, ranks, command, kind):
     endings = re.findall(r"\[rank\d+\] finished", done.stderr)
     if len(endings) >= ranks * (1 + (kind == ONLY_ON_NCCL)):
         return "the library did not hang"
-    if kind == ONLY_ON_NCCL and kinds == ["clean", "deadlock"]:
+    if kinds == kind:
         return None
     if kinds == [kind or "clean"] * 2 and outcomes[0] == outcomes[1]:
         return None
