@@ -10,6 +10,7 @@
 #include "cli/annotations.h"
 #include "cli/backend_options.h"
 #include "cli/command.h"
+#include "cli/heap.h"
 #include "cli/result_files.h"
 #include "cli/result_text.h"
 #include "cli/text.h"
@@ -81,6 +82,7 @@ class TorchCommand final : public Command {
       return static_cast<ExitStatus>(torch::follow(*job, options_));
     }
     files_.check({options_.script});
+    if (options_.oracle) keep_freed_memory();
     std::optional<torch::Followers> followers;
     if (job) followers.emplace(*job);
 

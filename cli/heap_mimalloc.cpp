@@ -1,7 +1,11 @@
 // Part of a program only if mimalloc is installed, which then serves all its allocations.
 #include <mimalloc.h>
 
+#include <algorithm>
 #include <new>
+
+#include "base/machine.h"
+#include "cli/heap.h"
 
 namespace {
 
@@ -18,6 +22,14 @@ namespace {
 }
 
 }  // namespace
+
+// Only a reserved range keeps its pages. What does not fit there is allocated as before.
+void shardcheck::cli::keep_freed_memory() {
+  const std::vector<MemoryLimit>& limits = memory_limits();
+  if (limits.empty() || std::ranges::any_of(limits, &MemoryLimit::counts_addresses)) return;
+  const double bytes = std::ranges::min(limits, {}, &MemoryLimit::bytes).bytes / 4;
+  mi_reserve_os_memory(static_cast<std::size_t>(bytes), /*commit=*/true, /*allow_large=*/true);
+}
 
 // mimalloc's own would abort when memory runs out.
 void* operator new(std::size_t size) {
