@@ -1,13 +1,15 @@
-"""Tensors on disk, each under the digest of its bytes, so that equal ones are stored once."""
+"""Tensors on disk, each under a digest of its bytes, so that equal ones are stored once."""
 
 import contextlib
 import hashlib
 import importlib
 import io
 import marshal
+import os
 import pickle
 import sys
 import types
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +20,9 @@ from torch import Tensor
 
 from .._comm.memory import raw_bytes
 from .tensors import is_sharded, local_part, on_cpu
+
+_BLOCK = 1 << 18  # bytes, which stay in the cache
+_SAMPLES, _SAMPLE_BYTES = 64, 64
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,19 @@ def _dense(tensor: Tensor) -> Tensor:
     return (tensor.to_dense() if tensor.is_sparse else tensor).resolve_conj().contiguous()
 
 
+def _digest(data: bytes | memoryview) -> str:
+    return hashlib.sha1(data, usedforsecurity=False).hexdigest()
+
+
+def _digest_of_sample(data: memoryview) -> str:
+    starts = range(0, len(data), len(data) // _SAMPLES | 1)
+    return f"{len(data)}-" + _digest(b"".join(data[at : at + _SAMPLE_BYTES] for at in starts))
+
+
 def identify(tensor: Tensor) -> Blob:
+    """Equal for equal tensors, and to what `Spool.pack` makes of them. It stores nothing."""
     dense = _dense(tensor)
-    digest = hashlib.sha1(raw_bytes(dense), usedforsecurity=False).hexdigest()
-    return Blob(digest, dense.dtype, tuple(dense.shape))
+    return Blob(_digest(raw_bytes(dense)), dense.dtype, tuple(dense.shape))
 
 
 class Spool:
@@ -44,6 +58,18 @@ class Spool:
         folder.mkdir(parents=True, exist_ok=True)
 
     def put(self, tensor: Tensor) -> Blob:
+        """Equal tensors get equal blobs, in every process, and no others do.
+
+        Comparing is much quicker than hashing. So the first large tensor with a given sample is
+        named after that, and only one that differs from it elsewhere is hashed whole.
+        """
+        dense = _dense(tensor)
+        data = raw_bytes(dense)
+        if len(data) > _BLOCK and self._claim(name := _digest_of_sample(data), data):
+            return Blob(name, dense.dtype, tuple(dense.shape))
+        return self.put_identified(dense)
+
+    def put_identified(self, tensor: Tensor) -> Blob:
         dense = _dense(tensor)
         blob = identify(dense)
         with contextlib.suppress(FileExistsError), (self._folder / blob.digest).open("xb") as file:
@@ -94,6 +120,24 @@ class Spool:
         file = self._folder / name
         return self.unpack(file.read_bytes()) if file.exists() else None
 
+    def _claim(self, name: str, data: memoryview) -> bool:
+        """Whether the file holds `data`, now or from before. It appears only when it is whole."""
+        path = self._folder / name
+        if not path.exists():
+            draft = self._folder / uuid.uuid4().hex
+            draft.write_bytes(data)
+            try:
+                os.link(draft, path)
+                return True
+            except OSError:  # another rank was quicker, or the file system has no links
+                if not path.exists():
+                    return False
+            finally:
+                draft.unlink()
+        with path.open("rb") as file:
+            blocks = (data[at : at + _BLOCK] for at in range(0, len(data), _BLOCK))
+            return all(file.read(_BLOCK).startswith(block) for block in blocks)
+
 
 class _Undefined:
     """In place of a class that the reader's run of the script has not come to."""
@@ -114,7 +158,7 @@ class _Pickler(pickle.Pickler):
             raise pickle.PicklingError("a sharded DTensor has no value on one rank")
         number, _ = self._tensors.setdefault(id(value), (len(self._tensors), value))
         is_parameter = isinstance(value, torch.nn.Parameter)
-        return number, self._spool.put(value), value.requires_grad, is_parameter
+        return number, self._spool.put_identified(value), value.requires_grad, is_parameter
 
     def reducer_override(self, value: Any) -> Any:
         if not isinstance(value, type | types.FunctionType) or "<" not in value.__qualname__:

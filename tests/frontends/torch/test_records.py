@@ -1,4 +1,4 @@
-"""Where the oracle thinks that weights went, against where they did."""
+"""What the oracle writes down of tensors, against what they were and where they went."""
 
 import os
 import subprocess
@@ -7,8 +7,17 @@ from pathlib import Path
 from built import ROOT
 
 
-def test_random_moves_are_traced(torch_python):
-    command = [torch_python, Path(__file__).with_name("scripts") / "moved_weights.py", "1000"]
+def output_of(python, script, argument):
+    command = [python, Path(__file__).with_name("scripts") / script, argument]
     environment = os.environ | {"PYTHONPATH": str(ROOT / "python")}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.stdout == "all traced\n", done.stderr
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_random_moves_are_traced(torch_python):
+    assert output_of(torch_python, "moved_weights.py", "1000") == "all traced\n"
+
+
+def test_equal_tensors_share_a_file_and_no_others_do(torch_python, tmp_path):
+    assert output_of(torch_python, "stored_tensors.py", tmp_path / "spool") == "all stored\n"

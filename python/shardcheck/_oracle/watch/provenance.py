@@ -5,7 +5,6 @@ those numbers, so a flat buffer or a shard tells which elements it holds, in any
 weights themselves are left alone.
 """
 
-import bisect
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import _compat
 from ..tensors import on_cpu
-from .numbering import NUMBER, Runs
+from .numbering import NUMBER, Runs, spans
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,7 @@ class Provenance:
     def __init__(self) -> None:
         self._marks = weakref.WeakKeyDictionary[torch.UntypedStorage, _Marks]()
         self._origins: list[Origin] = []
+        self._firsts: list[int] = []  # of each origin
         self._made_as = WeakIdKeyDictionary()  # parameters, which may give up their data
         self.changes = 0
 
@@ -54,6 +54,7 @@ class Provenance:
         if origin.first + parameter.numel() > torch.iinfo(NUMBER).max:
             raise OverflowError("the script makes over two billion weights")
         self._origins.append(origin)
+        self._firsts.append(origin.first)
         self._made_as[parameter] = origin
         self._mark(parameter, Runs([(parameter.numel(), origin.first)]))
         return origin
@@ -73,16 +74,11 @@ class Provenance:
     def trace(self, tensor: Tensor) -> Iterator[tuple[Origin, Selection, Selection]]:
         """For each origin in the flattened tensor: which elements, and which of the origin's."""
         numbers = self._numbers(tensor)
-        runs = numbers if isinstance(numbers, Runs) else Runs.of(numbers)
-        by_origin: dict[int, list[tuple[slice, int]]] = {}
-        for place, number in runs:
-            if number:
-                index = bisect.bisect(self._origins, number, key=lambda origin: origin.first) - 1
-                by_origin.setdefault(index, []).append((place, number))
-        for index, own in by_origin.items():
-            origin, span = self._origins[index], slice(own[0][0].start, own[-1][0].stop)
-            if len(own) == 1:
-                start = own[0][1] - origin.first
+        numbers = numbers.reshape(-1) if isinstance(numbers, Tensor) else numbers
+        for index, (span, number) in spans(numbers, self._firsts).items():
+            origin = self._origins[index]
+            if number is not None:
+                start = number - origin.first
                 yield origin, span, slice(start, start + span.stop - span.start)
                 continue
             elements = _span_of(numbers, span).long() - origin.first
@@ -179,7 +175,7 @@ def _as_tensor(numbers: Tensor | Runs) -> Tensor:
 
 def _span_of(numbers: Tensor | Runs, span: slice) -> Tensor:
     if isinstance(numbers, Tensor):
-        return numbers.reshape(-1)[span]
+        return numbers[span]
     return numbers.part(span.start, span.stop).spelt_out()
 
 

@@ -51,6 +51,8 @@ def moved(seed):
         traced = torch.zeros(len(tensor))
         for origin, local, elements in provenance.trace(tensor):
             traced[local] = torch.arange(origin.shape.numel())[elements] + float(origin.first)
+            if isinstance(local, slice) and not isinstance(elements, slice):
+                assert (elements.diff() != 1).any(), f"seed {seed}: a run of {tensor} is in parts"
         assert traced.equal(tensor), f"seed {seed}: {tensor} is traced as {traced}"
 
 
