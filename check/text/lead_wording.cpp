@@ -91,6 +91,8 @@ Detail word(const Lead& lead, const Quantities& quantities) {
     case kLoaded:
       return {"arises",
               "in loading the optimizer: the oracle is the state that it had with these weights"};
+    case kMoved:
+      return {"arises", "between two steps: the oracle is what the last update left on every rank"};
     case kCoupled:
       return {"note", lead.subject + " works on each rank's own batch; SyncBatchNorm would not"};
     case kUneven:

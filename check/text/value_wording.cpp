@@ -205,7 +205,9 @@ Wording word(const Finding& finding, const SharedSamples& shared) {
   const std::string message =
       fmt::format("{} both drew {} of the samples in one pass, though each is to have a share",
                   name_ranks(finding.suspects), shared.count);
-  return {message, {{"samples", message}, {"cure", "give every rank's sampler the same seed"}}};
+  return {message,
+          {{"samples", message},
+           {"cure", "give the samplers one seed, and each replica's its own rank"}}};
 }
 
 Wording word(const Finding& finding, const Redrawn& /*redrawn*/) {
@@ -214,6 +216,16 @@ Wording word(const Finding& finding, const Redrawn& /*redrawn*/) {
       "not that of the loss",
       name_ranks(finding.culprits));
   return {message, {{"recomputation", message}, {"cure", "restore the generators' states for it"}}};
+}
+
+Wording word(const Finding& finding, const NotFinite& /*not_finite*/) {
+  const std::string message = fmt::format(
+      "the optimizer was given {}, which is not finite, nor is it on one device", finding.tensor);
+  std::vector<Detail> rows{{"cause", message}};
+  if (!finding.suspects.empty()) {
+    rows.push_back({"arises", "in the batch or the loss of " + name_ranks(finding.suspects)});
+  }
+  return {message, rows};
 }
 
 // What sets the wrong tensors apart from the right ones, if their names show it.

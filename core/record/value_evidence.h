@@ -135,6 +135,9 @@ struct SharedSamples {
 // A forward pass that was done again, for the backward pass, drew other random numbers.
 struct Redrawn {};
 
+// The optimizer was given a gradient that is not finite, on one device either.
+struct NotFinite {};
+
 // What an oracle knows of where a wrong value arose.
 struct Lead {
   enum class Kind : std::uint8_t {
@@ -149,6 +152,7 @@ struct Lead {
     kEdited,
     kIdleStep,
     kLoaded,
+    kMoved,
     kCoupled,  // the samples of a batch, by the layer `subject`
     kUneven,   // `subject` lists the replicas' right weights
     kLogicPass,
@@ -171,8 +175,9 @@ struct Lead {
 constexpr auto names_of(Lead::Kind /*unused*/) {
   return std::array{"output_departs", "gradient_departs", "modules_agree", "input_wrong",
                     "inputs_agree",   "last_written",     "optimizer",     "option_differs",
-                    "edited",         "idle_step",        "loaded",        "coupled",
-                    "uneven",         "logic_pass",       "rerun",         "does_not_follow"};
+                    "edited",         "idle_step",        "loaded",        "moved",
+                    "coupled",        "uneven",           "logic_pass",    "rerun",
+                    "does_not_follow"};
 }
 
 // Named numbers of a job, which a wrong factor may equal.
@@ -180,7 +185,7 @@ using Quantities = std::vector<std::pair<std::string, double>>;
 
 struct ValueEvidence {
   std::variant<WrongValues, UnequalReplicas, WrongShare, CoverageGap, Misrouted, SharedSamples,
-               Redrawn>
+               Redrawn, NotFinite>
       fault;
   std::vector<std::string> also_wrong;  // tensors of the same phase
   Ranks also_wrong_on;

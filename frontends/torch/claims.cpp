@@ -123,15 +123,20 @@ void report_claim(const Message& message, ValueChecker& checker) {
 }
 
 void report_fault(const Fields& fields, ValueChecker& checker) {
-  const std::string name = fields.text("fault");
-  const ShardedTensor tensor{{fields.index("at_step"), Phase::kOther, name}};
+  const std::string fault = fields.text("fault");
+  ShardedTensor tensor{{fields.index("at_step"), Phase::kOther, fault}};
   Finding finding{.kind = FindingKind::kDivergence,
                   .culprits = ranks_in(fields),
                   .evidence = ValueEvidence{Redrawn{}}};
-  if (name == "samples") {
+  if (fault == "samples") {
     finding = {.kind = FindingKind::kCoverage,
                .suspects = ranks_in(fields),
                .evidence = ValueEvidence{SharedSamples{fields.integer("count")}}};
+  } else if (fault == "not_finite") {
+    tensor.key.name = fields.text("name");
+    finding = {.kind = FindingKind::kDivergence,
+               .suspects = ranks_in(fields),
+               .evidence = ValueEvidence{NotFinite{}}};
   }
   checker.report(tensor, fields.text("site"), std::move(finding));
 }

@@ -152,6 +152,12 @@ def batches_given(iterator: Any) -> int:
     return int(iterator._num_yielded)
 
 
+def collated(iterator: Any, indices: list[int]) -> object:
+    """The batch that its loader makes of these samples."""
+    fetcher = torch.utils.data._utils.fetch._MapDatasetFetcher
+    return fetcher(iterator._dataset, True, iterator._collate_fn, False).fetch(indices)  # type: ignore[no-untyped-call]
+
+
 def loader_parts(iterator: Any) -> tuple[object, object]:
     """Its dataset, and its sampler of batches."""
     return iterator._dataset, iterator._index_sampler
@@ -160,6 +166,8 @@ def loader_parts(iterator: Any) -> tuple[object, object]:
 # The dispatcher
 NO_DISPATCH = Tensor.__torch_dispatch__
 COPIES = ("clone", "_to_copy", "_pin_memory")
+GROUPED_PRODUCT = torch.ops.aten._grouped_mm.default
+INNER_DRAWS = ("_standard_gamma", "_sample_dirichlet")  # of torch.distributions
 COPY_EACH, NORM_OF_EACH = "_foreach_copy_", "_foreach_norm"
 REARRANGEMENTS = frozenset(
     """cat stack constant_pad_nd index index_select gather repeat flip roll split_with_sizes_copy

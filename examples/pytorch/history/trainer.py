@@ -1,4 +1,4 @@
-"""A tiny Llama under transformers' Trainer, on padded rows of different lengths."""
+"""A tiny language model under transformers' Trainer, on padded rows of different lengths."""
 
 import argparse
 import tempfile
@@ -18,7 +18,20 @@ def padded_row() -> dict[str, Tensor]:
     return {"input_ids": tokens, "attention_mask": mask.long(), "labels": labels}
 
 
+def make_model(name: str) -> Any:
+    sizes: dict[str, Any] = {"vocab_size": VOCABULARY, "use_cache": False}
+    if name == "bart":
+        for half in ("encoder", "decoder"):
+            sizes |= {f"{half}_layers": 1, f"{half}_attention_heads": 4, f"{half}_ffn_dim": 64}
+        return hf.BartForConditionalGeneration(hf.BartConfig(d_model=32, **sizes))
+    sizes |= {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 4}
+    return hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model(name, **sizes))
+
+
 parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--model", choices=["llama", "mixtral", "bart"], default="llama")
+parser.add_argument("--bf16", action="store_true")
 parser.add_argument("--accumulate", type=int, default=2)
 parser.add_argument("--batch", type=int, default=2, help="rows in a micro-batch")
 parser.add_argument("--deepspeed", action="store_true", help="ZeRO-2 in place of DDP")
@@ -26,18 +39,10 @@ parser.add_argument("--average-tokens", action="store_true", help="count tokens 
 args = parser.parse_args()
 
 hf.set_seed(0)
-config = hf.LlamaConfig(
-    vocab_size=VOCABULARY,
-    hidden_size=32,
-    intermediate_size=64,
-    num_hidden_layers=1,
-    num_attention_heads=4,
-    use_cache=False,
-)
-model = hf.LlamaForCausalLM(config)
+model = make_model(args.model)
 rows = [padded_row() for _ in range(24)]
 
-options: dict[str, Any] = {}
+options: dict[str, Any] = {"bf16": args.bf16}
 if args.average_tokens:
     options["average_tokens_across_devices"] = True
 if args.deepspeed:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, UntypedStorage
 
-from .._cuda.devices import gpus, is_gpu, place_in, storage_of
+from .._cuda.devices import PINNED, gpus, is_gpu, place_in, storage_of
 from .._cuda.order import Conflict, Memory, Queue
 from .._cuda.streams import Stream, streams
 from .._patching import wrap
@@ -76,6 +76,13 @@ class Races:
         # The network reports the races with calls that nothing has waited for.
         if conflict is not None and conflict.earlier.site.work not in self._in_flight:
             self._report(conflict, queue, writes, op)
+
+    def is_being_written(self, tensor: Tensor) -> bool:
+        """Whether it is pinned, and the host must wait for a stream before it reads it."""
+        storage, order = storage_of(tensor), streams.order
+        if storage is None or place_in(storage) != PINNED:
+            return False
+        return bool(order.access(_allocation(storage), order.host, Extent.of(tensor), False, None))
 
     def _report(self, conflict: Conflict, queue: Queue, writes: bool, op: str) -> None:
         earlier = conflict.earlier

@@ -22,7 +22,27 @@ _MEMORY = "torch.cuda counts only the memory of live tensors, and knows no peak 
 _AUTOCAST = 'autocast("cuda") runs as autocast("cpu"), which casts a different set of operations'
 _COMPILE = "torch.compile is switched off: the script runs eagerly"
 
-_NAME, _CAPABILITY, _TOTAL_MEMORY, _PROCESSORS = "simulated GPU", (8, 0), 80 << 30, 108
+_NAME, _CAPABILITY, _TOTAL_MEMORY = "simulated GPU", (8, 0), 80 << 30
+_PROPERTIES = {  # of an A100
+    **dict.fromkeys(("name", "gcnArchName", "uuid"), _NAME),
+    **dict.fromkeys(("is_integrated", "is_multi_gpu_board"), 0),
+    **dict.fromkeys(("pci_bus_id", "pci_device_id", "pci_domain_id"), 0),
+    "major": _CAPABILITY[0],
+    "minor": _CAPABILITY[1],
+    "total_memory": _TOTAL_MEMORY,
+    "multi_processor_count": 108,
+    "max_threads_per_block": 1024,
+    "max_threads_per_multi_processor": 2048,
+    "regs_per_multiprocessor": 1 << 16,
+    "warp_size": 32,
+    "L2_cache_size": 40 << 20,
+    "clock_rate": 1_410_000,
+    "memory_clock_rate": 1_593_000,
+    "memory_bus_width": 5120,
+    "shared_memory_per_block": 48 << 10,
+    "shared_memory_per_block_optin": 163 << 10,
+    "shared_memory_per_multiprocessor": 164 << 10,
+}
 _NCCL_VERSION, _CUDA_VERSION = (2, 27, 3), "12.8"
 _VERSION_CHECKERS = ("torch.nn.parallel.", "transformers.")
 
@@ -108,10 +128,7 @@ def install(device_count: int, warn: Callable[[str], None]) -> None:
         lambda _, context, *error: setattr(gpus, "current", context.prev_idx),
     )
 
-    major, minor = _CAPABILITY
-    properties = SimpleNamespace(name=_NAME, major=major, minor=minor, total_memory=_TOTAL_MEMORY)
-    properties.multi_processor_count, properties.uuid = _PROCESSORS, _NAME
-    api.constant(cuda, "get_device_properties", properties)
+    api.constant(cuda, "get_device_properties", SimpleNamespace(**_PROPERTIES))
     api.constant(cuda, "get_device_name", _NAME)
     api.constant(cuda, "get_device_capability", _CAPABILITY)
     api.constant(cuda, "mem_get_info", (_TOTAL_MEMORY, _TOTAL_MEMORY), _MEMORY)

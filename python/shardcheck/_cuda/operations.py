@@ -12,8 +12,10 @@ from torch import Tensor, UntypedStorage
 from .. import _compat
 from .._comm.network import Network
 from .._patching import replace, wrap
+from .any_type import run_in_any_type
 from .devices import HOST, PINNED, Place, gpus, is_gpu, label, place_in, storage_of
 from .generators import drawing_on_cuda
+from .host_arrays import watched
 from .placement import request
 from .streams import streams
 
@@ -95,7 +97,7 @@ def _uses(facts: _Facts, args: Sequence[object], kwargs: dict[str, object]) -> l
 def _run(op: _compat.Operator, args: Sequence[object], kwargs: dict[str, object]) -> object:
     """A subclass's `__torch_function__` has had its turn, and must not get a second."""
     with _compat.without_subclass_functions():
-        return op(*args, **kwargs)
+        return run_in_any_type(op, args, kwargs)
 
 
 def _subclasses(types: Sequence[type[Tensor]]) -> set[str]:
@@ -257,9 +259,15 @@ def watch(network: Network) -> None:
                 network.catch_up()
             if network.in_flight:
                 network.touch(tensor, writes=False)
-            _note_access(network, tensor, place, False, method.__name__.strip("_"), is_gpu(place))
+            name = method.__name__.strip("_")
+            note = functools.partial(
+                _note_access, network, tensor, place, False, name, is_gpu(place)
+            )
+            if name == "numpy" and network.races and network.races.is_being_written(tensor):
+                return watched(method(tensor, *args, **kwargs), note)
+            note()
             if is_gpu(place):
-                if method.__name__ == "numpy" and not kwargs.get("force"):
+                if name == "numpy" and not kwargs.get("force"):
                     gpus.note_mixing("numpy() is called on a CUDA tensor")
                 streams.current().synchronize()
         return method(tensor, *args, **kwargs)

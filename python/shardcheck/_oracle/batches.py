@@ -56,18 +56,22 @@ def same(a: Any, b: Any) -> bool:
     return pickle.dumps(a) == pickle.dumps(b)
 
 
-def same_data(ranks: Iterable[Pass], single: Iterable[Pass], spool: Spool) -> bool:
+def same_data(
+    ranks: Iterable[Pass], single: Iterable[Pass], spool: Spool, counts_copies: bool = False
+) -> bool:
     """Whether two runs gave their models one batch, however they split it."""
-    wanted, found = _moments(ranks, spool), _moments(single, spool)
+    wanted, found = (_moments(each, spool, counts_copies) for each in (ranks, single))
     return all(any(_close(own, other) for other, _ in found) for own, varies in wanted if varies)
 
 
-def _moments(passes: Iterable[Pass], spool: Spool) -> list[tuple[tuple[float, float, float], bool]]:
+def _moments(
+    passes: Iterable[Pass], spool: Spool, counts_copies: bool
+) -> list[tuple[tuple[float, float, float], bool]]:
     """Of each input: its sums, and whether it differs between passes, as a mask does not."""
     firsts = (each for each in passes if not each.position or each.position[1])
-    distinct = {(each.path, tuple(each.data.items())) for each in firsts if not each.obstacle}
+    calls = [(each.path, tuple(each.data.items())) for each in firsts if not each.obstacle]
     inputs: dict[tuple[str, str], list[Any]] = {}
-    for path, data in distinct:
+    for path, data in calls if counts_copies else set(calls):
         for place, blob in data:
             if blob.shape:
                 inputs.setdefault((path, place), []).append(blob)

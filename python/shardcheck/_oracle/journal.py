@@ -1,6 +1,7 @@
 """What one process wrote down: a `Step` for each training step, and a `Summary` at its end."""
 
 import array
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,6 +81,7 @@ class Pass:
     buffers: dict[str, Blob] = field(default_factory=dict)
     attributes: dict[tuple[str, str], object] = field(default_factory=dict)  # by path and name
     draws: list[Blob] = field(default_factory=list)  # random numbers, in order
+    host_draws: list[bytes] = field(default_factory=list)  # those of Python and NumPy, pickled
     choices: list[Blob] = field(default_factory=list)  # the indices from topk and argmax
     probes: dict[Output, Probe] = field(default_factory=dict)  # in order of return
     gradient_probes: dict[Output, Probe] = field(default_factory=dict)
@@ -158,8 +160,15 @@ class Step:
     redrawn_at: str = ""  # where a recomputation drew other random numbers than the first time
     recomputed_draws: int = 0
     obstacle: str = ""  # why it cannot be replayed
-    is_random: bool = False  # these two of the rerun
+    chosen: int = 0  # a checksum of the random numbers that the rerun cannot be given
+    is_random: bool = False  # by others, which have no checksum
+    was_padded: bool = False  # these two of the rerun: to the longest sample of all the ranks
     has_other_data: bool = False  # than the ranks
+
+    def has_nan(self) -> bool:
+        """In a module's output or its gradient, and so before any reduction."""
+        tables = (t for each in self.passes for t in (each.probes, each.gradient_probes))
+        return any(math.isnan(probe.sample[-1]) for table in tables for probe in table.values())
 
 
 @dataclass
@@ -178,7 +187,9 @@ class Sampling:
     dataset_size: int
     planned: int  # batches
     is_partition: bool  # its sampler means to give each rank a share
+    share: tuple[int, int] | None  # of a DistributedSampler: which, and of how many
     batches: list[list[int]] = field(default_factory=list)
+    feed: object = None  # the key of its batches
 
 
 @dataclass

@@ -17,7 +17,8 @@ def defects():
 
 
 def test_the_page_has_rows_for_each_framework():
-    assert {each.values[0] for each in defects()} == {"deepspeed", "colossalai", "torchtitan"}
+    names = {each.values[0] for each in defects()}
+    assert names == {"deepspeed", "colossalai", "torchtitan", "transformers"}
 
 
 @pytest.mark.parametrize(

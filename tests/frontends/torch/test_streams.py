@@ -22,7 +22,8 @@ def test_each_missing_wait_is_a_race_with_both_lines(torch):
         return [torch.site("streams.py", f"# {name}: {mark}") for mark in marks]
 
     found = [re.findall(r"(?<!made at) (streams\.py:\d+)", each["message"]) for each in findings]
-    assert found == [lines(name) for name in ("before", "wrong stream", "event", "freed", "host")]
+    names = "before", "wrong stream", "event", "freed", "host", "numpy"
+    assert found == [lines(name) for name in names]
 
 
 def test_without_the_watch_streams_still_run(torch):

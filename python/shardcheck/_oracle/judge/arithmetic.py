@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ... import _compat
+from ..._cuda.any_type import run_in_any_type
 from ..._cuda.devices import CPU, Device
 from ..._patching import replace
 from ..tensors import on_cpu
@@ -61,7 +62,7 @@ class Arithmetic(_compat.DispatchMode):
         written = _compat.written_arguments(op)
         args = [arg if at in written else self._convert(arg) for at, arg in enumerate(args)]
         kwargs = {key: arg if key in written else self._convert(arg) for key, arg in kwargs.items()}
-        result = op(*args, **kwargs)
+        result = run_in_any_type(op, args, kwargs)
         if is_draw(op):
             result.copy_(self._draw(result))
         if self._ties is not None and op in CHOICES:

@@ -100,7 +100,7 @@ class Program:
             "expected_shape": tuple(whole.shape),
             "shards": shards,
             "expected": add(claim.expected),
-            "tolerance": min(claim.tolerance, 1e300),
+            "tolerance": 0 if math.isnan(claim.tolerance) else min(claim.tolerance, 1e300),
             "site": claim.site,
             "is_local": claim.is_local,
             "sameness": claim.sameness,

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import NoReturn
 
 from ..._comm.wire import Header
 from ..run import Run, Sharded
@@ -24,6 +25,7 @@ class Comparison:
         self._reference = Reference(means.examples, means.has_real_kernels)
         self._checkpoints = invariants.Checkpoints(run)
         self._started: set[str] = set()
+        self._left: dict[str, Sharded] = {}  # the masters, by the last update
         self._replicas_agree = True  # bit for bit, in every tensor so far
         self.is_owned = any(f.is_owned for s in run.summaries for f in s.models.values())
         self._replayed = ReplayComparison(run, checker, means, self.is_owned)
@@ -75,10 +77,23 @@ class Comparison:
         self._require("replicas", number, starts, REPLICAS)
         if wrong := self._checker.wrong(invariants.untouched_claims(run, number, masters), ITSELF):
             raise DepartureError("idle", number, wrong, lambda: Evidence([lead("idle_step")]))
+        if wrong := self._checker.wrong(
+            invariants.unmoved_claims(number, self._left, masters), ITSELF
+        ):
+            self._report_move(number, wrong)
         claims = invariants.working_claims(run, number, masters)
         for claim in claims:
             claim.site = site
         self._require("weights", number, claims, MASTERS)
+
+    def _report_move(self, number: int, claims: list[Claim]) -> NoReturn:
+        tensor, name = claims[0].tensor, claims[0].name.partition(".")[2]
+        gaps = tensor.distances(self._left[name].whole())
+        ranks = {each.rank for each, gap in zip(tensor.held, gaps, strict=True) if gap}
+        writers = origins.writers(self._run, number, "working", name, ranks)
+        for claim in claims:
+            claim.site = writers[0]["site"] if writers else self._run.steps(number)[0].site
+        raise DepartureError("moved", number, claims, lambda: Evidence([lead("moved"), *writers]))
 
     def _check_gradients(self, number: int, gradients: Gradients, stepped: list[Stepped]) -> Hidden:
         hidden = {name for each in stepped for name in each.hidden}
@@ -116,7 +131,14 @@ class Comparison:
                 pair = value_pair(float(claim.expected), float(claim.tensor.whole()))
                 self.summaries[number]["grad_norm"] = pair
             self._require("clipping", number, [claim], GRADIENTS)
-        self._require("clipping", number, list(gradients.clipped_claims()), GRADIENTS)
+        leads = [
+            lead("option_differs", "gradients are clipped only", ranks=clip.only_on)
+            for clip in gradients.clips
+            if clip.only_on
+        ]
+        claims = [] if "clipping" in self._means.off else gradients.clipped_claims()
+        if wrong := self._checker.wrong(claims, GRADIENTS):
+            raise DepartureError("clipping", number, wrong, lambda: Evidence(leads))
 
     def _check_update(
         self,
@@ -130,6 +152,7 @@ class Comparison:
         if wrong := self._checker.wrong(self._checkpoints.claims(number, masters, before), ITSELF):
             raise DepartureError("resume", number, wrong, lambda: Evidence([lead("loaded")]))
         after = run.stepped(number, lambda update: update.after)
+        self._left |= after
         self._checkpoints.note(number, after)
         states = states_of(
             run, [(rank, update.states_after) for rank, update in run.updates(number)]

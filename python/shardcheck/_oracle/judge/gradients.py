@@ -34,6 +34,7 @@ class Clipping:
     names: set[str] = field(default_factory=set)
     norm: Sharded | None = None
     before: dict[str, Sharded] | None = None
+    only_on: list[int] = field(default_factory=list)  # ranks, if some others do not clip
 
     def coefficient(self, rank: int) -> float:
         """That a rank should have clipped by, given the norm that it took."""
@@ -142,17 +143,40 @@ class Gradients:
         return Sharded(tensor.shape, sorted(tensor.held + zeros, key=lambda each: each.rank))
 
     def _clips(self, run: Run, by_rank: list[list[Clip]]) -> Iterator[Clipping]:
-        for index in range(max(map(len, by_rank))):
-            own = [(rank, clips[index]) for rank, clips in enumerate(by_rank) if index < len(clips)]
+        for own in _matched(by_rank):
             clip = Clipping(own[0][1], set(self.final))
             norms: list[tuple[int, Shard]] = [(rank, each.norm) for rank, each in own if each.norm]
             clip.norm = run.join(norms) if norms else None
+            absent = set(run.ranks) - {rank for rank, _ in own}
+            clip.only_on = [rank for rank, _ in own if absent]
             if clip.first.before is not None:
                 tables: list[tuple[int, Shards]] = [(rank, each.before or {}) for rank, each in own]
-                clip.before = run.gather(tables)
-                clip.names = set(clip.before)
-            if clip.names:
+                clip.names = set(run.gather(tables))
+                tables += [(r, u.gradients) for r, u in run.updates(self._number) if r in absent]
+                gathered = run.gather(sorted(tables, key=lambda table: table[0]))
+                clip.before = {name: t for name, t in gathered.items() if name in clip.names}
+            only_measures = absent and norms and all(clip.coefficient(r) == 1 for r, _ in norms)
+            if clip.names and not only_measures and not self._was_discarded(clip):
                 yield clip
+
+    def _was_discarded(self, clip: Clipping) -> bool:
+        """A script may drop a batch whose norm is not finite, and go on to the next."""
+        if clip.before is None or clip.norm is None or clip.norm.whole().isfinite().all():
+            return False
+        was_finite = all(each.whole().isfinite().all() for each in clip.before.values())
+        return not was_finite and all(t.whole().isfinite().all() for t in self.final.values())
+
+
+def _matched(by_rank: list[list[Clip]]) -> list[list[tuple[int, Clip]]]:
+    """In their order, or else by their lines: one rank may clip once more, to log the norm."""
+    are_as_many = len({len(clips) for clips in by_rank}) == 1
+    matched: dict[object, list[tuple[int, Clip]]] = {}
+    for rank, clips in sorted(enumerate(by_rank), key=lambda own: -len(own[1])):
+        places = ["" if are_as_many else clip.site for clip in clips]
+        for index, clip in enumerate(clips):
+            key = places[index], places[:index].count(places[index])
+            matched.setdefault(key, []).append((rank, clip))
+    return [sorted(own, key=lambda each: each[0]) for own in matched.values()]
 
 
 def _smallest(dtype: torch.dtype) -> float:

@@ -4,6 +4,7 @@ import itertools
 
 import torch
 
+from ..journal import Sampling
 from ..run import Run, Sharded
 from ..tensors import roundoff
 from .checker import Checker, Claim, DepartureError
@@ -17,6 +18,8 @@ def check_samples(run: Run, checker: Checker) -> None:
     for key in run.summaries[0].samplings:
         own = {r: s.samplings[key] for r, s in enumerate(run.summaries) if key in s.samplings}
         first = own[0]
+        if len(own) == len(run.ranks):
+            _check_shares(own)
         # The last batch may be padded with samples from the start.
         drawn = {r: [i for b in s.batches[: s.planned - 1] for i in b] for r, s in own.items()}
         replicas = {
@@ -38,6 +41,18 @@ def check_samples(run: Run, checker: Checker) -> None:
         checker.count("samples", REPLICAS)
 
 
+def _check_shares(samplings: dict[int, Sampling]) -> None:
+    """Ranks may have one share, as tensor-parallel ones do, but then none may be left over."""
+    shares = [each.share for each in samplings.values() if each.share]
+    if len(shares) < len(samplings) or not len({*shares}) < shares[0][1] <= len(shares):
+        return
+    for a, b in itertools.combinations(samplings, 2):
+        drawn = [{index for batch in samplings[r].batches for index in batch} for r in (a, b)]
+        if shares[a] == shares[b] and (shared := drawn[0] & drawn[1]):
+            fault = {"fault": "samples", "ranks": [a, b], "site": samplings[a].site}
+            raise DepartureError("samples", 1, fault=fault | {"count": len(shared)})
+
+
 def check_recomputation(run: Run, number: int, checker: Checker) -> None:
     steps = run.steps(number)
     if ranks := [rank for rank, step in enumerate(steps) if step.redrawn_at]:
@@ -55,6 +70,7 @@ def check_scaler(run: Run, number: int, checker: Checker, can_overflow: bool) ->
     site = steps[0].site
     skips = Sharded.of({rank: torch.tensor(float(s.skipped)) for rank, s in enumerate(steps)})
     claims = [Claim("overflow", number, skips, site=site, sameness="decision")]
+    can_overflow |= any(step.has_nan() for step in steps)  # which no wider type cures
     if not can_overflow and scales and max(scales.values()) < 2**64:
         claims = [Claim("overflow", number, skips, torch.tensor(0.0), site=site)]
     if scales:
@@ -77,6 +93,20 @@ def check_step_is_taken(run: Run, number: int, checker: Checker) -> None:
         skips = Sharded.of(dict.fromkeys(run.ranks, torch.tensor(1.0)))
         claim = Claim("overflow", number, skips, torch.tensor(0.0), site=site)
         checker.require("unstepped", number, [claim], ITSELF)
+
+
+def unmoved_claims(
+    number: int, left: dict[str, Sharded], masters: dict[str, Sharded]
+) -> list[Claim]:
+    """Of copies that the last update `left` equal, and that some ranks have changed since."""
+    claims = []
+    for name in (name for name in masters if name in left):
+        old, new = left[name], masters[name]
+        if old.is_covered() and new.is_covered() and new.spread() and not old.spread():
+            claim = Claim(f"param.{name}", number - 1, new, sameness="inputs", is_local=True)
+            claim.expected = old.whole() if 0 in new.distances(old.whole()) else None
+            claims.append(claim)
+    return claims
 
 
 def working_claims(run: Run, number: int, masters: dict[str, Sharded]) -> list[Claim]:

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import torch
@@ -44,13 +44,15 @@ def explain(run: Run, replay: Replay, rounding: Rounding, claim: Claim) -> Evide
     return evidence
 
 
-def writers(run: Run, number: int, phase: str, name: str) -> list[Header]:
+def writers(
+    run: Run, number: int, phase: str, name: str, ranks: Collection[int] = ()
+) -> list[Header]:
     """The line that last wrote to a tensor, if one was seen to."""
     return [
         lead("last_written", site=site)
         for rank, step in enumerate(run.steps(number))
         for (own, key), site in step.writers.items()
-        if site and own == phase and run.name(rank, key) == name
+        if site and own == phase and run.name(rank, key) == name and (rank in ranks or not ranks)
     ][:1]
 
 

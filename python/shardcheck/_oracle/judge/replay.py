@@ -22,6 +22,7 @@ from ..journal import NO_MODEL, Inflow, Output, Probe, Shape
 from ..run import Run
 from ..spool import Blob
 from ..tensors import leaves, magnitude, roundoff
+from ..watch.host_draws import drawing_again
 from ..watch.models import Models
 from .arithmetic import Arithmetic, NotRepeatableError, Precision
 from .near_ties import NearTies
@@ -133,7 +134,8 @@ class Replay:
         groups: dict[object, list[Term]] = {}
         for term in sorted(filter(only, self.terms.all), key=lambda term: -term.stage):
             record = term.record
-            state = tuple(record.draws), tuple(record.buffers.items()), repr(record.attributes)
+            draws = *record.draws, *record.host_draws
+            state = draws, tuple(record.buffers.items()), repr(record.attributes)
             model = self._run.prefix(term.rank, record.model), record.path
             groups.setdefault((model, record.inputs, term.later_inputs, state), []).append(term)
         return iter(groups.values())
@@ -190,7 +192,7 @@ class Replay:
         unit = roundoff(torch.float32, *self._run.types)
         ties = NearTies([spool.get(blob) for blob in record.choices], unit)
         arithmetic = Arithmetic(precision, [spool.get(blob) for blob in record.draws], ties)
-        with arithmetic, _frozen_as_used(modules.values()):
+        with arithmetic, drawing_again(record.host_draws), _frozen_as_used(modules.values()):
             outputs = _Outputs(modules, paths).of_call(record.path, args, kwargs)
         for term in group:
             outcome.probes[id(term)] = outputs.probes

@@ -1,7 +1,9 @@
 """A step's outputs and gradients against the replay's."""
 
 import math
+from collections.abc import Iterable
 from functools import partial
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -43,6 +45,8 @@ class ReplayComparison:
         if strangers := [name for name in gradients.final if not replay.knows(name)]:
             raise NotRepeatableError(f"the optimizer steps {strangers[0]}, which is no module's")
         exact = replay.compute(rounding.exact)
+        if not _is_finite(exact.gradients.values()):
+            self._explain_nan(number, gradients)
         self._check_outputs(number, replay, exact, summary)
         factor = self.factor = self.factor or _reduction(gradients, replay, exact)
         expected = {n: _scaled(exact, n, gradients.masters[n], factor) for n in names}
@@ -67,6 +71,18 @@ class ReplayComparison:
             raise DepartureError("gradient", number, wrong, explain)
         rough = replay.compute(rounding.own) if hidden else exact
         return {n: (expected[n], _scaled(rough, n, gradients.masters[n], factor)) for n in hidden}
+
+    def _explain_nan(self, number: int, gradients: Gradients) -> NoReturn:
+        """The plain model's gradients are not finite either."""
+        wrong = {
+            n: t for n, t in gradients.final.items() if not _is_finite(h.values for h in t.held)
+        }
+        if not wrong:
+            raise NotRepeatableError("a batch gave no finite gradient, and the script left it out")
+        steps = self._run.steps(number)
+        ranks = [rank for rank, step in enumerate(steps) if step.has_nan()]
+        fault = {"fault": "not_finite", "name": f"grad.{next(iter(wrong))}", "site": steps[0].site}
+        raise DepartureError("not finite", number, fault=fault | {"ranks": ranks})
 
     def _check_outputs(self, number: int, replay: Replay, exact: Outcome, summary: Header) -> None:
         rounding, claims, places = self._means.rounding, [], []
@@ -105,6 +121,11 @@ class ReplayComparison:
         evidence = origins.explain(self._run, replay, self._means.rounding, claim)
         evidence.leads += origins.writers(self._run, number, "grad", claim.name.partition(".")[2])
         return evidence
+
+
+def _is_finite(tensors: Iterable[Tensor]) -> bool:
+    """A sum is quicker than a look at each element, which decides only if that overflows."""
+    return all(each.sum().isfinite() or each.isfinite().all() for each in tensors)
 
 
 def _reduction(gradients: Gradients, replay: Replay, exact: Outcome) -> float:

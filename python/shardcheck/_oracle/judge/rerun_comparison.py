@@ -61,8 +61,11 @@ class RerunComparison:
 
     def _excuse(self, number: int) -> str:
         """Why the two may rightly differ, though not by one factor."""
-        if self._single.steps(number)[0].is_random:
+        steps = [*self._ranks.steps(number), *self._single.steps(number)]
+        if any(step.is_random or step.chosen != steps[0].chosen for step in steps):
             return "the training draws random numbers"
+        if steps[-1].was_padded:
+            return "one process pads the samples further, and the padding counts"
         routing = {kind for summary in self._ranks.summaries for kind in summary.routing}
         if "capacity" in routing or (routing and not self._has_same_batches(number)):
             return "the model routes tokens to experts, batch by batch"
@@ -100,7 +103,7 @@ class RerunComparison:
             self._set_tolerances(number, claims)
             if excuse := self._excuse(number):
                 beyond = [c for c in claims if c.tensor.distance(_expected(c)) > c.tolerance]
-                if beyond and not _is_one_factor(beyond, len(claims)):
+                if beyond and not self._is_beyond_excuse(number, beyond, len(claims)):
                     self.reason = excuse
                     return False
             if wrong := self._checker.wrong(claims, RERUN):
@@ -108,6 +111,16 @@ class RerunComparison:
                 explain = functools.partial(self._explain, number, wrong[0])
                 raise DepartureError("rerun", number, wrong, explain)
         return True
+
+    def _is_beyond_excuse(self, number: int, claims: list[Claim], count: int) -> bool:
+        """Where chance or padding counts, it does more than weight the replicas' gradients."""
+        if _is_one_factor(claims, count):
+            return True
+        largest = max(claims, key=lambda claim: _expected(claim).numel())
+        if not self._single.steps(number)[0].was_padded or not largest.name.startswith("grad."):
+            return False
+        leads = _with_terms(self._ranks, number, self._means, largest, []).leads
+        return any(each["kind"] == "uneven" for each in leads)
 
     def _set_tolerances(self, number: int, claims: list[Claim]) -> None:
         rounding = self._means.rounding

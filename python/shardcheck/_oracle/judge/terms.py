@@ -84,6 +84,7 @@ def _through_all_stages(steps: list[Step], last: Pass, index: int) -> Pass:
     if last.position[1]:
         return last
     whole = dataclasses.replace(last, inputs=b"", buffers={}, attributes={}, choices=[])
+    whole.host_draws = []  # of one stage only
     for step in steps:
         own = [p for p in step.passes if p.position and p.position[0] == last.position[0]]
         firsts = [each for each in own if each.position and each.position[1]]

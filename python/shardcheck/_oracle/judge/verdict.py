@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 import os
 import socket
 import traceback
@@ -34,6 +35,10 @@ from .tolerances import Rounding
 _NOTHING = (
     "nothing could be compared: the oracle follows torch.optim optimizers and the modules that "
     "they train; declare other tensors with shardcheck.shard"
+)
+_ONE_BATCH = (
+    "every rank ran the whole model on the same batches, so they add no data, and a missing "
+    "reduction would not show; a DistributedSampler gives each its own"
 )
 _CONTROLLED = {  # the parts that a script may rightly do in another way, and what is then lost
     "forward": "the plain copy of the model computes something else, in one process too",
@@ -271,6 +276,8 @@ class _Judge:
         why_not = (rerun and rerun.reason) or self._reruns.failure or "one process took fewer steps"
         if not taken:
             verdict.gaps.append("every step was skipped for overflow; raise --oracle-steps")
+        if _share_one_batch(self._ranks):
+            verdict.notes.append(_ONE_BATCH)
         for number, reason in comparison.unreplayed.items():
             verdict.leave_out("gradients, by replay", reason)
             if number not in compared and not verdict.gaps:
@@ -297,6 +304,19 @@ class _Judge:
         ):
             if part in self._means.off:
                 verdict.leave_out(phase, self._means.off[part])
+
+
+def _share_one_batch(ranks: Run) -> bool:
+    if len(ranks.ranks) == 1 or ranks.stages:
+        return False
+    for number in range(1, ranks.step_count + 1):
+        if len({tuple(each.inputs for each in step.passes) for step in ranks.steps(number)}) > 1:
+            return False
+    working = ranks.gather(enumerate(step.working for step in ranks.steps(1))).values()
+    return bool(working) and all(
+        len(t.held) == len(ranks.ranks) and t.held[0].values.numel() == math.prod(t.shape)
+        for t in working
+    )
 
 
 def _first_departure(comparison: Comparison | RerunComparison, last: int) -> DepartureError | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sized
 from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
-from torch.utils.data import DataLoader, RandomSampler, WeightedRandomSampler
+from torch.utils.data import DataLoader, DistributedSampler, RandomSampler, WeightedRandomSampler
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ... import _compat
@@ -36,12 +36,14 @@ class Feeds:
         wrap(_compat.LoaderIterator, _compat.NEXT_INDICES, self._next_indices)
         wrap(DataLoader, "__len__", self._length)
 
-    def batch(self, key: object, load: Callable[[], object]) -> object:
+    def batch(self, key: object, load: Callable[[], object], iterator: object) -> object:
         try:
             batch = load()
         except StopIteration:
             self.observer.summary.feeds.setdefault(key, []).append(END)
             raise
+        if sampling := self._samplings.get(iterator):
+            sampling.feed = key
         self._keep(key, batch)
         return batch
 
@@ -82,7 +84,7 @@ class Feeds:
         if iterator not in self._keys:
             self._keys[iterator] = self._numbered("batch")
         try:
-            return self.batch(self._keys[iterator], load)
+            return self.batch(self._keys[iterator], load, iterator)
         except StopIteration:
             del self._keys[iterator]
             self._samplings.pop(iterator, None)
@@ -113,7 +115,12 @@ class Feeds:
         try:
             inner = getattr(sampler, "sampler", None)
             is_partition = not isinstance(inner, RandomSampler | WeightedRandomSampler)
-            sampling = Sampling(sites.script_line(), len(dataset), len(sampler), is_partition)
+            share = None
+            if isinstance(inner, DistributedSampler):
+                share = getattr(inner, "rank", 0), getattr(inner, "num_replicas", 1)
+            sampling = Sampling(
+                sites.script_line(), len(dataset), len(sampler), is_partition, share
+            )
         except TypeError:  # of an iterable dataset
             return None
         self.observer.summary.samplings[self._numbered("sampling")] = sampling

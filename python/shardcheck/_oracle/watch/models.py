@@ -45,6 +45,7 @@ class Model:
         self.facts = ModelFacts(number, is_owned=False)
         self.whole = Whole(lambda part: part)
         self.pipeline: Pipeline | None = None
+        self.was_found = False  # by a call of it, and not handed over
         self.obstacle = ""
         self.names: dict[str, str] = {}  # by path; tied parameters have one name
         self.shapes: dict[str, Shape] = {}  # by name
@@ -99,8 +100,19 @@ class Models:
             for model in self.all:
                 self.refresh(model)
         if module not in self._members and self._is_new(module):
-            self.adopt(self._root_of(module))
+            root = self._root_of(module)
+            if not any(map(nn.parameter.is_lazy, root.parameters())):  # or this call makes them
+                self.adopt(root).was_found = True
         return self.member(module)
+
+    def forget_found(self) -> bool:
+        """Does nothing, and says so, unless there are models and none was handed over."""
+        if not self.all or not all(model.was_found for model in self.all):
+            return False
+        for table in (self.all, self.used, self.targets, self._members, self._keys, self._sources):
+            table.clear()
+        self._provenance.changes += 1
+        return True
 
     def member(self, module: Module) -> tuple[Model, str] | None:
         found: tuple[Model, str] | None = self._members.get(module)

@@ -38,6 +38,7 @@ from . import sites
 from .backward import Backward
 from .clipping import Clipping
 from .feeds import Feeds
+from .host_draws import HostDraws
 from .layouts import Layouts, Piece
 from .models import Model, Models, Pipeline, Whole
 from .operations import Operations
@@ -77,6 +78,7 @@ class Observer:
         heap.keep_freed_memory()
         for part in (self.passes, self.backward, self.optimizers, self.randomness, self.feeds):
             part.install()
+        HostDraws(self).install()
         self.clipping.install()
         self.new_parameters.install()
         wrap(Tensor, "register_hook", self._register_hook)
@@ -87,6 +89,9 @@ class Observer:
     def is_watching(self) -> bool:
         is_owner = self._owner == (os.getpid(), threading.get_ident())
         return self.is_recording and not self._pauses and is_owner
+
+    def has_begun_training(self) -> bool:
+        return bool(self.optimizers.all or self.summary.models)
 
     def follows_copies(self) -> bool:
         in_training = self.passes.depth or self.backward.is_running or self.optimizers.calls
@@ -142,6 +147,7 @@ class Observer:
         if self.is_watching():
             with self.aside():
                 model = self.models.adopt(module, whole)
+                model.was_found = False
                 model.facts.is_owned |= is_owned
                 model.pipeline = pipeline or model.pipeline
                 if isinstance(optimizer, Optimizer):
@@ -208,8 +214,18 @@ class Observer:
             self.in_this_step.add(model)
             self.models.refresh(model)
 
+    def forget_trial_passes(self) -> None:
+        """A model that is still being built may run its parts, as to learn a size."""
+        has_trained = self.has_gradients or self.summary.steps or self.optimizers.all
+        is_idle = self.is_watching() and not self.passes.depth
+        if is_idle and not has_trained and self.models.forget_found():
+            self.step, self.in_this_step, self.summary.models = Step(), set(), {}
+            self.passes.end_step()
+            self.new_parameters.are_settling = True
+
     def begin_backward(self) -> None:
         self.has_gradients = True
+        self.randomness.begin_backward()
         self.operations.writers.clear()
         if not self.optimizers.all:
             models = self.in_this_step
@@ -236,7 +252,7 @@ class Observer:
         return True
 
     def count_unwatched_update(self) -> None:
-        if not self.is_recording:
+        if not self.is_recording and not self.summary.failure:
             self.summary.steps = max(self.summary.steps, self.settings.oracle_steps + 1)
 
     def end_finished_step(self) -> None:

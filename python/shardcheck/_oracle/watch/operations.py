@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from ... import _compat
+from ..._cuda.any_type import run_in_any_type
 from ..._patching import replace
 from ..tensors import local_part
 from . import sites
 from .layouts import Piece
-from .randomness import is_draw
+from .randomness import is_draw, may_draw_inside
 
 if TYPE_CHECKING:
     from .observer import Observer
@@ -80,7 +81,11 @@ class Operations(_compat.DispatchMode):
             self._notice_update(args[0])
         if op is torch.ops.aten.native_dropout.default and args[0].is_cuda and args[2]:
             return observer.randomness.drop_as_on_the_cpu(*args[:2])
-        result = self._run(op, args, kwargs)
+        if may_draw_inside(op) and args and isinstance(args[0], Tensor):
+            with observer.randomness.noticing_draws(op, args[0]):
+                result = self._run(op, args, kwargs)
+        else:
+            result = self._run(op, args, kwargs)
         if is_draw(op):
             if type(result) is Tensor and not result.is_meta:
                 with observer.aside():
@@ -108,14 +113,14 @@ class Operations(_compat.DispatchMode):
         if op.overloadpacket.__name__ in _NORMS and "out" not in kwargs:
             return _accurate_norm(op, args, kwargs)
         try:
-            return op(*args, **kwargs)
+            return run_in_any_type(op, args, kwargs) if self._mixes_types else op(*args, **kwargs)
         except RuntimeError:
             if not self._mixes_types:
                 raise
         # Autocast would have given these one type.
         kept = int(_writes(op))
         rest, kwargs = _compat.tree_map_only(Tensor, _widened, (args[kept:], kwargs))
-        return op(*args[:kept], *rest, **kwargs)
+        return run_in_any_type(op, (*args[:kept], *rest), kwargs)
 
     def _notice_update(self, target: Tensor | list[Tensor]) -> None:
         first = target[0] if isinstance(target, list) else target

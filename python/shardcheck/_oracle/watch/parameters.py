@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 from torch.nn import Module, Parameter, UninitializedParameter
-from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.nn.modules.module import (
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+)
 
 from ... import _compat
 from ..._patching import wrap
@@ -31,6 +34,7 @@ class NewParameters:
 
     def install(self) -> None:
         register_module_parameter_registration_hook(self._register)
+        register_module_module_registration_hook(lambda *_: self._observer.forget_trial_passes())
         wrap(Parameter, "__deepcopy__", self._copy)
         wrap(Module, "load_state_dict", self._load)
 

@@ -174,7 +174,8 @@ class Passes:
             if key and isinstance(weight, Tensor) and weight.numel() and has_data(weight):
                 if into is step.spare and (key in step.working or key in step.spare):
                     continue
-                layouts.add(into, layouts.find(weight, key) or [], weight)
+                layouts.add(into, pieces := layouts.find(weight, key) or [], weight)
+                self._observer.operations.note_writer("working", pieces, weight)
                 if isinstance(weight, torch.nn.Parameter) and not weight.requires_grad:
                     step.frozen.add(key)
 

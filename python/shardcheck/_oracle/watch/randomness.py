@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -24,12 +26,17 @@ _DROPOUT_POSITION = 4  # among the arguments of scaled_dot_product_attention
 _DRAWS = frozenset(
     """bernoulli binomial cauchy exponential geometric log_normal multinomial normal poisson rand
     rand_like randint randint_like randn randn_like random randperm uniform""".split()  # noqa: SIM905
-)
+).union(_compat.INNER_DRAWS)
 
 
 @functools.cache
 def is_draw(op: _compat.Operator) -> bool:
     return op.overloadpacket.__name__.removesuffix("_") in _DRAWS
+
+
+@functools.cache
+def may_draw_inside(op: _compat.Operator) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags and not is_draw(op)
 
 
 def _identity(values: Tensor) -> object:
@@ -42,11 +49,39 @@ class Randomness:
         self._observer = observer
         self._drawn: list[set[str]] = [set(), set()]  # digests: of the last step, and of this
         self._replaced: dict[object, Tensor] = {}  # what this step's passes were fed in their place
+        self._chosen, self._is_random = 0, False  # as a step's, since the last backward pass
 
     def install(self) -> None:
         for name in _DROPOUTS.split():
             wrap(torch.nn.functional, name, self._no_dropout)
         wrap(torch.nn.functional, "scaled_dot_product_attention", self._attention)
+        for kind in (torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU):
+            wrap(kind, "forward", self._recurrence)
+
+    def note_choice(self, value: bytes | None = None) -> None:
+        """Of a random number that the rerun is not given. Without `value`, none is its like."""
+        self._is_random |= value is None
+        self._chosen = zlib.crc32(value or b"", self._chosen)
+
+    def begin_backward(self) -> None:
+        """Only now is it known which step they were drawn for."""
+        step = self._observer.step
+        if self._chosen:
+            step.chosen = zlib.crc32(self._chosen.to_bytes(4, "big"), step.chosen)
+        step.is_random |= self._is_random
+        self._chosen, self._is_random = 0, False
+
+    @contextlib.contextmanager
+    def noticing_draws(self, op: _compat.Operator, like: Tensor) -> Iterator[None]:
+        """Around a kernel that may draw without showing it, as RReLU's does."""
+        with _compat.unobserved():
+            before = generator_of(like).get_state()
+        yield
+        with self._observer.aside():
+            if not generator_of(like).get_state().equal(before):
+                self.note_choice()
+                if current := self._observer.passes.current:
+                    current.record.obstacle = f"{op.name()} draws random numbers out of sight"
 
     def end_step(self) -> None:
         self._drawn, self._replaced = [self._drawn[1], set()], {}
@@ -60,7 +95,7 @@ class Randomness:
             for call in observer.optimizers.calls:
                 call.update.obstacle = "the optimizer draws random numbers"
             return values
-        if observer.optimizers.all or observer.summary.models:  # earlier ones start the weights
+        if observer.has_begun_training():  # earlier ones start the weights
             fed = observer.feeds.draw(op.name(), values, may_grow=not is_in_place)
             if fed is not values:
                 self._replaced[_identity(values)] = fed.clone()
@@ -71,7 +106,7 @@ class Randomness:
         return values
 
     def drop_as_on_the_cpu(self, values: Tensor, rate: float) -> tuple[Tensor, Tensor]:
-        """For dropout that C++ applies, as in an LSTM. CUDA's kernel would not show its draw."""
+        """For dropout that bypasses torch.nn.functional. CUDA's kernel would not show its draw."""
         kept = torch.empty_like(values).bernoulli_(1 - rate)
         with self._observer.aside():
             self.drew(torch.ops.aten.bernoulli_.float, kept, is_in_place=True)
@@ -102,6 +137,14 @@ class Randomness:
             args = (*args[:_DROPOUT_POSITION], 0.0, *args[_DROPOUT_POSITION + 1 :])
         self._leave_out(kwargs.pop("dropout_p", 0), query)
         return original(*args, **kwargs)
+
+    def _recurrence(self, original: Callable[..., Any], layer: Any, /, *a: Any, **k: Any) -> Any:
+        rate, layer.dropout = layer.dropout, 0.0
+        try:
+            self._leave_out(rate * layer.training, layer.weight_ih_l0)
+            return original(layer, *a, **k)
+        finally:
+            layer.dropout = rate
 
     def _leave_out(self, rate: float, values: Tensor) -> None:
         """Still draws, to learn whether a recomputation would have had the same mask."""

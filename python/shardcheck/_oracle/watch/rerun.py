@@ -5,6 +5,7 @@ Each step thus starts from the ranks' own inputs, and rounding does not build up
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import math
@@ -17,6 +18,7 @@ from torch import Tensor
 from torch.distributed import device_mesh
 from torch.optim import Optimizer
 
+from ... import _compat
 from ..._comm.link import ComparisonOver
 from ..._comm.network import Network
 from ..._launch.settings import RerunRequest, Settings
@@ -35,7 +37,7 @@ from .observer import Observer
 class Rerun(Observer):
     def __init__(self, network: Network, settings: Settings, request: RerunRequest) -> None:
         super().__init__(network, settings, request.launch, 0)
-        self.feeds = _RanksFeeds(self, request.batches)
+        self.feeds = self._fed = _RanksFeeds(self, request.batches)
         self.stops_early = True
         self._ordinals: dict[int, int] = {}  # by family
 
@@ -126,12 +128,32 @@ class Rerun(Observer):
 
     def close_step(self) -> None:
         if self._follows():
-            theirs = (each for step in self.ranks.steps(self._number()) for each in step.passes)
-            self.step.has_other_data = not same_data(theirs, self.step.passes, self.spool)
+            self.step.has_other_data = not self._has_ranks_data()
         is_last = self._follows() and self._number() == self.ranks.step_count
         is_last |= self.step.has_other_data
         super().close_step()
         self.is_recording &= not is_last
+
+    def _has_ranks_data(self) -> bool:
+        steps, own, replicas = (
+            self.ranks.steps(self._number()),
+            self.step.passes,
+            self._fed.replicas,
+        )
+        if same_data([each for step in steps for each in step.passes], own, self.spool):
+            return True
+        # Replicas may have an input in common, such as noise from one seed.
+        theirs = [each for rank in replicas for each in steps[rank].passes]
+        return len(replicas) > 1 and same_data(theirs, own, self.spool, counts_copies=True)
+
+    def begin_backward(self) -> None:
+        super().begin_backward()
+        self.step.was_padded |= self._fed.was_padded
+
+    def forget_trial_passes(self) -> None:
+        super().forget_trial_passes()
+        if not self.models.all:
+            self._ordinals.clear()
 
     def _number(self) -> int:
         return self.summary.steps + 1
@@ -177,19 +199,37 @@ class _RanksFeeds(Feeds):
         self._rerun = rerun
         self._batches = batches
         self._streams: dict[object, Iterator[list[bytes]]] = {}
-        self._replicas: list[int] = []  # a rank of each, once a loader has told them apart
+        self.replicas: list[int] = []  # a rank of each, once a loader has told them apart
+        self.was_padded = False  # some batch so far
+        self._given = collections.Counter[object]()  # batches, by key
 
     @property
     def _ranks(self) -> Run:
         return self._rerun.ranks
 
-    def batch(self, key: object, load: Callable[[], object]) -> object:
+    def batch(self, key: object, load: Callable[[], object], iterator: object) -> object:
         parts = self._next_parts(key, finds_replicas=True)
         if not parts:
             return load()
         if END in parts:
             raise StopIteration
-        return join([self._ranks.spool.unpack(part) for part in parts])
+        self._given[key] += 1
+        try:
+            return join([self._ranks.spool.unpack(part) for part in parts])
+        except (RuntimeError, ValueError):  # each is padded in its own way
+            if (indices := self._indices(key, self._given[key] - 1)) is None:
+                raise
+        self.was_padded = True
+        with self.observer.paused():
+            return _compat.collated(iterator, indices)
+
+    def _indices(self, key: object, number: int) -> list[int] | None:
+        """Of the samples in each replica's batch."""
+        summaries = (self._ranks.summaries[rank] for rank in self.replicas)
+        samplings = [s for each in summaries for s in each.samplings.values() if s.feed == key]
+        batches = [each.batches[number] for each in samplings if number < len(each.batches)]
+        is_whole = len(batches) == len(self.replicas)
+        return [index for batch in batches for index in batch] if is_whole else None
 
     def length(self, key: object, own: int) -> int:
         theirs = self._ranks.summaries[0].feeds.get(key)
@@ -200,6 +240,8 @@ class _RanksFeeds(Feeds):
         fed = self._joined_draws(op, values, may_grow, in_pass)
         # What is drawn before the first pass shows in its inputs.
         step.is_random |= in_pass or (fed is values and bool(step.passes))
+        if fed is values and may_grow:  # unless it only moves them about, as a flip does
+            self.observer.randomness.note_choice()
         return fed
 
     def _joined_draws(self, op: str, values: Tensor, may_grow: bool, in_pass: bool) -> Tensor:
@@ -211,7 +253,7 @@ class _RanksFeeds(Feeds):
         if parts[0].shape == values.shape and all(same(parts[0], part) for part in parts):
             return parts[0].clone()  # type: ignore[no-any-return]
         if parts[0].shape == values.shape and values.dim() and may_grow:
-            is_batch = not in_pass and not self._replicas
+            is_batch = not in_pass and not self.replicas
             return torch.cat(parts) if is_batch else values
         if all(p.dim() == values.dim() and p.shape == parts[0].shape for p in parts):
             joins = (torch.cat(parts, dim) for dim in range(values.dim()))
@@ -225,11 +267,11 @@ class _RanksFeeds(Feeds):
             streams = {
                 r: s.feeds[key] for r, s in enumerate(self._ranks.summaries) if key in s.feeds
             }
-            ranks = [rank for rank in self._replicas if rank in streams]
+            ranks = [rank for rank in self.replicas if rank in streams]
             if finds_replicas or not ranks:
                 ranks = self._distinct(streams)
-            if finds_replicas and len(ranks) > len(self._replicas):
-                self._replicas = ranks
+            if finds_replicas and len(ranks) > len(self.replicas):
+                self.replicas = ranks
             self.observer.summary.was_fed |= len(ranks) > 1
             rounds = (list(parts) for parts in zip(*(streams[r] for r in ranks), strict=False))
             turns = ([part] for parts in rounds for part in parts)

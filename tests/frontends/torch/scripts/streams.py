@@ -2,6 +2,7 @@
 
 import sys
 
+import numpy
 import torch
 import torch.distributed as dist
 
@@ -58,6 +59,18 @@ def copy_to_the_host():
     copy.tolist()  # host: then
 
 
+def view_in_numpy():
+    """As Megatron's dispatcher takes the sizes of its all_to_all."""
+    sizes = torch.arange(4, device="cuda").to("cpu", non_blocking=True)  # numpy: first
+    array = sizes.numpy()
+    assert array.shape == (4,)
+    if SAFE:
+        main.synchronize()
+    assert (array + 1).tolist() == [1, 2, 3, 4]  # numpy: then
+    assert (array[1], array.sum(), list(array), str(array)) == (1, 6, [0, 1, 2, 3], "[0 1 2 3]")
+    assert torch.from_numpy(numpy.concatenate([array, array])).equal(sizes.repeat(2))
+
+
 def no_race():
     flat = torch.ones(2, 4, device="cuda")
     side.wait_stream(main)
@@ -90,6 +103,7 @@ for check in (
     event_recorded_too_early,
     freed_in_use,
     copy_to_the_host,
+    view_in_numpy,
     no_race,
 ):
     check()

@@ -1,0 +1,95 @@
+"""Random numbers from Python and NumPy, with which a script often chooses what to compute."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import importlib
+import pickle
+import random
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from ..._comm import stacks
+from ..._patching import wrap
+
+if TYPE_CHECKING:
+    from .observer import Observer
+
+_PRIMITIVES = ("random", "getrandbits")  # of which Python makes all others
+_NOT_DRAWS = ("seed", "get_state", "set_state", "spawn", "bit_generator")
+
+_given = collections.deque[bytes]()
+
+
+@contextlib.contextmanager
+def drawing_again(draws: Iterable[bytes]) -> Iterator[None]:
+    """For the replay, in a process that has been a rank."""
+    _given.extend(draws)
+    try:
+        yield
+    finally:
+        _given.clear()
+
+
+class HostDraws:
+    def __init__(self, observer: Observer) -> None:
+        self._observer = observer
+        self._is_drawing = False  # one of NumPy's functions may call another
+
+    def install(self) -> None:
+        for name in _PRIMITIVES:
+            wrap(random, name, self._draw)
+            wrap(random.Random, name, self._draw)
+        if "numpy" in sys.modules:
+            self._follow_numpy(importlib.import_module("numpy.random"))
+
+    def _follow_numpy(self, module: Any) -> None:
+        def draws(kind: type) -> list[str]:
+            return [name for name in vars(kind) if name[0] != "_" and name not in _NOT_DRAWS]
+
+        for name in draws(module.RandomState):
+            if hasattr(module, name):
+                wrap(module, name, self._draw)
+        generator = type("Generator", (module.Generator,), {})  # NumPy's own cannot be patched
+        for name in draws(module.Generator):
+            wrap(generator, name, self._draw)
+
+        def default_rng(original: Callable[..., Any], seed: object = None) -> Any:
+            made = original(seed)
+            return made if made is seed else generator(made.bit_generator)
+
+        wrap(module, "default_rng", default_rng)
+
+    def _draw(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        observer = self._observer
+        is_wanted = _given or (observer.is_watching() and observer.has_begun_training())
+        if not is_wanted or self._is_drawing or _is_for_pythons_library():
+            return original(*args, **kwargs)
+        self._is_drawing = True
+        try:
+            value = original(*args, **kwargs)
+        finally:
+            self._is_drawing = False
+        if _given:
+            return pickle.loads(_given.popleft())
+        with contextlib.suppress(Exception):  # it may have been chosen among any objects
+            packed = pickle.dumps(value)
+            if observer.passes.current is not None:
+                observer.passes.current.record.host_draws.append(packed)
+            # A shuffle returns nothing.
+            observer.randomness.note_choice(packed if value is not None else None)
+        return value
+
+
+def _is_for_pythons_library() -> bool:
+    """As for the name of a temporary file."""
+    frame = sys._getframe(1)
+    while frame.f_back and _is_on_the_way(frame.f_code.co_filename):
+        frame = frame.f_back
+    return stacks.owner(frame.f_code.co_filename) == "Python"
+
+
+def _is_on_the_way(file: str) -> bool:
+    return file == random.__file__ or stacks.owner(file) == "shardcheck"
