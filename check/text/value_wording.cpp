@@ -220,7 +220,9 @@ Wording word(const Finding& finding, const Redrawn& /*redrawn*/) {
 
 Wording word(const Finding& finding, const NotFinite& /*not_finite*/) {
   const std::string message = fmt::format(
-      "the optimizer was given {}, which is not finite, nor is it on one device", finding.tensor);
+      "the optimizer was given {}, which is not finite, nor is the plain model's for that batch "
+      "and loss",
+      finding.tensor);
   std::vector<Detail> rows{{"cause", message}};
   if (!finding.suspects.empty()) {
     rows.push_back({"arises", "in the batch or the loss of " + name_ranks(finding.suspects)});

@@ -135,7 +135,7 @@ struct SharedSamples {
 // A forward pass that was done again, for the backward pass, drew other random numbers.
 struct Redrawn {};
 
-// The optimizer was given a gradient that is not finite, on one device either.
+// The optimizer was given a gradient that is not finite, and the replay gives none that is.
 struct NotFinite {};
 
 // What an oracle knows of where a wrong value arose.

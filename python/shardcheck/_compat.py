@@ -155,7 +155,7 @@ def batches_given(iterator: Any) -> int:
 def collated(iterator: Any, indices: list[int]) -> object:
     """The batch that its loader makes of these samples."""
     fetcher = torch.utils.data._utils.fetch._MapDatasetFetcher
-    return fetcher(iterator._dataset, True, iterator._collate_fn, False).fetch(indices)  # type: ignore[no-untyped-call]
+    return fetcher(iterator._dataset, True, iterator._collate_fn, False).fetch(indices)
 
 
 def loader_parts(iterator: Any) -> tuple[object, object]:

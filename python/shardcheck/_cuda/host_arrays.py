@@ -13,7 +13,7 @@ _READERS = """__getitem__ __iter__ __contains__ __bool__ __int__ __index__ __flo
 
 def watched(array: Any, on_read: Callable[[], None]) -> Any:
     """What is computed from the result is a plain array."""
-    view = array.view(_watched_type(type(array)))
+    view = array.view(_watched_type(array.__class__))
     view.__on_read__ = on_read
     return view
 

@@ -77,9 +77,8 @@ class Comparison:
         self._require("replicas", number, starts, REPLICAS)
         if wrong := self._checker.wrong(invariants.untouched_claims(run, number, masters), ITSELF):
             raise DepartureError("idle", number, wrong, lambda: Evidence([lead("idle_step")]))
-        if wrong := self._checker.wrong(
-            invariants.unmoved_claims(number, self._left, masters), ITSELF
-        ):
+        claims = invariants.unmoved_claims(number, self._left, masters)
+        if wrong := self._checker.wrong(claims, ITSELF):
             self._report_move(number, wrong)
         claims = invariants.working_claims(run, number, masters)
         for claim in claims:

@@ -1,6 +1,7 @@
 """What must hold of any training, whatever one device would compute."""
 
 import itertools
+import math
 
 import torch
 
@@ -51,6 +52,20 @@ def _check_shares(samplings: dict[int, Sampling]) -> None:
         if shares[a] == shares[b] and (shared := drawn[0] & drawn[1]):
             fault = {"fault": "samples", "ranks": [a, b], "site": samplings[a].site}
             raise DepartureError("samples", 1, fault=fault | {"count": len(shared)})
+
+
+def have_same_batches(run: Run) -> bool:
+    """Of ranks that each run the whole model. It is wasteful, and not wrong."""
+    if len(run.ranks) == 1 or run.stages:
+        return False
+    for number in range(1, run.step_count + 1):
+        if len({tuple(each.inputs for each in step.passes) for step in run.steps(number)}) > 1:
+            return False
+    working = run.gather(enumerate(step.working for step in run.steps(1))).values()
+    return bool(working) and all(
+        len(each.held) == len(run.ranks) and len(each.held[0].values) == math.prod(each.shape)
+        for each in working
+    )
 
 
 def check_recomputation(run: Run, number: int, checker: Checker) -> None:

@@ -74,14 +74,14 @@ class ReplayComparison:
 
     def _explain_nan(self, number: int, gradients: Gradients) -> NoReturn:
         """The plain model's gradients are not finite either."""
-        wrong = {
-            n: t for n, t in gradients.final.items() if not _is_finite(h.values for h in t.held)
-        }
+        wrong = [n for n, t in gradients.final.items() if not _is_finite(h.values for h in t.held)]
         if not wrong:
-            raise NotRepeatableError("a batch gave no finite gradient, and the script left it out")
+            raise NotRepeatableError(
+                "the plain model's are not finite, as for a dropped batch"
+            )
         steps = self._run.steps(number)
         ranks = [rank for rank, step in enumerate(steps) if step.has_nan()]
-        fault = {"fault": "not_finite", "name": f"grad.{next(iter(wrong))}", "site": steps[0].site}
+        fault = {"fault": "not_finite", "name": f"grad.{wrong[0]}", "site": steps[0].site}
         raise DepartureError("not finite", number, fault=fault | {"ranks": ranks})
 
     def _check_outputs(self, number: int, replay: Replay, exact: Outcome, summary: Header) -> None:

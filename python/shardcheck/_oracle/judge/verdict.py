@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import os
 import socket
 import traceback
@@ -26,6 +25,7 @@ from ..widen import keep_fp32_epsilon
 from .checker import Checker, DepartureError, Program, lead
 from .comparison import Comparison
 from .declared import check_declared
+from .invariants import have_same_batches
 from .means import Means
 from .replay import PlainModels
 from .rerun_comparison import RerunComparison
@@ -276,7 +276,7 @@ class _Judge:
         why_not = (rerun and rerun.reason) or self._reruns.failure or "one process took fewer steps"
         if not taken:
             verdict.gaps.append("every step was skipped for overflow; raise --oracle-steps")
-        if _share_one_batch(self._ranks):
+        if have_same_batches(self._ranks):
             verdict.notes.append(_ONE_BATCH)
         for number, reason in comparison.unreplayed.items():
             verdict.leave_out("gradients, by replay", reason)
@@ -304,19 +304,6 @@ class _Judge:
         ):
             if part in self._means.off:
                 verdict.leave_out(phase, self._means.off[part])
-
-
-def _share_one_batch(ranks: Run) -> bool:
-    if len(ranks.ranks) == 1 or ranks.stages:
-        return False
-    for number in range(1, ranks.step_count + 1):
-        if len({tuple(each.inputs for each in step.passes) for step in ranks.steps(number)}) > 1:
-            return False
-    working = ranks.gather(enumerate(step.working for step in ranks.steps(1))).values()
-    return bool(working) and all(
-        len(t.held) == len(ranks.ranks) and t.held[0].values.numel() == math.prod(t.shape)
-        for t in working
-    )
 
 
 def _first_departure(comparison: Comparison | RerunComparison, last: int) -> DepartureError | None:

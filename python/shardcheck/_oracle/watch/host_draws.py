@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import copy
 import importlib
 import pickle
 import random
@@ -52,7 +53,8 @@ class HostDraws:
         for name in draws(module.RandomState):
             if hasattr(module, name):
                 wrap(module, name, self._draw)
-        generator = type("Generator", (module.Generator,), {})  # NumPy's own cannot be patched
+        generator: Any = type("Generator", (module.Generator,), {})  # NumPy's own cannot be patched
+        generator.__deepcopy__ = lambda own, memo: generator(copy.deepcopy(own.bit_generator, memo))
         for name in draws(module.Generator):
             wrap(generator, name, self._draw)
 

@@ -21,7 +21,7 @@ COINS = {
     "python": random.random,
     "own_python": random.Random(SEED).random,
     "numpy": lambda: numpy.random.uniform(),
-    "own_numpy": numpy.random.default_rng(SEED).random,
+    "own_numpy": None,  # the model's
     "torch": lambda: torch.rand(1).item(),
 }
 coin = next((COINS[name] for name in HABITS & COINS.keys()), None)
@@ -40,13 +40,14 @@ class Model(nn.Module):
             self.lstm = nn.LSTM(8, 8, 2, batch_first=True, dropout=0.5)
         self.bend = nn.RReLU() if "rrelu" in HABITS else nn.Tanh()
         self.head = nn.Linear(8, 16)
+        self.generator = numpy.random.default_rng(SEED)
 
     def forward(self, tokens, noise):
         x = self.bend(self.body(self.embedding(tokens) + noise))
         if "lstm" in HABITS:
             x = self.lstm(x)[0]
         if "chosen_inside" in HABITS:
-            x = x * (2 if coin() < 0.5 else 1)
+            x = x * (2 if (coin or self.generator.random)() < 0.5 else 1)
         if "padding_counts" in HABITS:
             x = x + x.mean(1, keepdim=True)
         if "histogram" in HABITS:
