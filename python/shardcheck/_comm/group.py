@@ -65,7 +65,7 @@ class Group(dist.ProcessGroup):
     ) -> Work:
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
         backend = self.backend_for(tensors)
-        if isinstance(backend, Gloo) and any(each.is_sparse for each in tensors):
+        if not backend.is_nccl and any(each.is_sparse for each in tensors):
             self._give_up("a sparse all_reduce", "run it with --backend gloo")
         buffers = _buffers(backend, tensors, need)
         calls = [self._reduction(backend, "all_reduce", [each], [each], opts) for each in buffers]

@@ -76,9 +76,7 @@ class ReplayComparison:
         """The plain model's gradients are not finite either."""
         wrong = [n for n, t in gradients.final.items() if not _is_finite(h.values for h in t.held)]
         if not wrong:
-            raise NotRepeatableError(
-                "the plain model's are not finite, as for a dropped batch"
-            )
+            raise NotRepeatableError("the plain model's are not finite, as for a dropped batch")
         steps = self._run.steps(number)
         ranks = [rank for rank, step in enumerate(steps) if step.has_nan()]
         fault = {"fault": "not_finite", "name": f"grad.{wrong[0]}", "site": steps[0].site}
