@@ -167,6 +167,7 @@ def loader_parts(iterator: Any) -> tuple[object, object]:
 NO_DISPATCH = Tensor.__torch_dispatch__
 COPIES = ("clone", "_to_copy", "_pin_memory")
 GROUPED_PRODUCT = torch.ops.aten._grouped_mm.default
+KERNELS_OF_LAYERS = torch._VF
 INNER_DRAWS = ("_standard_gamma", "_sample_dirichlet")  # of torch.distributions
 COPY_EACH, NORM_OF_EACH = "_foreach_copy_", "_foreach_norm"
 REARRANGEMENTS = frozenset(

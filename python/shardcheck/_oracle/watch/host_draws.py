@@ -5,15 +5,18 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
+import functools
 import importlib
 import pickle
+import pkgutil
 import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ..._comm import stacks
-from ..._patching import wrap
+from ..._patching import replace, wrap
 
 if TYPE_CHECKING:
     from .observer import Observer
@@ -34,6 +37,21 @@ def drawing_again(draws: Iterable[bytes]) -> Iterator[None]:
         _given.clear()
 
 
+class _Function:
+    """In place of a generator's bound method, it too is pickled, and binds to no other object."""
+
+    def __init__(self, module: ModuleType, name: str, around: Callable[..., Any]) -> None:
+        self._name = f"{module.__name__}:{name}"
+        self._around, self._original = around, getattr(module, name)
+        functools.update_wrapper(self, self._original)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._around(self._original, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return pkgutil.resolve_name, (self._name,)
+
+
 class HostDraws:
     def __init__(self, observer: Observer) -> None:
         self._observer = observer
@@ -41,7 +59,7 @@ class HostDraws:
 
     def install(self) -> None:
         for name in _PRIMITIVES:
-            wrap(random, name, self._draw)
+            replace(random, name, _Function(random, name, self._draw))
             wrap(random.Random, name, self._draw)
         if "numpy" in sys.modules:
             self._follow_numpy(importlib.import_module("numpy.random"))
@@ -52,7 +70,7 @@ class HostDraws:
 
         for name in draws(module.RandomState):
             if hasattr(module, name):
-                wrap(module, name, self._draw)
+                replace(module, name, _Function(module, name, self._draw))
         generator: Any = type("Generator", (module.Generator,), {})  # NumPy's own cannot be patched
         generator.__deepcopy__ = lambda own, memo: generator(copy.deepcopy(own.bit_generator, memo))
         for name in draws(module.Generator):

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ... import _compat
 from ..._cuda.generators import generator_of
-from ..._patching import wrap
+from ..._patching import wrap, wrap_builtin
 from ..spool import identify
 from . import sites
 
@@ -55,8 +55,8 @@ class Randomness:
         for name in _DROPOUTS.split():
             wrap(torch.nn.functional, name, self._no_dropout)
         wrap(torch.nn.functional, "scaled_dot_product_attention", self._attention)
-        for kind in (torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU):
-            wrap(kind, "forward", self._recurrence)
+        for name in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+            wrap_builtin(_compat.KERNELS_OF_LAYERS, name, self._recurrence)
 
     def note_choice(self, value: bytes | None = None) -> None:
         """Of a random number that the rerun is not given. Without `value`, none is its like."""
@@ -138,13 +138,13 @@ class Randomness:
         self._leave_out(kwargs.pop("dropout_p", 0), query)
         return original(*args, **kwargs)
 
-    def _recurrence(self, original: Callable[..., Any], layer: Any, /, *a: Any, **k: Any) -> Any:
-        rate, layer.dropout = layer.dropout, 0.0
-        try:
-            self._leave_out(rate * layer.training, layer.weight_ih_l0)
-            return original(layer, *a, **k)
-        finally:
-            layer.dropout = rate
+    def _recurrence(self, original: Callable[..., Any], values: Tensor, *args: Any) -> Any:
+        """Its one float is the rate, and whether it trains comes next."""
+        at = next((at for at, each in enumerate(args) if isinstance(each, float)), None)
+        if at is None:
+            return original(values, *args)
+        self._leave_out(args[at] * args[at + 1], values)
+        return original(values, *args[:at], 0.0, *args[at + 1 :])
 
     def _leave_out(self, rate: float, values: Tensor) -> None:
         """Still draws, to learn whether a recomputation would have had the same mask."""

@@ -1,5 +1,6 @@
 """loop.py HABIT...: one DDP loop, with things that people add to theirs."""
 
+import pickle
 import random
 import sys
 
@@ -103,4 +104,9 @@ for step, batch in enumerate(loader):
         scaler.step(optimizer)
     scaler.update()
     optimizer.zero_grad()
+if "lstm" in HABITS:
+    torch.jit.script(plain.lstm)
+if "python" in HABITS:
+    holder = type("Transform", (), {"draw": pickle.loads(pickle.dumps(random.random))})
+    assert holder().draw() < 1
 dist.destroy_process_group()
