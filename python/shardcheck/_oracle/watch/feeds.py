@@ -82,6 +82,8 @@ class Feeds:
                 return original(iterator)
 
         if iterator not in self._keys:
+            if not self.observer.summary.models:  # what was drawn so far has made the data
+                self.observer.randomness.forget_choices()
             self._keys[iterator] = self._numbered("batch")
         try:
             return self.batch(self._keys[iterator], load, iterator)

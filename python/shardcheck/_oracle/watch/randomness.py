@@ -69,6 +69,9 @@ class Randomness:
         if self._chosen:
             step.chosen = zlib.crc32(self._chosen.to_bytes(4, "big"), step.chosen)
         step.is_random |= self._is_random
+        self.forget_choices()
+
+    def forget_choices(self) -> None:
         self._chosen, self._is_random = 0, False
 
     @contextlib.contextmanager
