@@ -20,19 +20,17 @@ bool hash_seed_is_fixed() {
 }  // namespace
 
 ForkServer::ForkServer(const ScriptOptions& options, const ExtraLaunch& extra)
-    : channels_(options.world_size + kMostReruns),
-      world_size_(options.world_size),
-      python_(options.python) {
+    : channels_(options.world_size + kMostReruns), options_(options) {
   allow_many_files();
   // The logic pass needs the most memory, and the first launch has tried the seeds.
   const bool needs_one = hash_seed_is_fixed() || !extra.scratch.empty() || options.forked_by >= 0;
-  const int count = needs_one ? 1 : std::min(options.hash_seeds, world_size_);
+  const int count = needs_one ? 1 : std::min(options.hash_seeds, options.world_size);
   for (int index = 0; index < count; ++index) {
     Assignment own{.hash_seed = hash_seed_is_fixed() ? 0 : index + 1};
     for (int number = 0; number < std::ssize(channels_); ++number) {
-      if (index != (number < world_size_ ? number % count : 0)) continue;
+      if (index != (number < options.world_size ? number % count : 0)) continue;
       channels_[number].emplace(open_pair(own.sockets), real::Backlog::kQueue);
-      if (number < world_size_) own.ranks.push_back(number);
+      if (number < options.world_size) own.ranks.push_back(number);
     }
     interpreters_.emplace_back(options, extra, own);
   }
@@ -40,13 +38,13 @@ ForkServer::ForkServer(const ScriptOptions& options, const ExtraLaunch& extra)
 }
 
 ForkServer::ForkServer(const ScriptOptions& options, Followers& followers)
-    : channels_(options.world_size), world_size_(options.world_size), python_(options.python) {
+    : channels_(options.world_size), options_(options) {
   {
     Assignment own{.ranks = {0}};
     channels_.front().emplace(open_pair(own.sockets), real::Backlog::kQueue);
     interpreters_.emplace_back(options, ExtraLaunch{}, own);
   }
-  for (int rank = 1; rank < world_size_; ++rank) {
+  for (int rank = 1; rank < options.world_size; ++rank) {
     channels_[rank] = followers.take_calls(rank);
     interpreters_.emplace_back(rank, followers.take_control(rank));
   }
@@ -63,7 +61,7 @@ void ForkServer::await_imports() {
       throw CannotRun(fmt::format(
           "{}{} did not start the ranks; if it could not import shardcheck, set {} to the python "
           "folder",
-          whose, python_, kPackageVariable));
+          whose, options_.python, kPackageVariable));
     }
     const Message ready = decode(std::move(*answer));
     const std::string error = ready.fields().text("error");
@@ -86,7 +84,7 @@ std::vector<Channel*> ForkServer::launch(const Json& rerun) {
   const Words errors =
       ask("launch", {{"rerun", rerun}, {"scratch", scratch_}}).fields().texts("errors");
   if (!errors.empty()) throw CannotRun(errors.front());
-  std::vector<Channel*> ranks(rerun.is_null() ? world_size_ : 1);
+  std::vector<Channel*> ranks(rerun.is_null() ? options_.world_size : 1);
   for (Channel*& channel : ranks) channel = &channels_.at(launched_++).value();
   return ranks;
 }
@@ -94,6 +92,18 @@ std::vector<Channel*> ForkServer::launch(const Json& rerun) {
 bool ForkServer::keep_only_judge() {
   while (interpreters_.size() > 1) interpreters_.pop_back();
   return !ask("keep_judge").fields().integers("alive").empty();
+}
+
+void ForkServer::start_widened(const Words& types) {
+  if (widened_) return;
+  widened_ = std::make_unique<ForkServer>(options_.on_simulator(), ExtraLaunch{types, scratch_});
+  widened_types_ = types;
+}
+
+std::unique_ptr<ForkServer> ForkServer::take_widened(const Words& types) {
+  if (types != widened_types_) widened_.reset();
+  start_widened(types);
+  return std::move(widened_);
 }
 
 Message ForkServer::ask(const std::string& request, Json fields) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 
 #include "frontends/torch/interpreter.h"
 #include "frontends/torch/launched_job.h"
@@ -12,7 +13,7 @@ namespace shardcheck::torch {
 class ForkServer {
  public:
   // Both return once the imports are done, and throw InputError or CannotRun if they fail.
-  // An extra launch's imports go on beside the judge, and `launch` awaits them.
+  // An extra launch's imports go on beside other work, and `launch` awaits them.
   explicit ForkServer(const ScriptOptions& options, const ExtraLaunch& extra = {});
   ForkServer(const ScriptOptions& options, Followers& followers);
 
@@ -25,6 +26,10 @@ class ForkServer {
   // Sends `request` to each process, and joins the lists in their answers. They say nothing
   // unasked. A rank whose machine no longer answers is among the "exits".
   Message ask(const std::string& request, Json fields = Json::object());
+  // The server of the oracle's logic pass, in which `types` stand for float64. Frameworks keep
+  // types in their tables, so it imports them anew, and can start on that while the ranks run.
+  void start_widened(const Words& types);
+  std::unique_ptr<ForkServer> take_widened(const Words& types);
   Backend backend() const { return backend_; }
   const std::vector<std::string>& notes() const { return notes_; }
   const std::string& scratch() const { return scratch_; }
@@ -34,13 +39,14 @@ class ForkServer {
 
   std::vector<std::optional<Channel>> channels_;  // each rank's, then those of the reruns
   std::size_t launched_ = 0;
-  int world_size_;
-  std::string python_;
+  ScriptOptions options_;
   bool has_imported_ = false;
   std::deque<Interpreter> interpreters_;  // the first has rank 0 and the reruns
   Backend backend_ = Backend::kSim;
   std::vector<std::string> notes_;
   std::string scratch_;
+  std::unique_ptr<ForkServer> widened_;  // ends first, since its files are in `scratch_`
+  Words widened_types_;
 };
 
 }  // namespace shardcheck::torch

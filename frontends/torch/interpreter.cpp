@@ -102,7 +102,8 @@ Interpreter::Interpreter(const ScriptOptions& options, const ExtraLaunch& extra,
     send(*control, {settings_of(options, extra, assignment)});
     return;
   }
-  real::ChildOptions child{.end_signal = 0, .grace = kExitLimit};
+  // An extra launch has no output to pass on, and may still be busy with imports that nobody needs.
+  real::ChildOptions child{.end_signal = extra.scratch.empty() ? 0 : SIGKILL, .grace = kExitLimit};
   child.output = options.output_to_stderr ? STDERR_FILENO : STDOUT_FILENO;
   if (contains(assignment.ranks, 0) && extra.scratch.empty() && options.spawned.empty()) {
     child.input = STDIN_FILENO;

@@ -44,6 +44,13 @@ struct ScriptOptions {
   std::filesystem::path folder() const {
     return is_module ? "." : std::filesystem::path(script).parent_path();
   }
+  // For the oracle's further launches.
+  ScriptOptions on_simulator() const {
+    ScriptOptions simulated = *this;
+    simulated.backend = Backend::kSim;
+    simulated.launcher_variables.clear();
+    return simulated;
+  }
 };
 
 }  // namespace shardcheck::torch

@@ -55,28 +55,12 @@ class Rerun {
 class ScriptOracle {
  public:
   explicit ScriptOracle(const ScriptOptions& options)
-      : options_(options), checker_({options.world_size}) {
-    options_.backend = Backend::kSim;  // of the further launches
-    options_.launcher_variables.clear();
-  }
+      : options_(options.on_simulator()), checker_({options.world_size}) {}
 
   // Returns the judge's verdict, or null if it ended without one.
   Json serve(ForkServer& server) {
-    Channel& channel = server.judge();
     if (!server.keep_only_judge()) return {};
-    send(channel, {Json{{"kind", "judge"}}});
-    std::optional<Rerun> rerun;
-    while (true) {
-      std::optional<real::Message> framed = channel.receive(kLookAround);
-      if (!framed) {
-        if (channel.ended() || (!rerun && !server.keep_only_judge())) return {};
-        continue;
-      }
-      const Message message = decode(std::move(*framed));
-      const std::string kind = message.fields().text("kind");
-      if (kind == "verdict") return message.header;
-      send(channel, {answer(server, kind, message, rerun)});
-    }
+    return converse(server, {{"kind", "judge"}}, "verdict");
   }
 
   void conclude(const Json& verdict, Result& result) const {
@@ -110,17 +94,35 @@ class ScriptOracle {
   }
 
  private:
+  // Answers the judge until it sends a message of the kind `last`, which is returned.
+  Json converse(ForkServer& server, const Json& first, std::string_view last) {
+    Channel& channel = server.judge();
+    send(channel, {first});
+    std::optional<Rerun> rerun;
+    while (true) {
+      std::optional<real::Message> framed = channel.receive(kLookAround);
+      if (!framed) {
+        if (channel.ended() || (!rerun && !server.keep_only_judge())) return {};
+        continue;
+      }
+      const Message message = decode(std::move(*framed));
+      const std::string kind = message.fields().text("kind");
+      if (kind == last) return message.header;
+      send(channel, {answer(server, kind, message, rerun)});
+    }
+  }
+
   Json answer(ForkServer& server, const std::string& kind, const Message& message,
               std::optional<Rerun>& rerun) {
     if (kind == "check") return check_claim(message, checker_);
     if (kind == "report") report_claim(message, checker_);
     if (kind == "fault") report_fault(message.fields(), checker_);
-    // Frameworks keep types in their tables, so they are imported anew.
-    if (kind == "begin_logic") {
-      for_logic_ = std::make_unique<ForkServer>(
-          options_, ExtraLaunch{message.fields().texts("widened"), server.scratch()});
+    if (kind == "logic") {
+      awaits_logic_ = &server;
+      Json reply = logic_pass(server.take_widened(message.fields().texts("widened")));
+      awaits_logic_ = nullptr;
+      return reply;
     }
-    if (kind == "logic") return logic_pass(std::move(for_logic_));
     if (!kind.ends_with("rerun")) return Json::object();
     if (server.backend() != Backend::kSim && !for_reruns_) {
       for_reruns_.emplace(options_, ExtraLaunch{.scratch = server.scratch()});
@@ -128,6 +130,10 @@ class ScriptOracle {
     ForkServer& simulated = server.backend() == Backend::kSim ? server : *for_reruns_;
     if (!rerun) rerun.emplace(simulated, message.header.at("request"), options_.timeout_seconds);
     if (kind == "begin_rerun") return Json::object();
+    // The rerun takes longer than the replay, so the first judge has its turn now.
+    if (ForkServer* first = std::exchange(awaits_logic_, nullptr)) {
+      converse(*first, {{"meanwhile", true}}, "await_logic");
+    }
     const SessionOutcome single = rerun->finish();
     rerun.reset();
     return {{"failure", failure_of(single)}};
@@ -149,9 +155,9 @@ class ScriptOracle {
     }
   }
 
-  ScriptOptions options_;
+  ScriptOptions options_;                 // of the further launches
   std::optional<ForkServer> for_reruns_;  // beside a real backend
-  std::unique_ptr<ForkServer> for_logic_;
+  ForkServer* awaits_logic_ = nullptr;    // whose judge has not compared its own pass yet
   ValueChecker checker_;
   std::int64_t logic_calls_ = 0;
 };

@@ -66,6 +66,7 @@ void Session::handle(GlobalRank rank, Message message) {
   if (kind == "idle") return;
   if (kind == "stack") return state.stacks.push_back(&*stacks_.insert(read_stack(fields)).first);
   if (kind == "note") return outcome_.notes.push_back(fields.text("text"));
+  if (kind == "widen") return server_.start_widened(fields.texts("types"));
 
   const Origin origin{rank, fields.index("step"), fields.index("batch"), fields.index("thread"),
                       stack_of(rank, fields.index("stack"))};

@@ -19,6 +19,13 @@ class Call:
     peer: int = 0  # or the root; a global rank
     counts: Header = field(default_factory=dict)  # of an uneven all_to_all
 
+    def is_in_place(self) -> bool:
+        """Whether each target is its source, so that in a group of one nothing would change."""
+        if len(self.sources) != len(self.targets):
+            return self.op == "broadcast"
+        pairs = zip(self.sources, self.targets, strict=True)
+        return all(target.is_same_as(source) for source, target in pairs)
+
     def header(self) -> Header:
         buffers = self.sources + self.targets
         types = {buffer.tensor.dtype: buffer.wire_name for buffer in buffers}

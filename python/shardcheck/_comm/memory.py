@@ -131,6 +131,10 @@ class Buffer:
     def overlaps(self, other: "Buffer") -> bool:
         return self.storage == other.storage and self.extent.overlaps(other.extent)
 
+    def is_same_as(self, other: "Buffer") -> bool:
+        is_plain = self._is_as_on_wire and other._is_as_on_wire
+        return is_plain and (self.storage, self.extent) == (other.storage, other.extent)
+
     def is_freed(self) -> bool:
         return self.extent.end > max(self.extent.begin, self._memory.nbytes())
 

@@ -21,6 +21,7 @@ from .races import Races
 from .wire import Header, Reader
 
 _IN_PLACE = ("all_reduce", "broadcast", "reduce")
+_OWN_RESULT = (*_IN_PLACE, "all_gather", "reduce_scatter")  # in a group of one
 
 
 class Network:
@@ -35,6 +36,7 @@ class Network:
         self.has_nccl = self.has_gloo = False
         self.is_ahead = False  # some stream has waited for work that is still in flight
         self.is_offline = False
+        self.is_alone = False  # the oracle's rerun, whose calls are not compared
         self.allows_buffering = False
         self._numbers = itertools.count()
         self._starting = threading.RLock()  # work must be sent in the order of its numbers
@@ -77,6 +79,8 @@ class Network:
         **fields: Any,
     ) -> Flight:
         """A call that `blocks` runs on the current stream. If it `waits`, that is done here."""
+        if self.is_alone:
+            calls = [Call(c.op) if c.op in _OWN_RESULT and c.is_in_place() else c for c in calls]
         fields |= {"group": communicator.number, "calls": [call.header() for call in calls]}
         places = list(places_of(calls))
         if self.is_offline:

@@ -262,8 +262,6 @@ def _serve(
         # Here, since this process outlives a program that is interrupted.
         settings = dataclasses.replace(settings, scratch=tempfile.mkdtemp(prefix="shardcheck-"))
         clean_up.callback(shutil.rmtree, settings.scratch, ignore_errors=True)
-    if settings.widened:
-        clean_up.callback(shutil.rmtree, settings.spool, ignore_errors=True)
     for stream in (1, 2) if is_extra and not is_debugging() else ():
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     for file in (sys.stdout, sys.stderr):

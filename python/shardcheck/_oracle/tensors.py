@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +13,10 @@ from .. import _compat
 # Taken before the logic pass makes their names mean float64.
 HALF_TYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
 _IN_CACHE = 1 << 16  # elements
+
+
+def half_names(types: Container[torch.dtype]) -> list[str]:
+    return [name for name, dtype in HALF_TYPES.items() if dtype in types]
 
 
 def local_part(tensor: Tensor) -> Tensor:
@@ -82,8 +86,8 @@ def magnitude(tensor: Tensor) -> float:
 
 def long_norm(flat: Tensor) -> float:
     """Summed in fp64, a piece at a time: PyTorch would first widen the whole."""
-    norms = (torch.linalg.vector_norm(each, dtype=torch.float64) for each in flat.split(_IN_CACHE))
-    return math.hypot(*map(float, norms))
+    pieces = (each.double() for each in flat.split(_IN_CACHE))
+    return math.sqrt(sum(float(each.dot(each)) for each in pieces))
 
 
 def largest_gap(a: Tensor, b: Tensor) -> float:
@@ -101,8 +105,11 @@ def largest_gap(a: Tensor, b: Tensor) -> float:
 
 def multiple(values: Tensor, basis: Tensor) -> float:
     """The multiple of `basis` that is nearest to `values`."""
-    basis = basis.double().flatten()
-    return float(values.double().flatten().dot(basis) / basis.dot(basis).clamp(min=1e-300))
+    along = length = 0.0
+    for x, y in zip(*(each.flatten().split(_IN_CACHE) for each in (values, basis)), strict=True):
+        wide = y.double()
+        along, length = along + float(x.double().dot(wide)), length + float(wide.dot(wide))
+    return along / max(length, 1e-300)
 
 
 def box_indices(tensor: Any) -> Tensor:

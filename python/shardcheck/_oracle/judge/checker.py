@@ -1,5 +1,6 @@
 """Hands tensors to the value checker. frontends/torch/script_oracle.h is the other end."""
 
+import functools
 import math
 import socket
 from collections.abc import Callable, Iterable, Sequence
@@ -28,6 +29,22 @@ class Claim:
     is_local: bool = False  # each holder made it alone, from inputs that are right
     previous: Tensor | None = None  # before this phase changed it
     sameness: str = ""
+
+    @functools.cached_property
+    def errors(self) -> list[float] | None:
+        """The largest of each shard. None unless the shards make up a tensor like `expected`."""
+        expected = self.expected
+        if expected is None or expected.numel() != math.prod(self.tensor.shape):
+            return None
+        return self.tensor.distances(expected) if self.tensor.is_covered() else None
+
+    @property
+    def error(self) -> float:
+        return math.inf if self.errors is None else max(self.errors, default=0.0)
+
+    def is_close(self) -> bool:
+        """Whether the checker is sure to pass it."""
+        return self.error <= self.tolerance < math.inf
 
 
 @dataclass
@@ -122,14 +139,10 @@ def _for_the_wire(tensor: Tensor) -> Tensor:
 
 def _condensed(claim: Claim) -> Claim:
     """Each shard's largest error, which is all that a verdict needs, and far less to send."""
-    tensor, expected = claim.tensor, claim.expected
-    if expected is None or not 0 < expected.numel() == math.prod(tensor.shape):
+    tensor = claim.tensor
+    if not math.prod(tensor.shape) or claim.error == math.inf:  # equal infinities agree
         return claim
-    if not tensor.is_covered():
-        return claim
-    if math.inf in (gaps := tensor.distances(expected)):  # equal infinities agree
-        return claim
-    errors = torch.tensor(gaps, dtype=torch.float64)[:, None]
+    errors = torch.tensor(claim.errors, dtype=torch.float64)[:, None]
     held = [Held(each.rank, error) for each, error in zip(tensor.held, errors, strict=True)]
     return replace(claim, tensor=Sharded((1,), held), expected=torch.zeros(1))
 

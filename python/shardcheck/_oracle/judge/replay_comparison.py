@@ -1,7 +1,7 @@
 """A step's outputs and gradients against the replay's."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NoReturn
 
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._comm.wire import Header
+from ..journal import Output
 from ..run import Run, Sharded
 from ..tensors import magnitude, multiple
 from . import origins, tolerances
@@ -21,6 +22,7 @@ from .replay import Outcome, Replay
 REPLAY = "replay"
 
 Hidden = dict[str, tuple[Tensor, Tensor]]  # gradients that no rank shows: exact, and as they round
+_Place = tuple[int, Output, slice | int]  # a term's id, its output, and the part of that probe
 
 
 def last_first(claims: list[Claim], count: int) -> list[Claim]:
@@ -32,6 +34,7 @@ class ReplayComparison:
     def __init__(self, run: Run, checker: Checker, means: Means, is_owned: bool) -> None:
         self._run, self._checker, self._means = run, checker, means
         self.factor = 1.0 if is_owned else None  # on the mean over the replicas
+        self._tries_fp32 = means.rounding.half is None  # which takes half the time of fp64
 
     def check(self, number: int, gradients: Gradients, hidden: set[str], summary: Header) -> Hidden:
         """Raises NotRepeatableError if the step cannot be replayed. Puts the loss in `summary`."""
@@ -44,21 +47,17 @@ class ReplayComparison:
         replay = Replay(run, number, self._means.models, set(names) - frozen)
         if strangers := [name for name in gradients.final if not replay.knows(name)]:
             raise NotRepeatableError(f"the optimizer steps {strangers[0]}, which is no module's")
+        if self._tries_fp32 and not hidden:
+            self._tries_fp32 = self._holds_in_fp32(number, gradients, replay, names, summary)
+            if self._tries_fp32:
+                return {}
         exact = replay.compute(rounding.exact)
         if not _is_finite(exact.gradients.values()):
             self._explain_nan(number, gradients)
         self._check_outputs(number, replay, exact, summary)
-        factor = self.factor = self.factor or _reduction(gradients, replay, exact)
-        expected = {n: _scaled(exact, n, gradients.masters[n], factor) for n in names}
-        gradients.undo_unreported_clips(expected)
-        claims = {}
-        for name in (name for name in names if name not in hidden):
-            size = max(magnitude(expected[name]), factor * exact.squares.get(name, 0) ** 0.5)
-            found = gradients.unclipped.get(name) or gradients.missing(name)
-            slack = rounding.of_sum(size, len(replay.terms.all))
-            claims[name] = Claim(
-                f"grad.{name}", number, found, expected[name], slack, steps[0].site
-            )
+        claims, factor = self._gradient_claims(number, gradients, replay, exact, names)
+        expected = {n: c.expected for n, c in claims.items() if c.expected is not None}
+        claims = {name: claim for name, claim in claims.items() if name not in hidden}
 
         def error_of(draw: int) -> list[Tensor]:
             own = replay.compute(rounding.own, draw)
@@ -72,6 +71,39 @@ class ReplayComparison:
         rough = replay.compute(rounding.own) if hidden else exact
         return {n: (expected[n], _scaled(rough, n, gradients.masters[n], factor)) for n in hidden}
 
+    def _holds_in_fp32(
+        self, number: int, gradients: Gradients, replay: Replay, names: list[str], summary: Header
+    ) -> bool:
+        """What holds here would hold against fp64, whose tolerance allows for this one's error."""
+        try:
+            own = replay.compute(self._means.rounding.own)
+        except NotRepeatableError:
+            return False
+        outputs = [claim for claim, _ in self._output_claims(number, replay, own)]
+        if not _is_finite(own.gradients.values()) or not all(c.is_close() for c in outputs):
+            return False
+        claims = self._gradient_claims(number, gradients, replay, own, names)[0].values()
+        if not all(claim.is_close() and tolerances.has_scale(claim) for claim in claims):
+            return False
+        _note_loss(outputs, summary)
+        self._checker.require("forward", number, outputs, REPLAY)
+        self._checker.require("gradient", number, list(claims), REPLAY)
+        return True
+
+    def _gradient_claims(
+        self, number: int, gradients: Gradients, replay: Replay, outcome: Outcome, names: list[str]
+    ) -> tuple[dict[str, Claim], float]:
+        factor = self.factor = self.factor or _reduction(gradients, replay, outcome)
+        expected = {n: _scaled(outcome, n, gradients.masters[n], factor) for n in names}
+        gradients.undo_unreported_clips(expected)
+        claims, site = {}, self._run.steps(number)[0].site
+        for name, values in expected.items():
+            size = max(magnitude(values), factor * outcome.squares.get(name, 0) ** 0.5)
+            found = gradients.unclipped.get(name) or gradients.missing(name)
+            slack = self._means.rounding.of_sum(size, len(replay.terms.all))
+            claims[name] = Claim(f"grad.{name}", number, found, values, slack, site)
+        return claims, factor
+
     def _explain_nan(self, number: int, gradients: Gradients) -> NoReturn:
         """The plain model's gradients are not finite either."""
         wrong = [n for n, t in gradients.final.items() if not _is_finite(h.values for h in t.held)]
@@ -82,35 +114,33 @@ class ReplayComparison:
         fault = {"fault": "not_finite", "name": f"grad.{wrong[0]}", "site": steps[0].site}
         raise DepartureError("not finite", number, fault=fault | {"ranks": ranks})
 
-    def _check_outputs(self, number: int, replay: Replay, exact: Outcome, summary: Header) -> None:
-        rounding, claims, places = self._means.rounding, [], []
+    def _output_claims(
+        self, number: int, replay: Replay, outcome: Outcome
+    ) -> Iterator[tuple[Claim, _Place]]:
         for term in replay.terms.all:
             for name in dict.fromkeys(name for name, _ in term.record.inflows):
-                theirs, own = term.record.probes.get(name), exact.probes[id(term)].get(name)
+                theirs, own = term.record.probes.get(name), outcome.probes[id(term)].get(name)
                 if theirs is None or own is None or theirs.shape != own.shape:
                     continue
-                part = slice(None) if own.shape else 0
+                phase, part = ("output", slice(None)) if own.shape else ("loss", 0)
                 found, expected = Sharded.of({term.rank: theirs.values()[part]}), own.values()[part]
-                slack, site = (
-                    rounding.of_sum(magnitude(expected)),
-                    term.record.inflows[0][1].loss.site,
-                )
-                claims.append(
-                    Claim("output" if own.shape else "loss", number, found, expected, slack, site)
-                )
-                places.append((id(term), name, part))
+                slack = self._means.rounding.of_sum(magnitude(expected))
+                site = term.record.inflows[0][1].loss.site
+                yield Claim(phase, number, found, expected, slack, site), (id(term), name, part)
+
+    def _check_outputs(self, number: int, replay: Replay, exact: Outcome, summary: Header) -> None:
+        rounding, placed = self._means.rounding, list(self._output_claims(number, replay, exact))
+        claims = [claim for claim, _ in placed]
 
         def error_of(draw: int) -> list[Tensor]:
             own = replay.compute(rounding.own, draw).probes
             return [
-                (own[t][n].values() - exact.probes[t][n].values())[part] for t, n, part in places
+                (own[t][n].values() - exact.probes[t][n].values())[part]
+                for _, (t, n, part) in placed
             ]
 
         tolerances.measure(claims, error_of, rounding.unit, holds_scale=False)
-        if losses := [claim for claim in claims if claim.name == "loss"]:
-            oracle = sum(float(claim.expected or 0) for claim in losses) / len(losses)
-            actual = sum(float(claim.tensor.whole()) for claim in losses) / len(losses)
-            summary["loss"] = value_pair(oracle, actual)
+        _note_loss(claims, summary)
         if wrong := self._checker.wrong(claims, REPLAY):
             explain = partial(origins.explain, self._run, replay, rounding, wrong[0])
             raise DepartureError("forward", number, wrong[:1], explain)
@@ -119,6 +149,13 @@ class ReplayComparison:
         evidence = origins.explain(self._run, replay, self._means.rounding, claim)
         evidence.leads += origins.writers(self._run, number, "grad", claim.name.partition(".")[2])
         return evidence
+
+
+def _note_loss(claims: list[Claim], summary: Header) -> None:
+    if losses := [claim for claim in claims if claim.name == "loss"]:
+        oracle = sum(float(claim.expected or 0) for claim in losses) / len(losses)
+        actual = sum(float(claim.tensor.whole()) for claim in losses) / len(losses)
+        summary["loss"] = value_pair(oracle, actual)
 
 
 def _is_finite(tensors: Iterable[Tensor]) -> bool:

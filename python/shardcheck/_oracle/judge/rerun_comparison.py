@@ -102,7 +102,7 @@ class RerunComparison:
             ]
             self._set_tolerances(number, claims)
             if excuse := self._excuse(number):
-                beyond = [c for c in claims if c.tensor.distance(_expected(c)) > c.tolerance]
+                beyond = [c for c in claims if c.error > c.tolerance]
                 if beyond and not self._is_beyond_excuse(number, beyond, len(claims)):
                     self.reason = excuse
                     return False

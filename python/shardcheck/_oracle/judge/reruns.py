@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from ..._comm.wire import Header
 from ..._launch.settings import Settings
+from .. import heap
 from ..run import Run
 from .checker import Program
 
@@ -45,6 +46,7 @@ class Reruns:
     @functools.cached_property
     def run(self) -> Run | None:
         """One with the ranks' data if there is any, or else one that at least trained."""
+        heap.give_back_memory()
         found = None
         for index, arguments in enumerate(self._arguments()):
             ways = ["joined"]

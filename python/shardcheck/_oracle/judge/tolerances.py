@@ -14,6 +14,7 @@ from .checker import Claim
 
 FP32 = roundoff(torch.float32)
 _MOST_DRAWS = 8
+_OF_SCALE = 32  # roundings
 _MARGIN = 4  # over the largest error that the reference itself was seen to make
 
 
@@ -77,19 +78,14 @@ def measure(
     `error_of(draw)` gives one for each claim, and other errors for each draw.
     """
     expected = [torch.zeros(0) if claim.expected is None else claim.expected for claim in claims]
-    largest = max(map(magnitude, expected), default=0)
     bases = [claim.tolerance for claim in claims]
-    errors = {
-        index: claim.tensor.distance(expected[index])
-        for index, claim in enumerate(claims)
-        if claim.tensor.shape == expected[index].shape and claim.tensor.is_covered()
-    }
+    errors = {i: c.error for i, c in enumerate(claims) if c.tensor.shape == expected[i].shape}
     noise, slant = dict.fromkeys(errors, 0.0), dict.fromkeys(errors, 0.0)
     for draw in range(_MOST_DRAWS):
         beyond = [i for i, error in errors.items() if claims[i].tolerance < error < math.inf]
         if not beyond:
             break
-        drawn = error_of(draw)
+        drawn, largest = error_of(draw), max(map(magnitude, expected))
         for index in beyond:
             if (error := drawn[index]) is None:
                 continue
@@ -99,7 +95,16 @@ def measure(
             if magnitude(expected[index]) <= max(noise[index], unit * unit * largest):
                 claims[index].tolerance += 16 * unit * largest  # it is zero in theory
             elif unit <= FP32 and holds_scale:
-                hold_to_scale(claims[index], 32 * unit + _MARGIN * slant[index], noise[index])
+                hold_to_scale(claims[index], _OF_SCALE * unit + _MARGIN * slant[index], noise[index])
+
+
+def has_scale(claim: Claim) -> bool:
+    """Whether `measure` would leave its scale alone, were `expected` the reference in fp32."""
+    assert claim.expected is not None
+    if not claim.error:
+        return True
+    excess = claim.tensor.whole().flatten() - claim.expected.flatten()
+    return abs(multiple(excess, claim.expected)) <= _OF_SCALE * FP32
 
 
 def hold_to_scale(claim: Claim, allowed: float, noise: float = 0.0) -> None:

@@ -5,6 +5,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,6 +23,7 @@ from .arithmetic import Arithmetic, NotRepeatableError, Precision
 from .checker import Claim
 
 State = dict[str, Any]
+_Results = dict[str, tuple[Tensor, State]]  # of a step: each weight, with its state
 _KERNEL_OPTIONS = ("fused", "foreach", "capturable")
 
 # For optimizers that a framework applies in two halves, by class name. The function is given a
@@ -120,19 +122,37 @@ class Reference:
         weights: tuple[dict[str, Sharded], dict[str, Sharded]],
         states: tuple[dict[str, State], dict[str, State]],
         gradients: dict[str, tuple[Tensor, Tensor]],
-    ) -> Iterator[Claim]:
+    ) -> list[Claim]:
         """Weights and states are before and after. Of each gradient there are two roundings."""
         start = {name: weights[0][name].whole() for name in stepped.options}
         given = {name: self._state(name, states[0].get(name, {}), stepped) for name in start}
         rough = self._step(stepped, start, given, {n: gradients[n][1] for n in start}, None)
+        against = partial(self._claims, number, stepped, weights, states[1], (start, given), rough)
+        if not stepped.hidden:
+            claims = list(against(rough))
+            if not any(claim.error for claim in claims):
+                return claims  # against fp64 they would hold by the error that is allowed for
         try:
             wide = Precision(torch.float64)
             exact = self._step(stepped, start, given, {n: gradients[n][0] for n in start}, wide)
         except NotRepeatableError:  # some take nothing but fp32
             exact = rough
+        return list(against(exact))
+
+    def _claims(
+        self,
+        number: int,
+        stepped: Stepped,
+        weights: tuple[dict[str, Sharded], dict[str, Sharded]],
+        states: dict[str, State],
+        inputs: tuple[dict[str, Tensor], dict[str, State]],
+        rough: _Results,
+        exact: _Results,
+    ) -> Iterator[Claim]:
+        start, given = inputs
         site, shared = stepped.first.site, _shared_counters(given, exact)
         for name, (_, own) in exact.items():
-            theirs = states[1].get(name, {})
+            theirs = states.get(name, {})
             self._own[name], self._left[name] = own | shared, identity_of(theirs)
             for part, value in own.items() if name not in stepped.hidden else ():
                 found = as_sharded(theirs.get(part))
@@ -143,10 +163,11 @@ class Reference:
                 if found.shape != expected.shape or not (is_elementwise or expected % 1 == 0):
                     continue  # a lone fraction may be a statistic of the shard
                 other = torch.as_tensor(rough[name][1].get(part, value))
-                slack = tolerances.for_few_operations(magnitude(expected), found.dtype)
-                slack += 4 * magnitude(other - expected) + torch.finfo(found.dtype).tiny
+                size = magnitude(expected)
+                slack = tolerances.for_few_operations(size, found.dtype)
+                slack += 4 * _lost(other, expected) + torch.finfo(found.dtype).tiny
                 if is_elementwise:
-                    slack += self._kernel_error(stepped, name) * magnitude(expected)
+                    slack += self._kernel_error(stepped, name) * size
                     self._own[name][part] = ...
                 before = given[name].get(part)
                 previous = before if isinstance(before, Tensor) else None
@@ -159,7 +180,7 @@ class Reference:
             change = magnitude(expected - start[name])
             slack += tolerances.for_few_operations(change, found.dtype)
             slack += self._kernel_error(stepped, name) * change
-            slack += 4 * magnitude(rough[name][0] - expected) + weights[0][name].spread()
+            slack += 4 * _lost(rough[name][0], expected) + weights[0][name].spread()
             yield Claim(f"param.{name}", number, found, expected, slack, site, True, start[name])
 
     def _kernel_error(self, stepped: Stepped, name: str) -> float:
@@ -188,7 +209,7 @@ class Reference:
         states: dict[str, State],
         gradients: dict[str, Tensor],
         precision: Precision | None,
-    ) -> dict[str, tuple[Tensor, State]]:
+    ) -> _Results:
         """In the tensors' own types, or else in `precision`."""
         tensors, groups = {}, dict[str, dict[str, Any]]()
         for name, options in stepped.options.items():
@@ -231,7 +252,11 @@ class Reference:
         return optimizer
 
 
-def _shared_counters(before: dict[str, State], after: dict[str, tuple[Tensor, State]]) -> State:
+def _lost(rough: Tensor, exact: Tensor) -> float:
+    return 0.0 if rough is exact else magnitude(rough - exact)
+
+
+def _shared_counters(before: dict[str, State], after: _Results) -> State:
     """DeepSpeed's FusedAdam counts a group's steps in the state of whichever tensor comes last."""
     gains = collections.defaultdict[str, dict[bool, int]](dict)
     for name, (_, state) in after.items():

@@ -19,7 +19,7 @@ from ..._cuda.devices import gpus
 from ..._launch.settings import is_debugging
 from .. import heap
 from ..run import RANKS, Run
-from ..tensors import HALF_TYPES, multiple
+from ..tensors import half_names, multiple
 from ..watch.observer import Observer
 from ..widen import keep_fp32_epsilon
 from .checker import Checker, DepartureError, Program, lead
@@ -138,16 +138,15 @@ class _Judge:
             verdict.steps, verdict.gaps = verdict.steps or logic.steps, logic.gaps
 
     def _logic_pass(self) -> tuple[Verdict | None, Attempt | None]:
-        """Its verdict, if it is due and runs; and this pass's attempt, made during its imports."""
-        halves = [name for name, dtype in HALF_TYPES.items() if dtype in self._ranks.types]
+        """Its verdict, if it is due and runs; and this pass's attempt, if made meanwhile."""
+        halves = half_names(self._ranks.types)
         if not halves or self._settings.widened:
             return None, None
-        self._program.ask("begin_logic", widened=halves)
-        first = None
-        with contextlib.suppress(Exception):  # it comes again, unless the logic pass has a finding
-            first = self._attempt()
-        heap.give_back_memory()
-        answer = self._program.ask("logic")
+        first, answer = None, self._program.ask("logic", widened=halves)
+        if answer.get("meanwhile"):
+            with contextlib.suppress(Exception):  # it comes again, unless that pass has a finding
+                first = self._attempt()
+            answer = self._program.ask("await_logic")
         logic = Verdict(**answer["verdict"]) if answer.get("verdict") else None
         if logic is None or not (logic.found or any(each["phases"] for each in logic.passes)):
             failure = logic.gaps[0] if logic and logic.gaps else answer.get("failure")

@@ -32,8 +32,9 @@ from ..journal import (
     step_file,
     summary_file,
 )
+from ..run import RANKS
 from ..spool import Spool
-from ..tensors import has_data, is_sharded, local_part
+from ..tensors import half_names, has_data, is_sharded, local_part
 from . import sites
 from .backward import Backward
 from .clipping import Clipping
@@ -214,6 +215,12 @@ class Observer:
             self.in_this_step.add(model)
             self.models.refresh(model)
 
+    def note_type(self, dtype: torch.dtype) -> None:
+        if dtype not in self.summary.types:
+            self.summary.types.add(dtype)
+            if self.launch == RANKS and (halves := half_names([dtype])):
+                self.network.link.tell("widen", frames=(), types=halves)
+
     def forget_trial_passes(self) -> None:
         """A model that is still being built may run its parts, as to learn a size."""
         has_trained = self.has_gradients or self.summary.steps or self.optimizers.all
@@ -316,7 +323,7 @@ class Observer:
                 with self.aside():
                     sources = [source.tensor.reshape(-1) for source in call.sources]
                     if sources[0].numel() > 1:
-                        self.summary.types.add(sources[0].dtype)
+                        self.note_type(sources[0].dtype)
                     self._reduced_bytes += sum(source.nbytes for source in sources)
                     fits = self._reduced_bytes <= _MOST_REDUCED_BYTES
                     values = self.spool.put(torch.cat(sources)) if fits else None

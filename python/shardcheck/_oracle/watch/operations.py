@@ -106,7 +106,7 @@ class Operations(_compat.DispatchMode):
         if isinstance(result, Tensor) and (
             observer.passes.current or observer.backward.is_running or observer.optimizers.calls
         ):
-            observer.summary.types.add(result.dtype)
+            observer.note_type(result.dtype)
         return result
 
     def _run(self, op: _compat.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -49,6 +49,7 @@ class Rerun(Observer):
 
     def install(self) -> None:
         super().install()
+        self.network.is_alone = True
         device_mesh.init_device_mesh = dist.init_device_mesh = wrap(
             device_mesh, "init_device_mesh", _mesh_of_one
         )
