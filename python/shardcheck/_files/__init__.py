@@ -5,21 +5,26 @@ import os
 import tempfile
 from pathlib import Path
 
-from . import calls, listing
+from . import bindings, calls, listing
 from .views import Originals, Private, Use
 
 
-def keep_originals(originals: Path) -> None:
+def prepare_forks() -> None:
+    """For the fork server, once it has imported everything."""
+    bindings.survey(calls.functions_to_wrap())
+
+
+def keep_originals(originals: Path, records: Path | None = None) -> None:
     """For each rank of the first launch: its writes are real, but what they destroy is saved."""
-    calls.Calls(Originals(originals)).install()
+    calls.Calls(Originals(originals), records).install()
 
 
-def isolate(originals: Path, private: Path) -> None:
+def isolate(originals: Path, private: Path, records: Path | None = None) -> None:
     """For each process of an extra launch: it sees the files as they were before the first launch,
     and its writes go to `private`. Raises OSError if the first launch could not save them."""
     private = private.absolute()
     view = Private(originals, private)
-    patched = calls.Calls(view)
+    patched = calls.Calls(view, records)
     listing.hide_links(view, patched.wrap)
     patched.install()
     # Subprocesses and native code take their paths from these.

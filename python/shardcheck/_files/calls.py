@@ -9,10 +9,12 @@ import os
 import stat
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import _patching
+from . import bindings
 from .mirror import mode_of
 from .views import ON_ENTRY, READS, Private, Use, View
 
@@ -57,6 +59,7 @@ _LIBRARIES = {
     "tokenizers.Tokenizer.from_file": _Path(Use.READ),
     "subprocess.Popen.__init__": _Path(Use.ENTER, 10, "cwd"),
 }
+_CONNECT = "sqlite3.connect"
 # Audit events: the place among the event's arguments of each path, its use, and that of its dir_fd.
 _EVENTS: dict[str, list[tuple[int, Use, int | None]]] = {
     "open": [(0, Use.WRITE, None)],
@@ -69,9 +72,19 @@ _EVENTS: dict[str, list[tuple[int, Use, int | None]]] = {
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
 
+def functions_to_wrap() -> Iterator[object]:
+    """All that `Calls` may, among the modules that are loaded."""
+    yield from (io.open, *filter(callable, vars(os).values()))
+    for name in " ".join([*_LIBRARIES, _CONNECT]).split():
+        package, *path = name.split(".")
+        with contextlib.suppress(KeyError, AttributeError):
+            yield functools.reduce(getattr, path, sys.modules[package])
+
+
 class Calls:
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, view: View, records: Path | None) -> None:
+        """The files in the folder `records` are the oracle's own, and too many to look up."""
+        self._view, self._records = view, records and str(records)
         self._replacements: dict[int, Callable[..., Any]] = {}  # by the original's id
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
@@ -87,14 +100,14 @@ class Calls:
         for names, path in _LIBRARIES.items():
             for name in names.split():
                 self._wrap_library(name, functools.partial(self._call, [path]), path.use)
-        self._wrap_library("sqlite3.connect", self._connect, Use.WRITE)
+        self._wrap_library(_CONNECT, self._connect, Use.WRITE)
         for names, paths in _OS.items():
             for name in names.split():
                 if self._matters(paths[0].use):
                     self.wrap(os, name, functools.partial(self._call, paths))
         self.wrap(os, "open", self._open_descriptor)
         self.wrap(io, "open", _open)
-        _rebind(self._replacements)
+        bindings.rebind(self._replacements)
         sys.addaudithook(self._audit)
 
     def _matters(self, use: Use) -> bool:
@@ -111,10 +124,15 @@ class Calls:
         if not isinstance(path, str | bytes | os.PathLike) or not (spelled := os.fspath(path)):
             return path
         text = os.fsdecode(spelled)
+        if self._is_record(text):
+            return path
         place = self._view.prepare(text, use, follow and use not in ON_ENTRY, dir_fd)
         if place == text:
             return path
         return os.fsencode(place) if isinstance(spelled, bytes) else place
+
+    def _is_record(self, path: str) -> bool:
+        return path.rpartition("/")[0] == self._records
 
     def _call(self, paths: list[_Path], call: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
         arguments: dict[Any, Any] = {**dict(enumerate(args)), **kw}
@@ -170,7 +188,7 @@ class Calls:
             if isinstance(args[position], int) or not (path := os.fsdecode(args[position])):
                 continue
             dir_fd, follow = None if at is None or args[at] < 0 else args[at], use not in ON_ENTRY
-            place = self._view.prepare(path, use, follow, dir_fd)
+            place = self._prepare(path, use, follow, dir_fd)
             if place != path:
                 reached, meant = (self._view.resolve(p, follow, dir_fd, "") for p in (path, place))
                 if reached[1] != meant[1]:
@@ -182,22 +200,3 @@ def _open(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if len(args) < 8 and kwargs.get("opener") is None:
         kwargs["opener"] = lambda path, flags: os.open(path, flags, 0o666)
     return original(*args, **kwargs)
-
-
-def _rebind(new: dict[int, Callable[..., Any]]) -> None:
-    """Reaches the names that were bound before the patches, as by `from os import remove`."""
-    native = (sys.modules["posix"], sys.modules[io.FileIO.__module__])
-    for module in list(sys.modules.values()):
-        if issubclass(type(module), types.ModuleType) and module not in native:
-            names = object.__getattribute__(module, "__dict__")  # which wakes no lazy module
-            if not new.keys().isdisjoint(map(id, names.values())):
-                names.update({n: new[id(value)] for n, value in names.items() if id(value) in new})
-    # Depending on the release, these keep functions of `os` in classes and in default arguments.
-    for module in map(importlib.import_module, ("pathlib", "glob", "tempfile")):
-        for owner in [each for each in vars(module).values() if isinstance(each, type)]:
-            for name, member in list(vars(owner).items()):
-                function = member.__func__ if isinstance(member, staticmethod) else member
-                if id(function) in new:
-                    setattr(owner, name, staticmethod(new[id(function)]))
-                elif isinstance(function, types.FunctionType) and function.__defaults__:
-                    function.__defaults__ = tuple(new.get(id(d), d) for d in function.__defaults__)

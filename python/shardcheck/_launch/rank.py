@@ -170,11 +170,11 @@ class Runtime:
 def _guard_files(settings: Settings, rerun: RerunRequest | None) -> None:
     originals = Path(settings.scratch, "originals")
     if not rerun and not settings.widened:
-        _files.keep_originals(originals)
+        _files.keep_originals(originals, settings.spool)
         return
     private = Path(f"{settings.spool}-{rerun.launch if rerun else RANKS}-files")
     private.mkdir(exist_ok=True)
-    _files.isolate(originals, private)
+    _files.isolate(originals, private, settings.spool)
     os.environ.update(WANDB_MODE="disabled", COMET_MODE="disabled")  # or they would log each launch
 
 

@@ -169,6 +169,10 @@ def _prepare(settings: Settings) -> Prepared:
     # They may start CUDA or threads, which a fork would lose; and a lone rank gains nothing.
     if settings.backend != "nccl" and not settings.launcher_variables:
         preload.import_frameworks(settings)
+    if settings.oracle_steps:
+        from .._files import prepare_forks
+
+        prepare_forks()
     return Prepared(settings, runtime, notes)
 
 

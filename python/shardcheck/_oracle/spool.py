@@ -1,6 +1,7 @@
 """Tensors on disk, each under a digest of its bytes, so that equal ones are stored once."""
 
 import contextlib
+import fcntl
 import hashlib
 import importlib
 import io
@@ -9,7 +10,6 @@ import os
 import pickle
 import sys
 import types
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -121,20 +121,14 @@ class Spool:
         return self.unpack(file.read_bytes()) if file.exists() else None
 
     def _claim(self, name: str, data: memoryview) -> bool:
-        """Whether the file holds `data`, now or from before. It appears only when it is whole."""
-        path = self._folder / name
-        if not path.exists():
-            draft = self._folder / uuid.uuid4().hex
-            draft.write_bytes(data)
-            try:
-                os.link(draft, path)
+        """Whether the file holds `data`, now or from before."""
+        with (self._folder / name).open("a+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # replicas come with the same data at the same time
+            if not file.seek(0, os.SEEK_END):
+                file.write(data)
                 return True
-            except OSError:  # another rank was quicker, or the file system has no links
-                if not path.exists():
-                    return False
-            finally:
-                draft.unlink()
-        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_UN)
+            file.seek(0)
             blocks = (data[at : at + _BLOCK] for at in range(0, len(data), _BLOCK))
             return all(file.read(_BLOCK).startswith(block) for block in blocks)
 

@@ -103,6 +103,14 @@ def largest_gap(a: Tensor, b: Tensor) -> float:
     return gap
 
 
+def narrowed(flat: Tensor) -> Tensor:
+    """In fp32, if it is in fp64 and that loses nothing."""
+    if flat.dtype != torch.float64:
+        return flat
+    narrow = flat.float()
+    return flat if largest_gap(narrow, flat) else narrow
+
+
 def multiple(values: Tensor, basis: Tensor) -> float:
     """The multiple of `basis` that is nearest to `values`."""
     along = length = 0.0

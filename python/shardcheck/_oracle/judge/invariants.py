@@ -130,10 +130,9 @@ def working_claims(run: Run, number: int, masters: dict[str, Sharded]) -> list[C
     for name, working in run.gather(enumerate(step.working for step in steps)).items():
         if name in masters and masters[name].is_covered() and working.is_covered():
             master = masters[name]
-            coarser = max(working.dtype, master.dtype, key=roundoff)
-            if working.dtype != coarser:
-                for each in working.held:
-                    each.values = each.values.to(coarser)
+            coarser = max(master.dtype, *(h.values.dtype for h in working.held), key=roundoff)
+            for each in working.held:
+                each.values = each.values.to(coarser)
             slack = master.spread() and master.spread() + roundoff(coarser) * 2
             expected = master.whole().to(coarser)
             claims.append(Claim(f"working_param.{name}", number - 1, working, expected, slack))

@@ -10,7 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ..journal import NO_MODEL, Key, Shape, Shard, Shards
 from ..spool import Blob, Spool
-from ..tensors import box_indices, is_dtensor, local_part
+from ..tensors import box_indices, is_dtensor, local_part, narrowed
 from .models import Models
 from .provenance import Provenance, Selection
 
@@ -59,13 +59,14 @@ class Layouts:
             self._strangers[tensor] = NO_MODEL, f"tensor{self._stranger_count}"
         return [self._all_of(tensor, self._strangers[tensor])]
 
-    def add(self, shards: Shards, pieces: list[Piece], values: Tensor) -> None:
+    def add(self, shards: Shards, pieces: list[Piece], values: Tensor, narrow: bool = False) -> None:
         """Stores `values`, which are laid out as the tensor that `pieces` are of."""
         if is_dtensor(values) and len(pieces) == 1 and tuple(values.shape) == pieces[0].shape:
             shards.setdefault(pieces[0].key, []).append(self.shard(values))
             return
         local = local_part(values).detach()
         flat = (local.to_dense() if local.is_sparse else local).reshape(-1)
+        flat = narrowed(flat) if narrow else flat
         for piece in pieces:
             shard = Shard(self._spool.put(flat[piece.local]), piece.shape, piece.place)
             if shard not in shards.setdefault(piece.key, []):

@@ -174,7 +174,9 @@ class Passes:
             if key and isinstance(weight, Tensor) and weight.numel() and has_data(weight):
                 if into is step.spare and (key in step.working or key in step.spare):
                     continue
-                layouts.add(into, pieces := layouts.find(weight, key) or [], weight)
+                pieces = layouts.find(weight, key) or []
+                # In the logic pass they are mostly the masters, whose files they can then share.
+                layouts.add(into, pieces, weight, narrow=True)
                 self._observer.operations.note_writer("working", pieces, weight)
                 if isinstance(weight, torch.nn.Parameter) and not weight.requires_grad:
                     step.frozen.add(key)
