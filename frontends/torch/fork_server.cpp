@@ -32,6 +32,12 @@ ForkServer::ForkServer(const ScriptOptions& options, const ExtraLaunch& extra)
       channels_[number].emplace(open_pair(own.sockets), real::Backlog::kQueue);
       if (number < options.world_size) own.ranks.push_back(number);
     }
+    const bool shares_pytorch = options.backend == Backend::kSim && options.forked_by < 0;
+    if (options.oracle && shares_pytorch && index == 0 && extra.scratch.empty()) {
+      std::vector<real::Descriptor> far_end;
+      forker_ = open_pair(far_end);
+      own.forker = std::move(far_end.front());
+    }
     interpreters_.emplace_back(options, extra, own);
   }
   if (extra.scratch.empty()) await_imports();
@@ -96,7 +102,9 @@ bool ForkServer::keep_only_judge() {
 
 void ForkServer::start_widened(const Words& types) {
   if (widened_) return;
-  widened_ = std::make_unique<ForkServer>(options_.on_simulator(), ExtraLaunch{types, scratch_});
+  ScriptOptions options = options_.on_simulator();
+  if (forker_) options.forked_by = forker_->number();
+  widened_ = std::make_unique<ForkServer>(options, ExtraLaunch{types, scratch_});
   widened_types_ = types;
 }
 

@@ -45,7 +45,9 @@ class ForkServer {
   Backend backend_ = Backend::kSim;
   std::vector<std::string> notes_;
   std::string scratch_;
-  std::unique_ptr<ForkServer> widened_;  // ends first, since its files are in `scratch_`
+  // These end first, since the logic pass's files are in `scratch_`.
+  std::optional<real::Descriptor> forker_;
+  std::unique_ptr<ForkServer> widened_;
   Words widened_types_;
 };
 

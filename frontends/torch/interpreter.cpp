@@ -67,6 +67,7 @@ Json settings_of(const ScriptOptions& options, const ExtraLaunch& extra, const A
           {"ranks", own.ranks},
           {"sockets", transformed(own.sockets, &Descriptor::number)},
           {"control", own.control ? own.control->number() : 0},
+          {"forker", own.forker ? own.forker->number() : 0},
           {"own_hash_seed", own.hash_seed > 0}};
 }
 
@@ -83,7 +84,7 @@ void send_descriptor(int socket, const Descriptor& descriptor, char has_more) {
   const int number = descriptor.number();
   std::memcpy(CMSG_DATA(header), &number, sizeof number);
   if (::sendmsg(socket, &message, MSG_NOSIGNAL) != 1) {
-    throw CannotRun(fmt::format("cannot reach the process of the tests: {}", std::strerror(errno)));
+    throw CannotRun(fmt::format("cannot reach the Python process: {}", std::strerror(errno)));
   }
 }
 
@@ -94,7 +95,8 @@ Interpreter::Interpreter(const ScriptOptions& options, const ExtraLaunch& extra,
   std::vector<Descriptor> far_end;
   control.emplace(open_pair(far_end), real::Backlog::kBlock);
   if (options.forked_by >= 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);  // or the ranks would outlive a pytest that is killed
+    // Or the ranks would outlive a pytest that is killed.
+    if (extra.scratch.empty()) prctl(PR_SET_PDEATHSIG, SIGKILL);
     send_descriptor(options.forked_by, far_end.front(), 1);
     for (const Descriptor& socket : assignment.sockets) {
       send_descriptor(options.forked_by, socket, &socket != &assignment.sockets.back() ? 1 : 0);

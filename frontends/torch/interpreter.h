@@ -23,6 +23,7 @@ struct Assignment {
   std::vector<real::Descriptor> sockets;    // each rank's, then those of the oracle's reruns
   int hash_seed = 0;                        // 0 leaves it to the user, or to chance
   std::optional<real::Descriptor> control;  // to rank 0's program, if that is another
+  std::optional<real::Descriptor> forker;   // on which it is asked for the logic pass's server
 };
 
 struct Interpreter {

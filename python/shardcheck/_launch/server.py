@@ -25,6 +25,7 @@ from .._comm.link import Link
 from .._comm.wire import Header
 from . import preload
 from .children import Child, Children
+from .forks import fork, fork_servers
 from .settings import RerunRequest, Settings, is_debugging
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Prepared:
     runtime: Runtime
     notes: list[str] = dataclasses.field(default_factory=list)
     body: Body | None = None  # what the ranks run, in place of the script
+    forker: int = 0  # the process that forks the logic pass's server
 
 
 def version_notes(version: str) -> list[str]:
@@ -139,10 +141,30 @@ def prepare_to_host(gpu_count: int) -> Runtime:
     return runtime
 
 
-def _prepare(settings: Settings) -> Prepared:
+def _fork_for_logic_pass(parent: socket.socket, first: Settings) -> None:
+    """This process has PyTorch, and no framework yet that would know the real 16-bit types."""
+
+    def prepare(own: socket.socket, sockets: list[int], settings: Settings) -> Prepared:
+        return _prepare(own, dataclasses.replace(settings, sockets=sockets))
+
+    def serve(own: socket.socket, sockets: list[int]) -> None:
+        run(own, functools.partial(prepare, own, sockets))
+
+    parent.close()
+    for each in first.sockets:
+        os.close(each)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for process in fork_servers(first.forker, serve):
+        os.kill(process, signal.SIGKILL)  # it may be at its imports, or not lead a group yet
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process, signal.SIGKILL)
+        os.waitpid(process, 0)
+
+
+def _prepare(parent: socket.socket, settings: Settings) -> Prepared:
     _set_environment(settings)
     if settings.own_hash_seed:
-        del os.environ["PYTHONHASHSEED"]
+        os.environ.pop("PYTHONHASHSEED", None)
     try:
         shlex.split(settings.reference_arguments)
     except ValueError as error:
@@ -158,6 +180,8 @@ def _prepare(settings: Settings) -> Prepared:
                 _compat.require_dtensor()  # to fail here, and not in a rank
         from .rank import Runtime
 
+        if forker := settings.forker and fork(lambda: _fork_for_logic_pass(parent, settings)):
+            os.close(settings.forker)
         runtime = Runtime(settings.gpu_count, settings)
     sys.path.insert(0, str(Path.cwd() if settings.is_module else settings.script_path.parent))
     sys.argv = [settings.script, *settings.arguments]  # some frameworks parse it on import
@@ -173,7 +197,7 @@ def _prepare(settings: Settings) -> Prepared:
         from .._files import prepare_forks
 
         prepare_forks()
-    return Prepared(settings, runtime, notes)
+    return Prepared(settings, runtime, notes, forker=forker)
 
 
 class _Server:
@@ -277,6 +301,8 @@ def _serve(
     except SetUpError as error:
         wire.send(control, error.answer)
         return
+    if prepared.forker:  # whose processes write to the scratch folder
+        clean_up.callback(os.waitpid, prepared.forker, 0)
     gc.freeze()  # or each rank's collector would touch, and so copy, every page
     gc.enable()
     sys.stdout.flush()
@@ -295,4 +321,5 @@ def run(parent: socket.socket, prepare: Callable[[Settings], Prepared]) -> NoRet
 
 def main(parent_descriptor: int) -> None:
     sys.path.append(sys.path.pop(0))  # the folder of this package
-    run(socket.socket(fileno=parent_descriptor), _prepare)
+    parent = socket.socket(fileno=parent_descriptor)
+    run(parent, functools.partial(_prepare, parent))

@@ -26,6 +26,7 @@ class Settings:
     ranks: list[int]  # those that this server forks
     sockets: list[int]  # each rank's, then those of the oracle's reruns
     control: int  # the socket to rank 0's program, if this server was started by another
+    forker: int  # the socket on which the program asks for the logic pass's server, or 0
     oracle_steps: int  # 0 without --oracle
     reference_arguments: str
     memory: float  # that the run may use, in bytes

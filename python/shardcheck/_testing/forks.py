@@ -13,8 +13,6 @@ import pickle
 import socket
 import sys
 import tempfile
-import traceback
-import warnings
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -22,8 +20,9 @@ from typing import NamedTuple
 
 import torch
 
-from .._comm import threads, wire
+from .._comm import threads
 from .._launch import server
+from .._launch.forks import fork, fork_servers
 from .._launch.rank import Runtime
 from .._launch.settings import Settings
 from .._launch.spawn import pickled
@@ -58,7 +57,7 @@ class Template:
         self._runtime = runtime
         self._jobs, far_end = socket.socketpair()
         with far_end:
-            self._process = _fork(partial(self._serve, far_end))
+            self._process = fork(partial(self._serve, far_end))
 
     def close(self) -> None:
         self._jobs.shutdown(socket.SHUT_RDWR)  # which a test's own forks cannot hold up
@@ -73,7 +72,7 @@ class Template:
             with contextlib.suppress(Exception):  # whatever a __reduce__ raises
                 call = partial(_call_pickled, pickled(job.function))
         if call is None:
-            return _fork(partial(_host, self._runtime, job, ends))
+            return fork(partial(_host, self._runtime, job, ends))
         with tempfile.TemporaryFile() as file:
             pickle.dump(dataclasses.replace(job, function=call), file)
             file.seek(0)
@@ -85,7 +84,7 @@ class Template:
         while descriptors := socket.recv_fds(jobs, 1, 1 + len(Ends._fields))[1]:
             with os.fdopen(descriptors[0], "rb") as file:
                 job, ends = pickle.load(file), Ends(*descriptors[1:])
-            host = _fork(partial(_host, self._runtime, job, ends))
+            host = fork(partial(_host, self._runtime, job, ends))
             for each in ends:
                 os.close(each)
             os.waitpid(host, 0)
@@ -95,28 +94,10 @@ def _call_pickled(function: bytes, rank: int) -> None:
     pickle.loads(function)(rank)
 
 
-def _fork(main: Callable[[], object]) -> int:
-    """Into a process group of its own: Ctrl-C is for pytest, which then ends the program."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # of threads, which no fork uses
-        if process := os.fork():
-            return process
-    try:
-        os.setpgid(0, 0)
-        main()
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(0)
-
-
 def _host(runtime: Runtime, job: Job, ends: Ends) -> None:
     """Forks the servers that the program asks for, until it has ended."""
     _leave_pytest(job, ends)
     runtime.leave_groups()
-    requests = socket.socket(fileno=ends.requests)
     ranks = TestRanks(job.function, job.gpu_count, ends.endings)
 
     def prepare(sockets: list[int], settings: Settings) -> server.Prepared:
@@ -130,17 +111,11 @@ def _host(runtime: Runtime, job: Job, ends: Ends) -> None:
         server.set_torchrun_variables(settings)
         return server.Prepared(settings, runtime, body=ranks)
 
-    def serve(own: int, *sockets: int) -> None:
-        requests.close()
+    def serve(own: socket.socket, sockets: list[int]) -> None:
         os.close(ends.alive)
-        server.run(socket.socket(fileno=own), partial(prepare, list(sockets)))
+        server.run(own, partial(prepare, sockets))
 
-    servers = []
-    while descriptors := _receive_descriptors(requests):
-        servers.append(_fork(partial(serve, *descriptors)))
-        for each in descriptors:
-            os.close(each)
-    for process in servers:
+    for process in fork_servers(ends.requests, serve):
         os.waitpid(process, 0)
 
 
@@ -163,13 +138,3 @@ def _leave_pytest(job: Job, ends: Ends) -> None:
     gc.freeze()
     threads.forget_others()
     torch.set_num_threads(1)  # a pool of threads has not survived the fork
-
-
-def _receive_descriptors(requests: socket.socket) -> list[int]:
-    """Those of one server: its own socket, then its ranks'. None once the program has ended."""
-    descriptors: list[int] = []
-    while True:
-        has_more, received, _, _ = socket.recv_fds(requests, 1, 1)
-        descriptors += received
-        if has_more != wire.MORE_DESCRIPTORS:
-            return descriptors
