@@ -122,6 +122,7 @@ def default_device() -> torch.device | None:
 # Autograd and futures
 Future = torch._C.Future
 current_autograd_node = torch._C._current_autograd_node
+BACKWARD_OF_PRODUCTS = ("MmBackward0", "AddmmBackward0")
 current_graph_task_id = torch._C._current_graph_task_id
 queue_autograd_callback = torch.autograd.Variable._execution_engine.queue_callback
 next_sequence_number = torch._C._autograd._get_sequence_nr

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _NORMS = ("linalg_vector_norm", _compat.NORM_OF_EACH)
 CHOICES = (torch.ops.aten.topk.default, torch.ops.aten.argmax.default)
 _LONG_SUM = 1024  # elements
+_LONG_SIDE = 128  # of a product that takes much longer than converting its matrices
 
 
 def _writes(op: _compat.Operator) -> bool:
@@ -43,6 +44,7 @@ class Operations(_compat.DispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._observer = observer
         self._mixes_types = mixes_types
+        self.shortens_products = False  # of the backward pass, from fp64 to fp32
         self.writers: dict[int, tuple[str, str]] = {}  # by storage: any code's line, the script's
         self.weights: set[int] = set()  # storages, of a script that has no optimizer
 
@@ -112,6 +114,8 @@ class Operations(_compat.DispatchMode):
     def _run(self, op: _compat.Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if op.overloadpacket.__name__ in _NORMS and "out" not in kwargs:
             return _accurate_norm(op, args, kwargs)
+        if self.shortens_products and op is torch.ops.aten.mm.default and _is_worth_fp32(*args):
+            return op(args[0].float(), args[1].float()).double()
         try:
             return run_in_any_type(op, args, kwargs) if self._mixes_types else op(*args, **kwargs)
         except RuntimeError:
@@ -139,6 +143,14 @@ class Operations(_compat.DispatchMode):
 
 # Set afterwards, as for the race watch.
 replace(Operations, "__torch_dispatch__", Operations._dispatch)
+
+
+def _is_worth_fp32(a: Tensor, b: Tensor) -> bool:
+    """Never in a forward pass, even a recomputed one, where a rounding can flip a ReLU."""
+    node = type(_compat.current_autograd_node()).__name__
+    is_backward = node in _compat.BACKWARD_OF_PRODUCTS and not torch.is_grad_enabled()
+    is_long = min(*a.shape, *b.shape) >= _LONG_SIDE
+    return is_backward and is_long and a.dtype == b.dtype == torch.float64
 
 
 def _widened(tensor: Tensor) -> Tensor:

@@ -50,6 +50,8 @@ class Rerun(Observer):
     def install(self) -> None:
         super().install()
         self.network.is_alone = True
+        # It does all the ranks' work by itself, and its tolerances are those of fp32 anyway.
+        self.operations.shortens_products = bool(self.settings.widened)
         device_mesh.init_device_mesh = dist.init_device_mesh = wrap(
             device_mesh, "init_device_mesh", _mesh_of_one
         )
