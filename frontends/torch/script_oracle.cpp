@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <future>
+#include <mutex>
 
 #include "base/errors.h"
 #include "check/text/wording.h"
@@ -114,13 +115,17 @@ class ScriptOracle {
 
   Json answer(ForkServer& server, const std::string& kind, const Message& message,
               std::optional<Rerun>& rerun) {
-    if (kind == "check") return check_claim(message, checker_);
-    if (kind == "report") report_claim(message, checker_);
-    if (kind == "fault") report_fault(message.fields(), checker_);
+    {
+      const std::lock_guard lock(checking_);
+      if (kind == "check") return check_claim(message, checker_);
+      if (kind == "report") report_claim(message, checker_);
+      if (kind == "fault") report_fault(message.fields(), checker_);
+    }
     if (kind == "logic") {
       awaits_logic_ = &server;
       Json reply = logic_pass(server.take_widened(message.fields().texts("widened")));
       awaits_logic_ = nullptr;
+      if (meanwhile_.valid()) meanwhile_.get();
       return reply;
     }
     if (!kind.ends_with("rerun")) return Json::object();
@@ -132,7 +137,9 @@ class ScriptOracle {
     if (kind == "begin_rerun") return Json::object();
     // The rerun takes longer than the replay, so the first judge has its turn now.
     if (ForkServer* first = std::exchange(awaits_logic_, nullptr)) {
-      converse(*first, {{"meanwhile", true}}, "await_logic");
+      meanwhile_ = std::async(std::launch::async, [this, first] {
+        converse(*first, {{"meanwhile", true}}, "await_logic");
+      });
     }
     const SessionOutcome single = rerun->finish();
     rerun.reset();
@@ -157,9 +164,11 @@ class ScriptOracle {
 
   ScriptOptions options_;                 // of the further launches
   std::optional<ForkServer> for_reruns_;  // beside a real backend
-  ForkServer* awaits_logic_ = nullptr;    // whose judge has not compared its own pass yet
+  ForkServer* awaits_logic_ = nullptr;    // whose judge has yet to compare its own pass
   ValueChecker checker_;
+  std::mutex checking_;
   std::int64_t logic_calls_ = 0;
+  std::future<void> meanwhile_;  // of the first judge, beside the rerun
 };
 
 }  // namespace

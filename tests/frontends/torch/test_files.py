@@ -16,6 +16,7 @@ from shardcheck import _files
 BASE = Path.cwd()
 REAL, SCRATCH = BASE / "real", BASE / "scratch"
 REAL.mkdir(), SCRATCH.mkdir()
+_files.prepare_forks()
 
 def launch(body, set_up=lambda: None, cwd=REAL, ranks=1):
     children = []

@@ -23,7 +23,8 @@ def test_a_clean_run_shows_what_was_compared_in_each_pass(torch):
         assert table["working_param", "masters"]["tensors"] == 3 * 4
         assert table["state", "optimizer"]["tensors"] == 3 * 4 * 3
         assert table["grad_norm", "gradients"]["tensors"] == 3
-        assert 0 < table["param", "optimizer"]["worst_error"] < 1
+        assert table["param", "optimizer"]["tensors"] == 3 * 4
+        assert 0 < table["grad", "replay"]["worst_error"] < 1
     assert "the optimizer on whole tensors" in run.text
 
 

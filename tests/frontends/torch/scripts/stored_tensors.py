@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from shardcheck._oracle.spool import Spool, identify
+from shardcheck._oracle.tensors import narrowed
 
 torch.set_num_threads(1)
 SIZE = 200_001
@@ -32,4 +33,10 @@ for index, blob in first.items():
 packed = []
 spool.unpack(spool.pack(tensors), lambda blob, _: packed.append(blob))
 assert packed == [identify(each) for each in tensors], "a pass's inputs cannot be recognised"
+
+widened = torch.randn(SIZE).double()
+assert narrowed(widened).dtype == torch.float32
+for other in (1 + 2**-40, 1e300, torch.nan):
+    widened[-1] = other
+    assert narrowed(widened) is widened, other
 print("all stored")
