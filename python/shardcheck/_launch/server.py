@@ -303,6 +303,7 @@ def _serve(
         return
     if prepared.forker:  # whose processes write to the scratch folder
         clean_up.callback(os.waitpid, prepared.forker, 0)
+        clean_up.callback(parent.close)  # first: it ends when the program does
     gc.freeze()  # or each rank's collector would touch, and so copy, every page
     gc.enable()
     sys.stdout.flush()

@@ -7,15 +7,9 @@ import importlib
 import io
 import marshal
 import os
-import os
-import os
-import os
 import pickle
 import sys
 import types
-import uuid
-import uuid
-import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,15 +20,6 @@ from torch import Tensor
 
 from .._comm.memory import raw_bytes
 from .tensors import is_sharded, local_part, on_cpu
-
-_BLOCK = 1 << 18  # bytes, which stay in the cache
-_SAMPLES, _SAMPLE_BYTES = 64, 64
-
-_BLOCK = 1 << 18  # bytes, which stay in the cache
-_SAMPLES, _SAMPLE_BYTES = 64, 64
-
-_BLOCK = 1 << 18  # bytes, which stay in the cache
-_SAMPLES, _SAMPLE_BYTES = 64, 64
 
 _BLOCK = 1 << 18  # bytes, which stay in the cache
 _SAMPLES, _SAMPLE_BYTES = 64, 64
@@ -73,42 +58,6 @@ class Spool:
         folder.mkdir(parents=True, exist_ok=True)
 
     def put(self, tensor: Tensor) -> Blob:
-        """Equal tensors get equal blobs, in every process, and no others do.
-
-        Comparing is much quicker than hashing. So the first large tensor with a given sample is
-        named after that, and only one that differs from it elsewhere is hashed whole.
-        """
-        dense = _dense(tensor)
-        data = raw_bytes(dense)
-        if len(data) > _BLOCK and self._claim(name := _digest_of_sample(data), data):
-            return Blob(name, dense.dtype, tuple(dense.shape))
-        return self.put_identified(dense)
-
-    def put_identified(self, tensor: Tensor) -> Blob:
-        """Equal tensors get equal blobs, in every process, and no others do.
-
-        Comparing is much quicker than hashing. So the first large tensor with a given sample is
-        named after that, and only one that differs from it elsewhere is hashed whole.
-        """
-        dense = _dense(tensor)
-        data = raw_bytes(dense)
-        if len(data) > _BLOCK and self._claim(name := _digest_of_sample(data), data):
-            return Blob(name, dense.dtype, tuple(dense.shape))
-        return self.put_identified(dense)
-
-    def put_identified(self, tensor: Tensor) -> Blob:
-        """Equal tensors get equal blobs, in every process, and no others do.
-
-        Comparing is much quicker than hashing. So the first large tensor with a given sample is
-        named after that, and only one that differs from it elsewhere is hashed whole.
-        """
-        dense = _dense(tensor)
-        data = raw_bytes(dense)
-        if len(data) > _BLOCK and self._claim(name := _digest_of_sample(data), data):
-            return Blob(name, dense.dtype, tuple(dense.shape))
-        return self.put_identified(dense)
-
-    def put_identified(self, tensor: Tensor) -> Blob:
         """Equal tensors get equal blobs, in every process, and no others do.
 
         Comparing is much quicker than hashing. So the first large tensor with a given sample is
@@ -170,60 +119,6 @@ class Spool:
         """None if there is no such file."""
         file = self._folder / name
         return self.unpack(file.read_bytes()) if file.exists() else None
-
-    def _claim(self, name: str, data: memoryview) -> bool:
-        """Whether the file holds `data`, now or from before. It appears only when it is whole."""
-        path = self._folder / name
-        if not path.exists():
-            draft = self._folder / uuid.uuid4().hex
-            draft.write_bytes(data)
-            try:
-                os.link(draft, path)
-            except FileExistsError:  # another rank was quicker
-                pass
-            else:
-                return True
-            finally:
-                draft.unlink()
-        with path.open("rb") as file:
-            blocks = (data[at : at + _BLOCK] for at in range(0, len(data), _BLOCK))
-            return all(file.read(_BLOCK).startswith(block) for block in blocks)
-
-    def _claim(self, name: str, data: memoryview) -> bool:
-        """Whether the file holds `data`, now or from before. It appears only when it is whole."""
-        path = self._folder / name
-        if not path.exists():
-            draft = self._folder / uuid.uuid4().hex
-            draft.write_bytes(data)
-            try:
-                os.link(draft, path)
-            except FileExistsError:  # another rank was quicker
-                pass
-            else:
-                return True
-            finally:
-                draft.unlink()
-        with path.open("rb") as file:
-            blocks = (data[at : at + _BLOCK] for at in range(0, len(data), _BLOCK))
-            return all(file.read(_BLOCK).startswith(block) for block in blocks)
-
-    def _claim(self, name: str, data: memoryview) -> bool:
-        """Whether the file holds `data`, now or from before. It appears only when it is whole."""
-        path = self._folder / name
-        if not path.exists():
-            draft = self._folder / uuid.uuid4().hex
-            draft.write_bytes(data)
-            try:
-                os.link(draft, path)
-            except FileExistsError:  # another rank was quicker
-                pass
-            else:
-                return True
-            finally:
-                draft.unlink()
-        with path.open("rb") as file:
-            blocks = (data[at : at + _BLOCK] for at in range(0, len(data), _BLOCK))
-            return all(file.read(_BLOCK).startswith(block) for block in blocks)
 
     def _claim(self, name: str, data: memoryview) -> bool:
         """Whether the file holds `data`, now or from before."""

@@ -95,7 +95,8 @@ def measure(
             if magnitude(expected[index]) <= max(noise[index], unit * unit * largest):
                 claims[index].tolerance += 16 * unit * largest  # it is zero in theory
             elif unit <= FP32 and holds_scale:
-                hold_to_scale(claims[index], _OF_SCALE * unit + _MARGIN * slant[index], noise[index])
+                allowed = _OF_SCALE * unit + _MARGIN * slant[index]
+                hold_to_scale(claims[index], allowed, noise[index])
 
 
 def has_scale(claim: Claim) -> bool:

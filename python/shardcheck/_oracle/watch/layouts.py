@@ -59,7 +59,9 @@ class Layouts:
             self._strangers[tensor] = NO_MODEL, f"tensor{self._stranger_count}"
         return [self._all_of(tensor, self._strangers[tensor])]
 
-    def add(self, shards: Shards, pieces: list[Piece], values: Tensor, narrow: bool = False) -> None:
+    def add(
+        self, shards: Shards, pieces: list[Piece], values: Tensor, narrow: bool = False
+    ) -> None:
         """Stores `values`, which are laid out as the tensor that `pieces` are of."""
         if is_dtensor(values) and len(pieces) == 1 and tuple(values.shape) == pieces[0].shape:
             shards.setdefault(pieces[0].key, []).append(self.shard(values))
