@@ -34,6 +34,8 @@ def test_everything_is_compared(loop, habits):
         "flip torch",
         "chosen_inside own_python",
         "chosen_inside own_numpy",
+        "chosen_inside numpy_state",
+        "chosen_inside numpy_generator",
     ],
 )
 def test_each_ranks_own_random_choice_is_replayed_and_excuses_the_rerun(loop, habits):

@@ -65,22 +65,40 @@ class HostDraws:
             self._follow_numpy(importlib.import_module("numpy.random"))
 
     def _follow_numpy(self, module: Any) -> None:
-        def draws(kind: type) -> list[str]:
-            return [name for name in vars(kind) if name[0] != "_" and name not in _NOT_DRAWS]
-
-        for name in draws(module.RandomState):
+        for name in _draws_of(module.RandomState):
             if hasattr(module, name):
                 replace(module, name, _Function(module, name, self._draw))
-        generator: Any = type("Generator", (module.Generator,), {})  # NumPy's own cannot be patched
-        generator.__deepcopy__ = lambda own, memo: generator(copy.deepcopy(own.bit_generator, memo))
-        for name in draws(module.Generator):
-            wrap(generator, name, self._draw)
+
+        def copy_generator(own: Any, memo: Any) -> Any:
+            return generator(copy.deepcopy(own.bit_generator, memo))
+
+        def copy_state(own: Any, memo: Any) -> Any:
+            state = own.get_state(legacy=False)
+            twin = module.RandomState(getattr(module, state["bit_generator"])())
+            twin.set_state(state)
+            return twin
 
         def default_rng(original: Callable[..., Any], seed: object = None) -> Any:
             made = original(seed)
             return made if made is seed else generator(made.bit_generator)
 
+        generator = self._follow_class(module, "Generator", copy_generator)
+        self._follow_class(module, "RandomState", copy_state)
         wrap(module, "default_rng", default_rng)
+
+    def _follow_class(self, module: Any, name: str, deep_copy: Callable[[Any, Any], Any]) -> Any:
+        """NumPy's own cannot be patched, so a subclass takes its name."""
+        real = getattr(module, name)
+
+        class StandIn(type):
+            def __instancecheck__(cls, instance: object) -> bool:
+                return type.__instancecheck__(real if cls is kind else cls, instance)
+
+        kind = StandIn(name, (real,), {"__module__": module.__name__, "__deepcopy__": deep_copy})
+        for method in _draws_of(real):
+            wrap(kind, method, self._draw)
+        replace(module, name, kind)
+        return kind
 
     def _draw(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         observer = self._observer
@@ -101,6 +119,10 @@ class HostDraws:
             # A shuffle returns nothing.
             observer.randomness.note_choice(packed if value is not None else None)
         return value
+
+
+def _draws_of(kind: type) -> list[str]:
+    return [name for name in vars(kind) if name[0] != "_" and name not in _NOT_DRAWS]
 
 
 def _is_for_pythons_library() -> bool:

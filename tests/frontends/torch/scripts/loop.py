@@ -1,5 +1,6 @@
 """loop.py HABIT...: one DDP loop, with things that people add to theirs."""
 
+import copy
 import pickle
 import random
 import sys
@@ -22,7 +23,9 @@ COINS = {
     "python": random.random,
     "own_python": random.Random(SEED).random,
     "numpy": lambda: numpy.random.uniform(),
-    "own_numpy": None,  # the model's
+    "own_numpy": None,  # these three are the model's
+    "numpy_state": None,
+    "numpy_generator": None,
     "torch": lambda: torch.rand(1).item(),
 }
 coin = next((COINS[name] for name in HABITS & COINS.keys()), None)
@@ -42,6 +45,12 @@ class Model(nn.Module):
         self.bend = nn.RReLU() if "rrelu" in HABITS else nn.Tanh()
         self.head = nn.Linear(8, 16)
         self.generator = numpy.random.default_rng(SEED)
+        if "numpy_state" in HABITS:
+            self.generator = numpy.random.RandomState(SEED)
+            assert isinstance(pickle.loads(pickle.dumps(self.generator)), numpy.random.RandomState)
+            assert copy.deepcopy(self.generator).rand() == self.generator.rand()
+        if "numpy_generator" in HABITS:
+            self.generator = numpy.random.Generator(numpy.random.PCG64(SEED))
 
     def forward(self, tokens, noise):
         x = self.bend(self.body(self.embedding(tokens) + noise))
