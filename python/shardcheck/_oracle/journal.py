@@ -177,6 +177,7 @@ class ModelFacts:
     is_owned: bool  # a framework makes its gradients and updates
     couples_samples: str = ""  # the kind of layer by which
     plain: bytes = b""  # packed
+    ties: dict[str, str] = field(default_factory=dict)  # a parameter's name, by each further path
 
 
 @dataclass

@@ -169,6 +169,16 @@ class Run:
         prefix = self.prefix(rank, key[0])
         return None if prefix is None else prefix + key[1]
 
+    def ties(self) -> dict[str, str]:
+        """The name of a tied parameter, by each other name that it might have had."""
+        return {
+            prefix + other: prefix + name
+            for rank, summary in enumerate(self.summaries)
+            for model, facts in summary.models.items()
+            if (prefix := self.prefix(rank, model)) is not None
+            for other, name in facts.ties.items()
+        }
+
     def gather(self, tables: Iterable[tuple[int, Shards]]) -> dict[str, Sharded]:
         found: dict[str, list[tuple[int, Shard]]] = {}
         for rank, table in tables:

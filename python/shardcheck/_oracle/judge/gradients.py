@@ -1,5 +1,6 @@
 """A step's gradients as the ranks had them before clipping, the norm, and the clipping."""
 
+import functools
 import math
 import statistics
 from collections.abc import Collection, Iterator
@@ -44,7 +45,7 @@ class Clipping:
 
 class Gradients:
     def __init__(self, run: Run, number: int) -> None:
-        self._number = number
+        self._number, self._is_staged = number, bool(run.stages)
         updates = list(run.updates(number))
         divisors = {rank: update.divisor for rank, update in updates}
         self.masters = run.stepped(number, lambda update: update.before)
@@ -60,6 +61,23 @@ class Gradients:
                     self.unclipped[name] = self.final[name].divided(clip.coefficient)
                 else:
                     self.unclipped[name] = self._with_zeros(name, clip.before[name])
+
+    @functools.cached_property
+    def copies(self) -> dict[str, str]:
+        """The first name of each further copy of a weight that a pipeline's stages share.
+
+        Equal weights may be clones of a layer. Only a reduction makes their gradients equal too.
+        """
+        first: dict[object, str] = {}
+        copies = {}
+        for name, tensor in self.unclipped.items() if self._is_staged else ():
+            if name in self.masters and tensor.is_covered() and self.masters[name].is_covered():
+                gradient = tensor.whole()
+                other = first.setdefault((tensor.shape, size := magnitude(gradient)), name)
+                is_like = size and other != name and gradient.equal(self.unclipped[other].whole())
+                if is_like and self.masters[name].whole().equal(self.masters[other].whole()):
+                    copies[name] = other
+        return copies
 
     def missing(self, name: str) -> Sharded:
         """The gradient of a tensor that has none."""
@@ -85,7 +103,8 @@ class Gradients:
         """`hidden` are the reference's gradients, where the ranks' cannot be seen."""
         for clip in self.clips:
             seen = clip.before or self.unclipped
-            wholes = [hidden[n] if n in hidden else seen[n].whole() for n in clip.names]
+            names = [name for name in clip.names if self.copies.get(name) not in clip.names]
+            wholes = [hidden[n] if n in hidden else seen[n].whole() for n in names]
             norm, found = norm_of(wholes, clip.first.norm_type), clip.norm
             name = "grad_norm"
             if found is None:

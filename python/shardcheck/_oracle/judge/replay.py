@@ -75,12 +75,23 @@ class Outcome:
         else:
             self.gradients[name] = term * factor
 
+    def tie(self, copies: dict[str, str]) -> None:
+        """Gives all copies of a weight the sum of their gradients."""
+        for name, first in copies.items():
+            if name in self.gradients:
+                self.add(first, self.gradients[name], 1)
+        for name, first in copies.items():
+            if first in self.gradients:
+                self.gradients[name] = self.gradients[first]
+                self.squares[name] = self.squares[first]
+
 
 class Replay:
     def __init__(self, run: Run, number: int, models: PlainModels, names: Collection[str]) -> None:
         """`names` are the parameters whose gradients are wanted."""
         self.terms = Terms(run, number)
         self._run, self._models, self._names = run, models, names
+        self.copies: dict[str, str] = {}  # as `Gradients` has them
         self._weights = run.weights(number)
         self._of_modules = {
             run.name(rank, key)
@@ -127,6 +138,7 @@ class Replay:
         for rank, name, inflow in self.terms.direct if only is None else ():
             factor = self.terms.weight(inflow) * self.terms.shares.get(rank, 0)
             outcome.add(name, self._whole(inflow).to(precision.dtype), factor)
+        outcome.tie(self.copies)
         return outcome
 
     def _groups(self, only: Callable[[Term], bool] | None) -> Iterator[list[Term]]:

@@ -45,6 +45,7 @@ class ReplayComparison:
         frozen = {run.name(rank, key) for rank, step in enumerate(steps) for key in step.frozen}
         names = [n for n in gradients.masters if n in gradients.final or n not in frozen]
         replay = Replay(run, number, self._means.models, set(names) - frozen)
+        replay.copies = gradients.copies
         if strangers := [name for name in gradients.final if not replay.knows(name)]:
             raise NotRepeatableError(f"the optimizer steps {strangers[0]}, which is no module's")
         if self._tries_fp32 and not hidden:

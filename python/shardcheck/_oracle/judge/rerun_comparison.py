@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import statistics
+from itertools import permutations
 
 import torch
 from torch import Tensor
@@ -14,12 +16,22 @@ from .arithmetic import NotRepeatableError
 from .checker import Checker, Claim, DepartureError, Evidence, lead
 from .gradients import Gradients
 from .means import Means
+from .optimizer_set_up import check_optimizers
 from .replay import Replay
 from .replay_comparison import last_first
 from .tolerances import Rounding
 from .updates import as_sharded, by_optimizer, states_of
 
 RERUN = "rerun"
+_OUTLIER = 16  # times the usual error
+
+
+def clips_by_hand(run: Run, other: Run, number: int) -> bool:
+    """Whether `run` changes its gradients where `other` is seen to clip them."""
+    if number > other.step_count or not any(step.clips for step in other.steps(number)):
+        return False
+    steps = run.steps(number)
+    return any(step.edited_at for step in steps) and not any(step.clips for step in steps)
 
 
 class RerunComparison:
@@ -30,6 +42,7 @@ class RerunComparison:
         facts = [facts for summary in ranks.summaries for facts in summary.models.values()]
         self._coupling = next((each.couples_samples for each in facts if each.couples_samples), "")
         self._is_owned = any(each.is_owned for each in facts)
+        self._ties = {n: first for n, first in single.ties().items() if n not in ranks.ties()}
         self.compared: set[int] = set()
         self.updated: set[int] = set()
         self.reason = ""  # for a step that was left out
@@ -48,6 +61,7 @@ class RerunComparison:
             if self._check_gradients(number):
                 self.compared.add(number)
                 self._check_buffers(number)
+                check_optimizers(self._ranks, self._single, number)
                 self._check_update(number)
 
     def _has_same_weights(self, number: int) -> bool:
@@ -92,7 +106,12 @@ class RerunComparison:
         tables = [("grad", theirs.unclipped, own.unclipped)]
         if theirs.clips or own.clips:
             tables.append(("clipped_grad", theirs.final, own.final))
-        for phase, found, expected in tables:
+        if any(clips_by_hand(a, b, number) for a, b in permutations([self._ranks, self._single])):
+            del tables[0]  # which one side does not show
+        for phase, found, table in tables:
+            expected = table | {
+                n: table[first] for n, first in self._ties.items() if first in table
+            }
             claims = [
                 Claim(
                     f"{phase}.{n}", number, found.get(n) or theirs.missing(n), t.whole(), site=site
@@ -108,6 +127,8 @@ class RerunComparison:
                     return False
             if wrong := self._checker.wrong(claims, RERUN):
                 wrong = last_first(wrong, len(claims))
+                if phase == "clipped_grad" or any(s.edited_at for s in self._ranks.steps(number)):
+                    wrong = _outlier_first(wrong)
                 explain = functools.partial(self._explain, number, wrong[0])
                 raise DepartureError("rerun", number, wrong, explain)
         return True
@@ -158,7 +179,14 @@ class RerunComparison:
 
     def _explain(self, number: int, claim: Claim) -> Evidence:
         leads: list[Header] = [lead("rerun")]
-        leads += origins.writers(self._ranks, number, "grad", claim.name.partition(".")[2])
+        name = claim.name.partition(".")[2]
+        leads += origins.writers(self._ranks, number, "grad", name)
+        masters = self._ranks.stepped(number, lambda update: update.before)
+        for pair in self._ties.items():
+            if name in pair and masters.keys() >= {*pair}:
+                text = f"one process ties {pair[0]} to {pair[1]}, but they are two tensors"
+                holders = sorted({each.rank for n in pair for each in masters[n].held})
+                leads.append(lead("option_differs", text, ranks=holders))
         if self._coupling and not _is_one_factor([claim], 1):
             leads.append(lead("coupled", self._coupling))
         elif claim.name.startswith("grad."):
@@ -238,6 +266,14 @@ class RerunComparison:
 def _expected(claim: Claim) -> Tensor:
     assert claim.expected is not None
     return claim.expected
+
+
+def _outlier_first(wrong: list[Claim]) -> list[Claim]:
+    """Through the norm, one wrong gradient makes all others a little wrong."""
+    shares = [claim.error / claim.tolerance if claim.tolerance else 0 for claim in wrong]
+    at = shares.index(max(shares))
+    is_outlier = shares[at] > _OUTLIER * statistics.median(shares)
+    return [wrong[at], *wrong[:at], *wrong[at + 1 :]] if is_outlier else wrong
 
 
 def _is_one_factor(claims: list[Claim], count: int) -> bool:

@@ -38,6 +38,7 @@ class Reruns:
     def __init__(self, program: Program, settings: Settings, ranks: Run) -> None:
         self._program, self._settings, self._ranks = program, settings, ranks
         self.failure = ""  # why there is no run, or none with the ranks' data
+        self.dropped_arguments = False  # the script's own
 
     def begin(self) -> None:
         """Starts the launch that `run` tries first, so that it works beside the judge."""
@@ -47,8 +48,11 @@ class Reruns:
     def run(self) -> Run | None:
         """One with the ranks' data if there is any, or else one that at least trained."""
         heap.give_back_memory()
-        found = None
+        found, has_trained = None, False
         for index, arguments in enumerate(self._arguments()):
+            if has_trained:  # so other arguments would only make it another job
+                break
+            self.dropped_arguments = index > 0
             ways = ["joined"]
             for batches in ways:
                 request = _request(index, arguments, batches)
@@ -58,12 +62,13 @@ class Reruns:
                 if any(summary.declared for summary in self._ranks.summaries):
                     self.failure = failure
                     return run
+                has_trained |= run.step_count > 0
                 if not run.step_count:
                     self.failure = self.failure or (
                         f"the script does not train as one process ({failure or 'it took no step'})"
                     )
-                elif not self._is_same_model(run):
-                    self.failure = "one process has another model than the ranks"
+                elif difference := self._other_model(run):
+                    self.failure = f"one process has another model than the ranks: {difference}"
                     break
                 elif run.steps(1)[0].has_other_data:
                     self.failure = "one process could not be given the ranks' data"
@@ -83,13 +88,18 @@ class Reruns:
         if text and merged != shlex.split(text):
             yield shlex.split(text)  # the script's own may have a flag that one process refuses
 
-    def _is_same_model(self, run: Run) -> bool:
+    def _other_model(self, run: Run) -> str:
+        """Empty if it is the same."""
+
         def shapes(each: Run) -> dict[str, object]:
             tensors = each.gather(enumerate(step.working for step in each.steps(1)))
             tensors |= each.stepped(1, lambda update: update.gradients)
             return {name: t.shape if t.same_shape else None for name, t in tensors.items()}
 
         theirs, own = shapes(self._ranks), shapes(run)
+        if lacking := theirs.keys() - run.weights(1).keys() - run.ties().keys():
+            return f"it has no {min(lacking)}"
         shared = theirs.keys() & own.keys()  # a model may leave out a module for some batches
-        everything = run.weights(1).keys() >= theirs.keys()
-        return bool(shared) and everything and all(theirs[name] == own[name] for name in shared)
+        if unlike := [name for name in shared if theirs[name] != own[name]]:
+            return f"{min(unlike)} has another shape"
+        return "" if shared else "it uses other parameters"

@@ -28,7 +28,7 @@ from .declared import check_declared
 from .invariants import have_same_batches
 from .means import Means
 from .replay import PlainModels
-from .rerun_comparison import RerunComparison
+from .rerun_comparison import RerunComparison, clips_by_hand
 from .reruns import Reruns
 from .tolerances import Rounding
 
@@ -39,6 +39,9 @@ _NOTHING = (
 _ONE_BATCH = (
     "every rank ran the whole model on the same batches, so they add no data, and a missing "
     "reduction would not show; a DistributedSampler gives each its own"
+)
+_ONLY_REFERENCE_ARGUMENTS = (
+    "one process did not train with the script's own arguments, so it had only --reference-args"
 )
 _CONTROLLED = {  # the parts that a script may rightly do in another way, and what is then lost
     "forward": "the plain copy of the model computes something else, in one process too",
@@ -203,6 +206,7 @@ class _Judge:
         if self._wants_rerun and wanted and (single := self._reruns.run):
             rerun = RerunComparison(ranks, single, self._checker, self._means)
             departure = _first_departure(rerun, last) or departure
+            verdict.notes += [_ONLY_REFERENCE_ARGUMENTS] * self._reruns.dropped_arguments
         if departure is not None:
             self._report(departure)
         else:
@@ -227,6 +231,8 @@ class _Judge:
             if edited_at and _all_by_one_factor(departure, len(claims)):
                 return f"the script scales its gradients itself, at {edited_at}"
             return ""
+        if part == "gradient" and clips_by_hand(self._ranks, single, departure.step):
+            return f"the ranks clip in a way of their own, at {edited_at}"
         means = dataclasses.replace(
             self._means, rounding=Rounding.of(single.types), off=dict(self._means.off)
         )

@@ -143,6 +143,8 @@ class Models:
         first_names: dict[int, str] = {}
         for path, copy in plain.parameters(model.part):
             name = model.names[path] = first_names.setdefault(id(copy), model.whole.rename(path))
+            if name != model.whole.rename(path):
+                model.facts.ties[model.whole.rename(path)] = name
             owner, _, attribute = path.rpartition(".")
             model.own_names.setdefault(owner, []).append(attribute)
             shape, origin, indices = self._sources[id(copy)]
