@@ -203,9 +203,13 @@ class _Judge:
         last = departure.step if departure else ranks.step_count
         rerun = None
         wanted = departure is None or (comparison.unreplayed and departure.claims[0].step > 0)
-        if self._wants_rerun and wanted and (single := self._reruns.run):
+        # A norm that counts a tied weight once is wrong if the stages' gradients were not summed.
+        doubts_ties = departure is not None and departure.part == "clipping" and bool(ranks.stages)
+        if self._wants_rerun and (wanted or doubts_ties) and (single := self._reruns.run):
             rerun = RerunComparison(ranks, single, self._checker, self._means)
-            departure = _first_departure(rerun, last) or departure
+            earlier = _first_departure(rerun, last)
+            if earlier and (wanted or earlier.claims[0].name.startswith("grad.")):
+                departure = earlier
             verdict.notes += [_ONLY_REFERENCE_ARGUMENTS] * self._reruns.dropped_arguments
         if departure is not None:
             self._report(departure)
@@ -226,13 +230,14 @@ class _Judge:
             )
         if part not in _CONTROLLED or (comparison.is_owned and part != "forward" and not edited_at):
             return ""
+        single = self._reruns.run if edited_at and part == "gradient" else None
+        if single and clips_by_hand(self._ranks, single, departure.step):
+            return f"the ranks clip in a way of their own, at {edited_at}"
         single = None if self._ranks.stages else self._reruns.run
         if single is None:
             if edited_at and _all_by_one_factor(departure, len(claims)):
                 return f"the script scales its gradients itself, at {edited_at}"
             return ""
-        if part == "gradient" and clips_by_hand(self._ranks, single, departure.step):
-            return f"the ranks clip in a way of their own, at {edited_at}"
         means = dataclasses.replace(
             self._means, rounding=Rounding.of(single.types), off=dict(self._means.off)
         )
